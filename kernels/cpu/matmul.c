@@ -1,0 +1,121 @@
+// Matmul in three levels of tiles, for any shape, layout and dtype.
+//   BLOCK_M x BLOCK_N   blocks of the output, handed to threads
+//   TILE_M x TILE_N     the tile of sums that stays in registers
+//   BLOCK_K             the reduction step: how much of A and B is packed, as f32, at a time
+// From the solver: THREADS; LANES, the floats in a vector; SCRATCH_FLOATS of workspace for each thread.
+#include "chain.h"
+#include "threads.h"
+
+typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+enum {
+  VECTORS = TILE_N / LANES,
+  PADDED_M = ROUND_UP(BLOCK_M, TILE_M),
+  PADDED_N = ROUND_UP(BLOCK_N, TILE_N),
+  // The extra cache line keeps rows whose length is a power of two out of each other's cache sets.
+  ROW_PITCH = ROUND_UP(BLOCK_K, 16) + 16,
+  SUMS_PITCH = ROUND_UP(PADDED_N, 16) + 16,
+  // A is only ever broadcast from, so it is packed along whichever axis it is contiguous in.
+  A_ALONG_K = A_STRIDE_K == 1,
+  PACKED_A_M = A_ALONG_K ? ROW_PITCH : 1,
+  PACKED_A_K = A_ALONG_K ? 1 : TILE_M,
+};
+#define PACKED_B_AT ((long)PADDED_M * ROW_PITCH)
+#define SUMS_AT (PACKED_B_AT + (long)PADDED_N * ROW_PITCH)
+_Static_assert(SUMS_AT + (long)PADDED_M * SUMS_PITCH <= SCRATCH_FLOATS, "the workspace is too small");
+
+typedef struct {
+  const Tensors* tensors;
+  float* scratch;
+} Job;
+
+INLINE float read_a(TypeA x) { return FP16_ALT && A_IS_F16 ? op_cast_bf16(WIDEN(TypeA, x)) : WIDEN(TypeA, x); }
+INLINE float read_b(TypeB x) { return FP16_ALT && B_IS_F16 ? op_cast_bf16(WIDEN(TypeB, x)) : WIDEN(TypeB, x); }
+
+// Panels of TILE_M rows. Rows past the edge are zeros, so the inner loop needs no edge case.
+static void pack_a(float* restrict packed, const TypeA* restrict a, long rows, long depth) {
+  if (A_ALONG_K) {
+    for (long m = 0; m < rows; m++)
+      for (long k = 0; k < depth; k++) packed[m * ROW_PITCH + k] = read_a(a[m * A_STRIDE_M + k]);
+    memset(packed + rows * ROW_PITCH, 0, (ROUND_UP(rows, TILE_M) - rows) * ROW_PITCH * sizeof(float));
+    return;
+  }
+  for (long k = 0; k < depth; k++)
+    for (long m = 0; m < rows; m += TILE_M)
+      for (long i = 0; i < TILE_M; i++)
+        packed[m * ROW_PITCH + k * TILE_M + i] = m + i < rows ? read_a(a[(m + i) * A_STRIDE_M + k * A_STRIDE_K]) : 0.0f;
+}
+
+INLINE void pack_b_line(float* restrict packed, const TypeB* restrict b, long n, long k, long width) {
+  float* line = packed + n * ROW_PITCH + k * TILE_N;
+  for (long j = 0; j < width; j++) line[j] = read_b(b[(n + j) * B_STRIDE_N + k * B_STRIDE_K]);
+  for (long j = width; j < TILE_N; j++) line[j] = 0.0f;
+}
+
+// Panels of TILE_N columns, k outermost. The loops follow the order of B in memory.
+static void pack_b(float* restrict packed, const TypeB* restrict b, long columns, long depth) {
+  const long whole = columns - columns % TILE_N;
+  if (B_STRIDE_N == 1) {
+    for (long k = 0; k < depth; k++)
+      for (long n = 0; n < whole; n += TILE_N) pack_b_line(packed, b, n, k, TILE_N);
+  } else {
+    for (long n = 0; n < whole; n += TILE_N)
+      for (long k = 0; k < depth; k++) pack_b_line(packed, b, n, k, TILE_N);
+  }
+  if (whole < columns)
+    for (long k = 0; k < depth; k++) pack_b_line(packed, b, whole, k, columns - whole);
+}
+
+// Not inlined, so that the registers hold nothing but this loop's values.
+__attribute__((noinline)) static void multiply_tile(float* restrict sums, const float* restrict a, const float* restrict b,
+                                                    long depth, int accumulate) {
+  Vector tile[TILE_M][VECTORS];
+#pragma GCC unroll 32
+  for (int i = 0; i < TILE_M; i++) {
+    __builtin_prefetch(sums + i * SUMS_PITCH, 1);
+#pragma GCC unroll 8
+    for (int j = 0; j < VECTORS; j++) tile[i][j] = (Vector){0};
+  }
+#pragma GCC unroll 4
+  for (long k = 0; k < depth; k++, a += PACKED_A_K, b += TILE_N)
+#pragma GCC unroll 32
+    for (int i = 0; i < TILE_M; i++)
+#pragma GCC unroll 8
+      for (int j = 0; j < VECTORS; j++) tile[i][j] += a[i * PACKED_A_M] * ((const Vector*)b)[j];
+#pragma GCC unroll 32
+  for (int i = 0; i < TILE_M; i++)
+#pragma GCC unroll 8
+    for (int j = 0; j < VECTORS; j++) {
+      Vector* sum = (Vector*)(sums + i * SUMS_PITCH) + j;
+      *sum = accumulate ? *sum + tile[i][j] : tile[i][j];
+    }
+}
+
+static void multiply_block(const void* context, long task, int thread) {
+  const Job* job = context;
+  const long block_rows = CEIL_DIV(M, BLOCK_M), block_columns = CEIL_DIV(N, BLOCK_N);
+  const long batch = task / (block_rows * block_columns);
+  const long first_m = task % block_rows * BLOCK_M, first_n = task / block_rows % block_columns * BLOCK_N;
+  const long rows = SMALLER(BLOCK_M, M - first_m), columns = SMALLER(BLOCK_N, N - first_n);
+  const TypeA* a = job->tensors->A_TENSOR + A_BATCH_OFFSET(batch) + first_m * A_STRIDE_M;
+  const TypeB* b = job->tensors->B_TENSOR + B_BATCH_OFFSET(batch) + first_n * B_STRIDE_N;
+  float* packed_a = job->scratch + thread * (long)SCRATCH_FLOATS;
+  float *packed_b = packed_a + PACKED_B_AT, *sums = packed_a + SUMS_AT;
+
+  // An empty reduction still takes one step, which writes the zeros.
+  for (long k = 0; k == 0 || k < K; k += BLOCK_K) {
+    const long depth = SMALLER(BLOCK_K, K - k);
+    pack_b(packed_b, b + k * B_STRIDE_K, columns, depth);
+    pack_a(packed_a, a + k * A_STRIDE_K, rows, depth);
+    // A panel of B stays in L1 while the panels of A stream past it from L2.
+    for (long n = 0; n < columns; n += TILE_N)
+      for (long m = 0; m < rows; m += TILE_M)
+        multiply_tile(sums + m * SUMS_PITCH + n, packed_a + m * ROW_PITCH, packed_b + n * ROW_PITCH, depth, k > 0);
+  }
+  for (long m = 0; m < rows; m++) finish_row(job->tensors, sums + m * SUMS_PITCH, batch, first_m + m, first_n, columns);
+}
+
+void matmul(const Tensors* tensors, RunTasks run_tasks, char* workspace) {
+  const Job job = {tensors, (float*)(workspace + -(uintptr_t)workspace % 64)};
+  run_tasks(multiply_block, &job, BATCH * CEIL_DIV(M, BLOCK_M) * CEIL_DIV(N, BLOCK_N), THREADS);
+}

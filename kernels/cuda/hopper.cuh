@@ -1,0 +1,84 @@
+// Hopper's barriers, copy engine (TMA) and wgmma, at the level of PTX. Addresses are shared-memory offsets.
+#pragma once
+#include "numbers.cuh"
+
+struct alignas(64) TensorMap { unsigned long long opaque[16]; };
+
+INLINE void barrier_init(unsigned barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+// Returns once the phase of this parity has ended. A fresh barrier passes parity 1.
+INLINE void barrier_wait(unsigned barrier, unsigned parity) {
+  asm volatile(
+      "{ .reg .pred done;\n"
+      "RETRY: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+      "@!done bra RETRY; }" ::"r"(barrier), "r"(parity) : "memory");
+}
+
+INLINE void barrier_expect(unsigned barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+INLINE void barrier_arrive(unsigned barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+INLINE void barrier_arrive_at(unsigned barrier, unsigned cluster_rank) {
+  asm volatile(
+      "{ .reg .b32 remote;\n"
+      "mapa.shared::cluster.u32 remote, %0, %1;\n"
+      "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier), "r"(cluster_rank) : "memory");
+}
+
+INLINE void cluster_sync() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
+
+INLINE void tma_prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+
+// With RECEIVERS above 1, the box and its byte count land at the same offsets in every block of the cluster.
+template <int RECEIVERS> INLINE void tma_load(unsigned target, const TensorMap& map, unsigned barrier, int x, int y, int z) {
+  if constexpr (RECEIVERS == 1)
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];"
+                 ::"r"(target), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z) : "memory");
+  else
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                 " [%0], [%1, {%3, %4, %5}], [%2], %6;"
+                 ::"r"(target), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"((unsigned short)((1 << RECEIVERS) - 1)) : "memory");
+}
+
+INLINE void tma_store(const TensorMap& map, unsigned source, int x, int y, int z) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];\n"
+               "cp.async.bulk.commit_group;" ::"l"(&map), "r"(source), "r"(x), "r"(y), "r"(z) : "memory");
+}
+
+// Waits until at most PENDING of this thread's stores are still reading shared memory.
+template <int PENDING> INLINE void tma_store_wait() { asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory"); }
+
+// The copy engine does not see ordinary stores to shared memory without this.
+INLINE void fence_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+INLINE void store_matrices(unsigned address, const unsigned (&packed)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               ::"r"(address), "r"(packed[0]), "r"(packed[1]), "r"(packed[2]), "r"(packed[3]) : "memory");
+}
+
+// Where TMA keeps a byte of a tile whose rows are ROW_BYTES long (32, 64 or 128) and swizzled to match.
+template <int ROW_BYTES> INLINE unsigned swizzle(unsigned offset) { return offset ^ ((offset >> 3) & (ROW_BYTES - 16)); }
+
+// Describes an operand tile with the 128-byte swizzle and 64 of K. Groups of 8 rows lie 1024 bytes apart;
+// an MN-major tile is made of boxes 64 wide, which lie 8192 bytes apart.
+template <bool K_MAJOR> INLINE unsigned long long matrix_descriptor(unsigned address) {
+  constexpr unsigned long long SWIZZLE_128 = 1ull << 62, ROW_GROUPS = (1024ull >> 4) << 32;
+  constexpr unsigned long long BOXES = (K_MAJOR ? 1ull : 8192ull >> 4) << 16;
+  return SWIZZLE_128 | ROW_GROUPS | BOXES | ((address & 0x3ffff) >> 4);
+}
+
+INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> INLINE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+
+// Keeps the compiler from moving reads of the sums across a wait.
+template <int COUNT> INLINE void pin(float (&sums)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
+}

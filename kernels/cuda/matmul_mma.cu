@@ -1,0 +1,121 @@
+// Matmul on tensor cores through mma.sync, fed by cp.async: sm_80 and later, f16 or bf16.
+// Knobs: a block computes BLOCK_M x BLOCK_N, a warp WARP_M x WARP_N, in steps of BLOCK_K, STAGES deep.
+#include "chain.cuh"
+#include "tile_order.cuh"
+
+constexpr int WARPS_N = BLOCK_N / WARP_N, THREADS = 32 * (BLOCK_M / WARP_M) * WARPS_N;
+constexpr int K_STEPS = ceil_div(K, BLOCK_K);
+
+// One operand's slice of a K step. It keeps its global layout in shared memory; ldmatrix transposes.
+template <int ROWS, long long EXTENT, long long STRIDE_ROW, long long STRIDE_K>
+struct Slice {
+  static constexpr bool K_MAJOR = STRIDE_K == 1;
+  static constexpr int LINES = K_MAJOR ? ROWS : BLOCK_K, CHUNKS_PER_LINE = (K_MAJOR ? BLOCK_K : ROWS) / 8;
+  // 16 bytes of padding put the eight lines of an ldmatrix in different banks.
+  static constexpr int PITCH = 16 * CHUNKS_PER_LINE + 16, BYTES = LINES * PITCH;
+
+  static INLINE void copy(unsigned shared, const TypeA* origin, Index first_row, int step) {
+    constexpr int CHUNKS = LINES * CHUNKS_PER_LINE;
+#pragma unroll
+    for (int i = 0; i < ceil_div(CHUNKS, THREADS); i++) {
+      const int chunk = threadIdx.x + i * THREADS;
+      if (CHUNKS % THREADS != 0 && chunk >= CHUNKS) break;
+      const int line = chunk / CHUNKS_PER_LINE, along = chunk % CHUNKS_PER_LINE * 8;
+      const Index row = first_row + (K_MAJOR ? line : along), k = (Index)step * BLOCK_K + (K_MAJOR ? along : line);
+      const bool inside = (EXTENT % ROWS == 0 || row < EXTENT) && (K % BLOCK_K == 0 || k < K);
+      // A source size of 0 fills the chunk with zeros, which pads every ragged edge.
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared + line * PITCH + 2 * along),
+                   "l"(origin + (inside ? row * (Index)STRIDE_ROW + k * (Index)STRIDE_K : 0)), "r"(inside ? 16 : 0) : "memory");
+    }
+  }
+
+  // Four 8 x 8 matrices. Each group of eight lanes names the corner (row, k) of one.
+  static INLINE void load(unsigned (&fragment)[4], unsigned shared, int row, int k) {
+    const int line = threadIdx.x % 8;
+    if constexpr (K_MAJOR)
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                   : "r"(shared + (row + line) * PITCH + 2 * k));
+    else
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                   : "r"(shared + (k + line) * PITCH + 2 * row));
+    if constexpr (FP16_ALT) {
+#pragma unroll
+      for (int i = 0; i < 4; i++) {
+        float low, high;
+        widen_pair<f16>(fragment[i], low, high);
+        fragment[i] = narrow_pair<bf16>(low, high);
+      }
+    }
+  }
+};
+
+using SliceA = Slice<BLOCK_M, M, A_STRIDE_M, A_STRIDE_K>;
+using SliceB = Slice<BLOCK_N, N, B_STRIDE_N, B_STRIDE_K>;
+
+INLINE void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#define MMA(type)                                                                                                   \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, " \
+      "{%0, %1, %2, %3};"                                                                                           \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                  \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (same_type<TypeA, f16> && !FP16_ALT) MMA("f16");
+  else MMA("bf16");
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) matmul_mma(const Tensors tensors) {
+  extern __shared__ __align__(16) char shared_memory[];  // STAGES stages, each A then B
+  const unsigned shared = __cvta_generic_to_shared(shared_memory);
+  constexpr int STAGE = SliceA::BYTES + SliceB::BYTES;
+
+  const Tile tile = tile_at<ceil_div(M, BLOCK_M), ceil_div(N, BLOCK_N), 8>(blockIdx.x);
+  const Index first_m = (Index)tile.row * BLOCK_M, first_n = (Index)tile.column * BLOCK_N;
+  const TypeA* a = tensors.A_TENSOR + A_BATCH_OFFSET(tile.batch);
+  const TypeB* b = tensors.B_TENSOR + B_BATCH_OFFSET(tile.batch);
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, matrix = lane / 8;
+  const int warp_m = warp / WARPS_N * WARP_M, warp_n = warp % WARPS_N * WARP_N;
+
+  // Every step commits a group, even an empty one, so that wait_group can count steps.
+  auto start_copy = [&](int step) {
+    if (step < K_STEPS) {
+      SliceA::copy(shared + step % STAGES * STAGE, a, first_m, step);
+      SliceB::copy(shared + step % STAGES * STAGE + SliceA::BYTES, b, first_n, step);
+    }
+    asm volatile("cp.async.commit_group;" ::: "memory");
+  };
+#pragma unroll
+  for (int step = 0; step < STAGES - 1; step++) start_copy(step);
+
+  float sums[WARP_M / 16][WARP_N / 8][4] = {};
+#pragma unroll 1
+  for (int step = 0; step < K_STEPS; step++) {
+    asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+    __syncthreads();  // this step has landed, and the stage of the last one is free
+    start_copy(step + STAGES - 1);
+    const unsigned stage = shared + step % STAGES * STAGE;
+#pragma unroll
+    for (int k = 0; k < BLOCK_K; k += 16) {
+      unsigned from_a[WARP_M / 16][4], from_b[WARP_N / 16][4];
+#pragma unroll
+      for (int i = 0; i < WARP_M / 16; i++) SliceA::load(from_a[i], stage, warp_m + 16 * i + matrix % 2 * 8, k + matrix / 2 * 8);
+#pragma unroll
+      for (int j = 0; j < WARP_N / 16; j++)
+        SliceB::load(from_b[j], stage + SliceA::BYTES, warp_n + 16 * j + matrix / 2 * 8, k + matrix % 2 * 8);
+#pragma unroll
+      for (int i = 0; i < WARP_M / 16; i++)
+#pragma unroll
+        for (int j = 0; j < WARP_N / 8; j++) mma(sums[i][j], from_a[i], from_b[j / 2][j % 2 * 2], from_b[j / 2][j % 2 * 2 + 1]);
+    }
+  }
+
+#pragma unroll
+  for (int i = 0; i < WARP_M / 16; i++)
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+#pragma unroll
+      for (int j = 0; j < WARP_N / 8; j++) {
+        float pair[2] = {sums[i][j][2 * half], sums[i][j][2 * half + 1]};
+        finish(pair, tensors, tile.batch, first_m + warp_m + 16 * i + 8 * half + lane / 4, first_n + warp_n + 8 * j + lane % 4 * 2);
+      }
+}

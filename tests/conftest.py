@@ -1,0 +1,51 @@
+"""Keeps tests out of the user's folders, seeds hypothesis, and skips what needs a GPU where there is none."""
+
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from workbench.engines.selection import why_no_cuda
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    needing_gpu = [item for item in items if item.get_closest_marker("gpu")]
+    if needing_gpu and (reason := why_no_cuda()):
+        for item in needing_gpu:
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_folders(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    shared_by_processes = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(prefix="wb-") as locks:
+        patch.setenv("WORKBENCH_CACHE", str(shared_by_processes / "cache"))
+        # Device locks live in the temporary folder. Tests assert no timings, so they need not take turns.
+        patch.setenv("TMPDIR", locks)
+        patch.setattr(tempfile, "tempdir", locks)
+        patch.delenv("WORKBENCH_STREAM_BUSYWAIT", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def history(tmp_path, monkeypatch):
+    """The default history folder, new for each test."""
+    monkeypatch.setenv("WORKBENCH_HISTORY", str(tmp_path / "history"))
+    return tmp_path / "history"
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def engine(request):
+    return request.param

@@ -1,0 +1,60 @@
+"""A GPU tuning workbench for Jupyter: build a graph or paste a kernel, sweep it, and call the winner.
+
+Names are imported on first use. A compile process then starts without NumPy, a measuring process
+without pandas, and a cluster node without Jupyter.
+"""
+
+import importlib
+import sys
+from typing import Any
+
+from workbench.core.version import VERSION as __version__
+
+_EXPORTS = {
+    "core.errors": ("Error",),
+    "graph.graph": ("Graph", "Tensor"),
+    "space.knobs": ("Constraint", "Knob"),
+    "space.rules": ("Rule",),
+    "space.space": ("Space",),
+    "space.tiles": ("LoweringConfig",),
+    "engines.sources": ("KernelSource",),
+    "solvers.base": ("InvokeParams", "Invoker", "Solution", "Solver"),
+    "solvers.offers": ("knobs",),
+    "solvers.own.kernel": ("Kernel",),
+    "solvers.registry": ("register_solver", "unregister_solver"),
+    "history.store": ("History",),
+    "problems.reading": ("read_problems",),
+    "tuning.replay": ("Replay",),
+    "tuning.result": ("SweepResult",),
+    "tuning.sweep": ("sweep",),
+    "plans.explain": ("explain",),
+    "plans.plan": ("Plan",),
+    "plans.planning": ("plan",),
+    "panels.workbench": ("Workbench",),
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+__all__ = ["__version__"]
+__all__ += sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return importlib.import_module("workbench.plots")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"workbench.{_MODULES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "plots"]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Adds `%%kernel`. Importing this package in a notebook does so too."""
+    importlib.import_module("workbench.panels.magic").register(shell)
+
+
+if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+    load_ipython_extension(_shell)

@@ -1,0 +1,1 @@
+"""The error type, user folders, atomic writes and stated limits."""

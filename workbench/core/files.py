@@ -1,0 +1,80 @@
+"""Reading users' text files, and writing files that are either whole or absent."""
+
+import codecs
+import contextlib
+import gzip
+import hashlib
+import io
+import os
+import uuid
+import zlib
+from pathlib import Path
+
+from workbench.core import limits
+from workbench.core.errors import Error
+
+PathLike = str | os.PathLike[str]
+
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+def digest(*parts: str | bytes | memoryview) -> str:
+    hasher = hashlib.sha256()
+    for index, part in enumerate(parts):
+        hasher.update(b"\0" if index else b"")
+        hasher.update(part.encode() if isinstance(part, str) else part)
+    return hasher.hexdigest()[:32]
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    # The leading dot hides a half-written file from parquet readers.
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(temporary, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except OSError as error:
+        raise Error(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def read_text(path: PathLike) -> str:
+    """The text of a plain or gzipped file, whatever byte-order mark and line ends it was saved with."""
+    try:
+        with open(path, "rb") as file:
+            if file.peek(2)[:2] == _GZIP_MAGIC:
+                content = _read_bounded(gzip.GzipFile(fileobj=file), path)
+            elif os.fstat(file.fileno()).st_size > limits.TEXT_BYTES:
+                raise _too_large(path)
+            else:
+                content = _read_bounded(file, path)
+    except (OSError, EOFError, zlib.error, ValueError) as error:
+        raise Error(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = content.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = content.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise Error(f"{path} holds NUL bytes: it is not text, or is UTF-16 without a byte-order mark.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_bounded(file: io.BufferedIOBase, path: PathLike) -> bytearray:
+    content = bytearray()
+    while chunk := file.read(1 << 24):
+        content += chunk
+        if len(content) > limits.TEXT_BYTES:
+            raise _too_large(path)
+    return content
+
+
+def _too_large(path: PathLike) -> Error:
+    return Error(f"{path} is over the limit of {limits.TEXT_BYTES / 2**30:g} GiB of text.")

@@ -1,0 +1,1 @@
+"""Where code runs: compiling, memory, launching, waiting and the clock."""

@@ -1,0 +1,127 @@
+"""What an engine offers: enough to run a plan (Engine), and to check and time a trial (Meter)."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.engines.device import Device
+from workbench.engines.sources import Binary
+
+# A kernel with all its arguments. On CUDA a call only enqueues it; on the CPU it returns when done.
+Launch = Callable[[], object]
+# An int is a pointer, a NumPy scalar is itself, and bytes are a struct (by value on CUDA, by pointer in C).
+KernelArgument = int | np.generic | bytes
+
+# Every byte of an output before a check. It is a NaN in each float type, and one that no arithmetic makes.
+POISON = 0xFF
+
+
+@dataclass(frozen=True)
+class Buffer:
+    pointer: int
+    nbytes: int
+    owner: Any = None  # the memory lives as long as this does
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outside: int  # how many elements failed
+    first: int  # the memory index of the first of them
+    largest_error: float
+
+
+class Function(ABC):
+    """A loaded kernel."""
+
+    @abstractmethod
+    def bind(
+        self,
+        *arguments: KernelArgument,
+        grid: Sequence[int] = (1,),
+        block: Sequence[int] = (1,),
+        shared: int = 0,
+        stream: Any = None,
+    ) -> Launch:
+        """Does all the work of a launch that can be done ahead. C ignores the keyword arguments."""
+
+    @abstractmethod
+    def set_constant(self, name: str, values: np.ndarray) -> None:
+        """Writes a `__constant__` array, or a C global."""
+
+    def resources(self) -> dict[str, Any]:
+        """History columns about the kernel, as it was last bound."""
+        return {}
+
+
+class Engine(ABC):
+    """A device that is ready for work. Call its other methods, and its functions', inside `active()`."""
+
+    device: Device
+
+    @abstractmethod
+    def active(self) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def load(self, binary: Binary) -> Function: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer: ...
+
+    @abstractmethod
+    def upload(self, pointer: int, source: np.ndarray, busy_wait_us: int) -> None:
+        """Copies a flat, contiguous array, and waits."""
+
+    @abstractmethod
+    def download(self, target: np.ndarray, pointer: int, busy_wait_us: int) -> None: ...
+
+    @abstractmethod
+    def run(self, launch: Launch, stream: Any, busy_wait_us: int) -> None:
+        """Launches and waits."""
+
+    @abstractmethod
+    def elapsed_us(self, launch: Launch, stream: Any) -> float:
+        """Runs one launch as it comes, and times it. A Meter is more careful."""
+
+
+class Meter(ABC):
+    engine: Engine
+    stream: Any = None  # what timed launches must be bound to
+
+    @abstractmethod
+    def fill(self, pointer: int, byte: int, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def copy(self, target: int, source: int, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def fill_normal(self, pointer: int, count: int, dtype: np.dtype, seed: int) -> None: ...
+
+    @abstractmethod
+    def checksum(self, buffer: Buffer) -> int: ...
+
+    @abstractmethod
+    def compare(self, actual: int, bounds: Sequence[Buffer], dtype: np.dtype) -> Verdict:
+        """Checks each element against `bounds`: the expected, lowest and highest values.
+
+        Poison always fails. Any other NaN passes only where the bounds are NaN, or from -inf to inf.
+        """
+
+    @abstractmethod
+    def time_us(self, launch: Launch, evict: Sequence[Buffer] = ()) -> float:
+        """One sample. The buffers in `evict` start outside the caches."""
+
+    @abstractmethod
+    def repeated(self, launch: Launch, count: int) -> Launch:
+        """`count` launches back to back, with the least gap between them."""
+
+    @abstractmethod
+    def host_cost(self, launch: Launch, busy_wait_us: int) -> dict[str, float]:
+        """History columns about what one launch and wait costs the calling thread."""
+
+    def conditions(self) -> dict[str, Any]:
+        """History columns about the device's clocks just now."""
+        return {}

@@ -1,0 +1,52 @@
+"""Compiles a kernel for a device, through a cache on disk that is keyed by content."""
+
+import json
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from workbench.core.files import digest, write_atomically
+from workbench.core.folders import cache_folder
+from workbench.engines.cpu.compiler import compile_c
+from workbench.engines.cuda.compiler import compile_cuda
+from workbench.engines.device import Device
+from workbench.engines.sources import Binary, KernelSource
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cached_binary(source: KernelSource, device: Device) -> Binary | None:
+    path = _binary_path(source, device)
+    try:
+        record = json.loads(path.with_suffix(".json").read_bytes())
+        is_whole = digest(path.read_bytes()) == record["digest"]
+        return Binary(path, record["symbol"], record["log"]) if is_whole else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def compile_kernel(source: KernelSource, device: Device) -> Binary:
+    if cached := cached_binary(source, device):
+        return cached
+    code, symbol, log = compile_cuda(source, device.arch) if device.engine == "cuda" else compile_c(source)
+    path = _binary_path(source, device)
+    write_atomically(path, code)
+    record = {"symbol": symbol, "log": log, "digest": digest(code)}
+    write_atomically(path.with_suffix(".json"), json.dumps(record).encode())
+    return Binary(path, symbol, log)
+
+
+def compile_all(sources: Sequence[KernelSource], device: Device) -> list[Binary]:
+    """On threads of this process: both compilers run without the interpreter's lock."""
+    distinct = {source.key: source for source in sources}
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        built = {key: pool.submit(compile_kernel, source, device) for key, source in distinct.items()}
+    return [built[source.key].result() for source in sources]
+
+
+def _binary_path(source: KernelSource, device: Device) -> Path:
+    name = digest(source.key, device.compiler, device.arch) + (".cubin" if device.engine == "cuda" else ".so")
+    return cache_folder() / "kernels" / name

@@ -1,0 +1,1 @@
+"""The system C compiler, ctypes and threads."""

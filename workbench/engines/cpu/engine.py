@@ -1,0 +1,120 @@
+"""Runs compiled C through ctypes. Pointers are addresses in this process."""
+
+import ctypes
+import functools
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import CompileError, Error, LimitError
+from workbench.core.folders import kernel_text
+from workbench.core.units import format_bytes
+from workbench.engines.base import Buffer, Engine, Function, KernelArgument, Launch
+from workbench.engines.compiling import compile_kernel
+from workbench.engines.device import Device
+from workbench.engines.sources import Binary, KernelSource
+
+_ALIGNMENT = 64
+
+
+def host_array(pointer: int, nbytes: int, dtype: Any = np.uint8) -> np.ndarray:
+    return np.frombuffer((ctypes.c_char * nbytes).from_address(pointer), dtype)
+
+
+class CpuFunction(Function):
+    def __init__(self, binary: Binary, run_tasks: int) -> None:
+        self.run_tasks = run_tasks  # the thread pool, to pass to a kernel that wants it: see threads.h
+        self._binary = binary
+        self._has_own_globals = False
+        self._open(str(binary.path))
+
+    def bind(
+        self,
+        *arguments: KernelArgument,
+        grid: Sequence[int] = (1,),
+        block: Sequence[int] = (1,),
+        shared: int = 0,
+        stream: Any = None,
+    ) -> Launch:
+        return functools.partial(self._function, *map(_c_argument, arguments))
+
+    def set_constant(self, name: str, values: np.ndarray) -> None:
+        # The loader shares one copy of a file's globals, and another plan may have set them otherwise.
+        if not self._has_own_globals:
+            with tempfile.NamedTemporaryFile(suffix=".so", dir=self._binary.path.parent) as copy:
+                copy.write(self._binary.path.read_bytes())
+                copy.flush()
+                self._open(copy.name)
+            self._has_own_globals = True
+        try:
+            target = ctypes.c_char.in_dll(self._library, name)
+        except ValueError:
+            raise CompileError(f"The kernel has no global named {name!r}; it must not be static.") from None
+        ctypes.memmove(ctypes.addressof(target), values.tobytes(), values.nbytes)
+
+    def _open(self, path: str) -> None:
+        try:
+            self._library = ctypes.CDLL(path, mode=os.RTLD_NOW)
+            self._function = self._library[self._binary.symbol]
+        except (OSError, AttributeError) as error:
+            raise CompileError(str(error).removeprefix(f"{path}: ")) from None
+        self._function.restype = None
+
+
+class CpuEngine(Engine):
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        headers = {"threads.h": kernel_text("cpu/threads.h")}
+        source = KernelSource("runtime.c", kernel_text("cpu/runtime.c"), "run_tasks", headers)
+        self.runtime = ctypes.CDLL(str(compile_kernel(source, device).path))
+        self.runtime.set_busy_wait.argtypes = [ctypes.c_long]
+        self.runtime.evict.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+    def active(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def load(self, binary: Binary) -> Function:
+        return CpuFunction(binary, ctypes.cast(self.runtime.run_tasks, ctypes.c_void_p).value or 0)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        try:
+            memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        except (MemoryError, ValueError):
+            raise LimitError(f"Cannot allocate {format_bytes(nbytes)} of memory.") from None
+        return Buffer(memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT, nbytes, memory)
+
+    def upload(self, pointer: int, source: np.ndarray, busy_wait_us: int) -> None:
+        ctypes.memmove(pointer, source.ctypes.data, source.nbytes)
+
+    def download(self, target: np.ndarray, pointer: int, busy_wait_us: int) -> None:
+        ctypes.memmove(target.ctypes.data, pointer, target.nbytes)
+
+    def run(self, launch: Launch, stream: Any, busy_wait_us: int) -> None:
+        self.runtime.set_busy_wait(busy_wait_us)
+        launch()
+
+    def elapsed_us(self, launch: Launch, stream: Any) -> float:
+        start = time.perf_counter_ns()
+        launch()
+        return (time.perf_counter_ns() - start) / 1000
+
+
+@functools.cache
+def cpu_engine(device: Device) -> CpuEngine:
+    return CpuEngine(device)
+
+
+def _c_argument(argument: KernelArgument) -> Any:
+    if isinstance(argument, int):
+        return ctypes.c_void_p(argument)
+    if isinstance(argument, bytes):
+        return ctypes.create_string_buffer(argument)
+    try:
+        return np.ctypeslib.as_ctypes_type(argument.dtype).from_buffer_copy(argument.tobytes())
+    except NotImplementedError:
+        raise Error(f"A scalar of dtype {argument.dtype} cannot be passed to C by value.") from None

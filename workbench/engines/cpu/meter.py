@@ -1,0 +1,72 @@
+"""Checking and timing on the CPU."""
+
+import ctypes
+import time
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.engines.base import POISON, Buffer, Launch, Meter, Verdict
+from workbench.engines.cpu.engine import CpuEngine, cpu_engine, host_array
+from workbench.engines.device import Device
+
+
+class CpuMeter(Meter):
+    engine: CpuEngine
+
+    def __init__(self, device: Device) -> None:
+        self.engine = cpu_engine(device)
+
+    def fill(self, pointer: int, byte: int, nbytes: int) -> None:
+        ctypes.memset(pointer, byte, nbytes)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(target, source, nbytes)
+
+    def fill_normal(self, pointer: int, count: int, dtype: np.dtype, seed: int) -> None:
+        values = np.random.default_rng(seed).standard_normal(count, np.float32)
+        host_array(pointer, count * dtype.itemsize, dtype)[:] = values
+
+    def checksum(self, buffer: Buffer) -> int:
+        return zlib.crc32(host_array(buffer.pointer, buffer.nbytes).data)
+
+    def compare(self, actual: int, bounds: Sequence[Buffer], dtype: np.dtype) -> Verdict:
+        pointers = (actual, *(buffer.pointer for buffer in bounds))
+        arrays = [host_array(pointer, bounds[0].nbytes, dtype) for pointer in pointers]
+        return compare_arrays(*arrays)
+
+    def time_us(self, launch: Launch, evict: Sequence[Buffer] = ()) -> float:
+        for buffer in evict:
+            self.engine.runtime.evict(buffer.pointer, buffer.nbytes)
+        return self.engine.elapsed_us(launch, None)
+
+    def repeated(self, launch: Launch, count: int) -> Launch:
+        def launch_all() -> None:
+            for _ in range(count):
+                launch()
+
+        return launch_all
+
+    def host_cost(self, launch: Launch, busy_wait_us: int) -> dict[str, float]:
+        # The caller computes too, so there is no latency apart from the kernel's own time.
+        wall, cpu = time.perf_counter_ns(), time.thread_time_ns()
+        self.engine.run(launch, None, busy_wait_us)
+        return {"cpu_share": (time.thread_time_ns() - cpu) / (time.perf_counter_ns() - wall)}
+
+
+def compare_arrays(actual: np.ndarray, expected: np.ndarray, low: np.ndarray, high: np.ndarray) -> Verdict:
+    """Meter.compare, on flat host arrays."""
+    bits = actual.view(f"u{actual.itemsize}")
+    if actual.dtype.kind not in "iu" and actual.itemsize < 4:  # NumPy is slow in 16-bit floats
+        actual, expected, low, high = (array.astype(np.float32) for array in (actual, expected, low, high))
+    with np.errstate(all="ignore"):
+        passes = (low <= actual) & (actual <= high)
+        is_open = (low == -np.inf) & (high == np.inf)
+        if not passes.all():
+            is_poison = bits == int.from_bytes([POISON] * bits.itemsize)
+            passes |= ~is_poison & (is_open | (np.isnan(low) & np.isnan(actual)))
+        errors = np.abs(np.subtract(actual, expected, dtype=np.result_type(actual, np.float32)))
+    largest = float(errors.max(initial=0, where=np.isfinite(errors) & ~is_open))
+    failures = np.flatnonzero(~passes)
+    return Verdict(len(failures), int(failures[0]) if len(failures) else 0, largest)

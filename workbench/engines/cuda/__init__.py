@@ -1,0 +1,1 @@
+"""NVRTC compiles; PyCUDA allocates, launches and times."""

@@ -1,0 +1,45 @@
+"""A GPU's clocks and the reasons they are held down, through NVML where it is available."""
+
+from typing import Any
+
+# NVML's bits for the reasons that slow a busy card. Being idle, or set to a clock by its owner, is not one.
+_THROTTLE_BITS = {
+    0x04: "power cap",
+    0x08: "hardware slowdown",
+    0x20: "thermal",
+    0x40: "hardware thermal",
+    0x80: "power brake",
+}
+
+
+def throttle_reasons(bits: int) -> str:
+    return ", ".join(reason for bit, reason in _THROTTLE_BITS.items() if bits & bit)
+
+
+class Clocks:
+    def __init__(self, pci_bus_id: str) -> None:
+        self._handle = None
+        try:
+            import pynvml
+        except ImportError:
+            return
+        self._nvml = pynvml
+        try:
+            pynvml.nvmlInit()
+            self._handle = pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
+        except pynvml.NVMLError:
+            return
+
+    def read(self) -> dict[str, Any]:
+        """History columns, or nothing: a missing reading must not cost a measurement."""
+        if self._handle is None:
+            return {}
+        nvml, handle = self._nvml, self._handle
+        try:
+            return {
+                "core_clock_mhz": nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM),
+                "memory_clock_mhz": nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_MEM),
+                "throttle": throttle_reasons(nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)),
+            }
+        except nvml.NVMLError:
+            return {}

@@ -1,0 +1,65 @@
+"""Finds the GPUs, or says what is missing. It makes no context, so it takes no GPU memory."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+from workbench.core.errors import Error
+from workbench.engines.cuda.compiler import nvrtc_version
+from workbench.engines.device import Device, cuda_arch
+
+OLDEST_CAPABILITY = 75
+
+
+@cache
+def cuda_device(index: int) -> Device:
+    cuda = _initialised_pycuda()
+    count = cuda.Device.count()
+    if index >= count:
+        raise Error(f"There is no CUDA device {index}: this machine has {count}, counted from 0.")
+    compiler, driver = nvrtc_version(), divmod(cuda.get_driver_version() // 10, 100)
+    if compiler[0] > driver[0]:
+        raise Error(
+            f"NVRTC is of CUDA {compiler[0]}, and the driver supports only CUDA {driver[0]}.{driver[1]}. "
+            f"Update the driver, or install this package's cuda{driver[0]} extra."
+        )
+    card, attribute = cuda.Device(index), cuda.device_attribute
+    major, minor = card.compute_capability()
+    capability = 10 * major + minor
+    if capability < OLDEST_CAPABILITY:
+        raise Error(f"{card.name()} has compute capability {major}.{minor}, and the cuda engine needs 7.5.")
+    return Device(
+        engine="cuda",
+        name=card.name(),
+        arch=cuda_arch(capability),
+        units=card.get_attribute(attribute.MULTIPROCESSOR_COUNT),
+        memory=card.total_memory(),
+        compiler="NVRTC {}.{}".format(*compiler),
+        driver="CUDA {}.{}".format(*driver),
+        index=index,
+        uuid=card.pci_bus_id(),
+        capability=capability,
+        shared_memory=card.get_attribute(attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+        cache=card.get_attribute(attribute.L2_CACHE_SIZE),
+    )
+
+
+def _initialised_pycuda() -> Any:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise Error(
+            "The cuda engine needs an NVIDIA GPU and driver, and libcuda.so.1 was not found."
+        ) from None
+    try:
+        import pycuda.driver as cuda
+    except ImportError as error:
+        raise Error(
+            f"The cuda engine needs PyCUDA ({error}). environment.yml installs a prebuilt one; "
+            "this package's pycuda extra builds it, given the CUDA toolkit."
+        ) from None
+    try:
+        cuda.init()
+    except cuda.Error as error:
+        raise Error(f"The cuda engine found a driver, but no GPU that it can use: {error}.") from None
+    return cuda

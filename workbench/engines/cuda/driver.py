@@ -1,0 +1,67 @@
+"""The seam between PyCUDA, cuda-bindings and other libraries' streams, and their errors as ours."""
+
+from typing import Any
+
+import pycuda.driver as cuda
+from cuda.bindings import driver as bindings
+
+from workbench.core.errors import DeviceError, Error
+
+# None is the default stream. An int is another library's stream, which PyCUDA has no way to wrap.
+Stream = cuda.Stream | int | None
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    """The value that a cuda-bindings call returned after its status."""
+    status, *values = result
+    if status != bindings.CUresult.CUDA_SUCCESS:
+        raise DeviceError(f"{status.name}: {bindings.cuGetErrorString(status)[1].decode()}")
+    return values[0] if len(values) == 1 else values
+
+
+def as_stream(stream: Any) -> Stream:
+    """Takes a PyCUDA, PyTorch or CuPy stream, or a raw handle."""
+    if stream is None or isinstance(stream, cuda.Stream):
+        return stream
+    if hasattr(stream, "__cuda_stream__"):
+        handle = stream.__cuda_stream__()[1]
+    else:
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if isinstance(handle, bool) or not isinstance(handle, int | bindings.CUstream) or int(handle) < 0:
+        raise Error(f"stream must be a PyCUDA, PyTorch or CuPy stream, or its handle, not {stream!r}.")
+    return int(handle) or None
+
+
+def stream_handle(stream: Stream) -> int:
+    return stream if isinstance(stream, int) else 0 if stream is None else stream.handle
+
+
+class ForeignEvent:
+    """The part of PyCUDA's Event that we use, for streams that PyCUDA cannot name."""
+
+    def __init__(self, flags: int) -> None:
+        self._event = checked(bindings.cuEventCreate(flags))
+        self._destroy = bindings.cuEventDestroy
+
+    def __del__(self) -> None:
+        if hasattr(self, "_event"):
+            self._destroy(self._event)
+
+    def record(self, stream: int) -> None:
+        checked(bindings.cuEventRecord(self._event, stream))
+
+    def query(self) -> bool:
+        result = bindings.cuEventQuery(self._event)
+        return result[0] != bindings.CUresult.CUDA_ERROR_NOT_READY and checked(result) == []
+
+    def synchronize(self) -> None:
+        checked(bindings.cuEventSynchronize(self._event))
+
+    def time_since(self, start: "ForeignEvent") -> float:
+        return checked(bindings.cuEventElapsedTime(start._event, self._event))
+
+
+def record_event(stream: Stream, flags: int = 0) -> Any:
+    event = ForeignEvent(int(flags)) if isinstance(stream, int) else cuda.Event(flags)
+    event.record(stream)
+    return event

@@ -1,0 +1,144 @@
+"""A CUDA context: memory, copies and waiting."""
+
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import pycuda.driver as cuda
+from cuda.bindings import driver as bindings
+
+from workbench.core.errors import DeviceError, Error, LimitError
+from workbench.core.units import format_bytes
+from workbench.engines.base import Buffer, Engine, Function, Launch
+from workbench.engines.cuda.driver import Stream, checked, record_event
+from workbench.engines.cuda.function import CudaFunction
+from workbench.engines.device import Device
+from workbench.engines.sources import Binary
+from workbench.engines.waiting import wait
+
+_STAGING_BYTES = 8 << 20
+
+_engines: dict[int, "CudaEngine"] = {}
+_engines_lock = threading.Lock()
+
+
+class CudaEngine(Engine):
+    def __init__(self, device: Device, context: Any) -> None:
+        self.device, self.context = device, context
+        # PyCUDA can unload a module only from its context's thread, so modules are kept for good.
+        self._functions: list[Function] = []
+        self._staging: np.ndarray | None = None
+        self._staging_lock = threading.Lock()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        # PyCUDA aborts the process if a thread ends with a context pushed, so none is left pushed.
+        try:
+            self.context.push()
+            try:
+                yield
+            finally:
+                cuda.Context.pop()
+        except cuda.Error as error:
+            raise DeviceError(str(error)) from error
+
+    def load(self, binary: Binary) -> Function:
+        function = CudaFunction(binary, self.device)
+        self._functions.append(function)
+        return function
+
+    def allocate(self, nbytes: int) -> Buffer:
+        try:
+            allocation = cuda.mem_alloc(max(nbytes, 1))
+        except cuda.MemoryError:
+            free = format_bytes(cuda.mem_get_info()[0])
+            raise LimitError(f"Cannot allocate {format_bytes(nbytes)}: the GPU has {free} free.") from None
+        buffer = Buffer(int(allocation), nbytes)
+        weakref.finalize(buffer, self._free, allocation)
+        return buffer
+
+    def upload(self, pointer: int, source: np.ndarray, busy_wait_us: int) -> None:
+        with self._staging_lock:
+            for offset, host, pinned in self._chunks(source):
+                pinned[:] = host
+                cuda.memcpy_htod_async(pointer + offset, pinned)
+                self.wait(None, busy_wait_us)
+
+    def download(self, target: np.ndarray, pointer: int, busy_wait_us: int) -> None:
+        with self._staging_lock:
+            for offset, host, pinned in self._chunks(target):
+                cuda.memcpy_dtoh_async(pinned, pointer + offset)
+                self.wait(None, busy_wait_us)
+                host[:] = pinned
+
+    def run(self, launch: Launch, stream: Stream, busy_wait_us: int) -> None:
+        launch()
+        self.wait(stream, busy_wait_us)
+
+    def wait(self, stream: Stream, busy_wait_us: int) -> None:
+        event = record_event(stream, cuda.event_flags.BLOCKING_SYNC | cuda.event_flags.DISABLE_TIMING)
+        wait(event.query, event.synchronize, busy_wait_us)
+
+    def elapsed_us(self, launch: Launch, stream: Stream) -> float:
+        start = record_event(stream)
+        launch()
+        end = record_event(stream)
+        end.synchronize()
+        return 1000 * end.time_since(start)
+
+    def anywhere(self, launch: Launch) -> Launch:
+        """The launch, made callable outside `active()` at no cost while this context is the current one."""
+
+        def launch_in_context() -> None:
+            try:
+                launch()
+            except (cuda.Error, DeviceError):
+                # Nothing was queued. Either another context is current, or the retry reports the fault.
+                with self.active():
+                    launch()
+                self.adopt_thread()
+
+        return launch_in_context
+
+    def adopt_thread(self) -> None:
+        """Makes the context current in a thread that has none, as CUDA's runtime library does."""
+        if not int(checked(bindings.cuCtxGetCurrent())):
+            checked(bindings.cuCtxSetCurrent(bindings.CUcontext(self.context.handle)))
+
+    def check_pointer(self, pointer: int) -> None:
+        ordinal = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        status, index = bindings.cuPointerGetAttribute(ordinal, pointer)
+        if status == bindings.CUresult.CUDA_ERROR_INVALID_VALUE:
+            raise Error("its pointer is not to CUDA memory")
+        if checked((status, index)) != self.device.index:
+            raise Error(f"it is on GPU {index}, and the plan is for GPU {self.device.index}")
+
+    def _chunks(self, array: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Copies go through pinned memory. From pageable memory the driver would wait, in its own way."""
+        if self._staging is None:
+            self._staging = cuda.pagelocked_empty(_STAGING_BYTES, np.uint8)
+        raw = array.view(np.uint8)
+        for offset in range(0, raw.size, _STAGING_BYTES):
+            host = raw[offset : offset + _STAGING_BYTES]
+            yield offset, host, self._staging[: host.size]
+
+    def _free(self, allocation: Any) -> None:
+        with suppress(DeviceError), self.active():  # after a fault or at exit, the context has freed it
+            allocation.free()
+
+
+def cuda_engine(device: Device) -> CudaEngine:
+    """In the caller's PyCUDA context if one is current, else in the primary one, as PyTorch and CuPy are."""
+    with _engines_lock:
+        card, context = cuda.Device(device.index), cuda.Context.get_current()
+        if context is None or cuda.Context.get_device() != card:
+            try:
+                context = card.retain_primary_context()
+            except cuda.Error as error:
+                raise DeviceError(f"Cannot open {device.name}: {error}") from error
+        if context.handle not in _engines:
+            _engines[context.handle] = CudaEngine(device, context)
+        return _engines[context.handle]

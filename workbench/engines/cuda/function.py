@@ -1,0 +1,151 @@
+"""A loaded CUDA kernel, and its launches."""
+
+import ctypes
+import functools
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pycuda.driver as cuda
+from cuda.bindings import driver as bindings
+
+from workbench.core.errors import CompileError, Error, LimitError
+from workbench.engines.base import Function, KernelArgument, Launch
+from workbench.engines.cuda.driver import Stream, checked
+from workbench.engines.device import Device
+from workbench.engines.sources import Binary
+
+_LARGEST_GRID = (2**31 - 1, 65535, 65535)
+_LARGEST_BLOCK = (1024, 1024, 64)
+
+
+class CudaFunction(Function):
+    def __init__(self, binary: Binary, device: Device) -> None:
+        self._binary, self._device = binary, device
+        cubin = binary.path.read_bytes()
+        self._module = cuda.module_from_buffer(cubin)
+        self._function = self._module.get_function(binary.symbol)
+        # PyCUDA hides its handles, so cuda-bindings gets a twin: for parameter offsets and foreign streams.
+        self._twin_module = checked(bindings.cuModuleLoadData(cubin))
+        self._twin = checked(bindings.cuModuleGetFunction(self._twin_module, binary.symbol.encode()))
+        self._parameters = self._read_parameters()
+        self._nbytes = max((offset + size for offset, size in self._parameters), default=0)
+        self._function.prepare([f"{self._nbytes}s"])
+        self._most_threads = self._function.max_threads_per_block
+        self._static_shared = self._function.shared_size_bytes
+        self._allowed_shared = self._threads = self._shared = 0
+
+    def bind(
+        self,
+        *arguments: KernelArgument,
+        grid: Sequence[int] = (1,),
+        block: Sequence[int] = (1,),
+        shared: int = 0,
+        stream: Stream = None,
+    ) -> Launch:
+        grid, block = ((*sizes, 1, 1)[:3] for sizes in (grid, block))
+        self._check_limits(grid, block, shared)
+        self._allow_shared(shared)
+        self._threads, self._shared = math.prod(block), shared
+        packed = self._pack(arguments)
+        if isinstance(stream, int):
+            offsets = [offset for offset, _ in self._parameters]
+            return _ForeignLaunch(self._twin, (*grid, *block, shared), stream, packed, offsets)
+        launch = self._function.prepared_async_call
+        return functools.partial(launch, grid, block, stream, packed, shared_size=shared)
+
+    def set_constant(self, name: str, values: np.ndarray) -> None:
+        try:
+            pointer, nbytes = self._module.get_global(name)
+        except cuda.LogicError:
+            raise CompileError(
+                f"The kernel has no __constant__ or __device__ array named {name!r}."
+            ) from None
+        if values.nbytes > nbytes:
+            raise LimitError(f"{name} holds {nbytes} bytes, and the array given for it has {values.nbytes}.")
+        twin_pointer, _ = checked(bindings.cuModuleGetGlobal(self._twin_module, name.encode()))
+        for target in (pointer, twin_pointer):
+            cuda.memcpy_htod(int(target), values.tobytes())
+        cuda.Context.synchronize()  # a copy from pageable memory may return before it lands
+
+    def resources(self) -> dict[str, Any]:
+        count_blocks = bindings.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        blocks = checked(count_blocks(self._twin, max(self._threads, 1), self._shared))
+        capacity = cuda.Context.get_device().max_threads_per_multiprocessor
+        return {
+            "registers": self._function.num_regs,
+            "spill_bytes": self._binary.spill_bytes,
+            "shared_bytes": self._static_shared + self._shared,
+            "threads": self._threads,
+            "occupancy": blocks * math.ceil(self._threads / 32) * 32 / capacity,
+        }
+
+    def _read_parameters(self) -> list[tuple[int, int]]:
+        """Offsets are not those of a C struct: a tensor map's alignment is absolute, in the constant bank."""
+        parameters: list[tuple[int, int]] = []
+        while True:
+            result = bindings.cuFuncGetParamInfo(self._twin, len(parameters))
+            if result[0] == bindings.CUresult.CUDA_ERROR_INVALID_VALUE:
+                return parameters
+            parameters.append(tuple(checked(result)))
+
+    def _pack(self, arguments: Sequence[KernelArgument]) -> bytes:
+        name = self._binary.symbol
+        if len(arguments) != len(self._parameters):
+            raise Error(f"{name} takes {len(self._parameters)} arguments, and was given {len(arguments)}.")
+        packed = bytearray(self._nbytes)
+        for number, (argument, (offset, size)) in enumerate(zip(arguments, self._parameters, strict=True), 1):
+            if isinstance(argument, np.generic):
+                argument = argument.tobytes()
+            raw = struct.pack("Q", argument) if isinstance(argument, int) else argument
+            if len(raw) != size:
+                raise Error(
+                    f"Parameter {number} of {name} has {size} bytes, and its argument has {len(raw)}."
+                )
+            packed[offset : offset + size] = raw
+        return bytes(packed)
+
+    def _check_limits(self, grid: Sequence[int], block: Sequence[int], shared: int) -> None:
+        for what, sizes, limits in (("grid", grid, _LARGEST_GRID), ("block", block, _LARGEST_BLOCK)):
+            if not all(1 <= size <= limit for size, limit in zip(sizes, limits, strict=True)):
+                raise LimitError(f"The {what} {sizes} is outside the device's limits, from 1 to {limits}.")
+        if math.prod(block) > self._most_threads:
+            raise LimitError(
+                f"A block of {math.prod(block)} threads is over the limit of {self._most_threads} for this "
+                f"kernel, which uses {self._function.num_regs} registers a thread."
+            )
+        if self._static_shared + shared > self._device.shared_memory:
+            raise LimitError(
+                f"{self._static_shared + shared} bytes of shared memory are over the device's limit of "
+                f"{self._device.shared_memory} for a block."
+            )
+
+    def _allow_shared(self, shared: int) -> None:
+        if shared > self._allowed_shared:
+            self._function.set_attribute(cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
+            attribute = bindings.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            checked(bindings.cuFuncSetAttribute(self._twin, attribute, shared))
+            self._allowed_shared = shared
+
+
+class _ForeignLaunch:
+    def __init__(
+        self, function: Any, geometry: Sequence[int], stream: int, packed: bytes, offsets: list[int]
+    ) -> None:
+        self._packed = ctypes.create_string_buffer(packed)
+        start = ctypes.addressof(self._packed)
+        self._pointers = (ctypes.c_void_p * len(offsets))(*(start + offset for offset in offsets))
+        self._arguments = (
+            function,
+            *geometry,
+            bindings.CUstream(stream),
+            ctypes.addressof(self._pointers),
+            0,
+        )
+
+    def __call__(self) -> None:
+        result = bindings.cuLaunchKernel(*self._arguments)
+        if result[0]:
+            checked(result)

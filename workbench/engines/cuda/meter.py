@@ -1,0 +1,135 @@
+"""Checking and timing on a GPU. docs/timing.md gives the method."""
+
+import struct
+import time
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pycuda.driver as cuda
+from cuda.bindings import driver as bindings
+
+from workbench.core.folders import kernel_text
+from workbench.engines.base import Buffer, KernelArgument, Launch, Meter, Verdict
+from workbench.engines.compiling import compile_kernel
+from workbench.engines.cuda.clocks import Clocks
+from workbench.engines.cuda.driver import checked
+from workbench.engines.cuda.engine import CudaEngine, cuda_engine
+from workbench.engines.device import Device
+from workbench.engines.sources import KernelSource
+from workbench.engines.waiting import DEFAULT_BUSY_WAIT_US
+
+_TYPE_CODES = (
+    *("float32", "float16", "bfloat16", "float64"),
+    *("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
+)
+_KERNELS = ("flush_cache", "hold_stream", "fill_normal", "checksum", "compare")
+_LEAST_FLUSH_BYTES = 256 << 20
+_HOLD_LIMIT_NS = 50_000_000
+
+
+def meter_source() -> KernelSource:
+    headers = {"numbers.cuh": kernel_text("cuda/numbers.cuh")}
+    return KernelSource("meter.cu", kernel_text("cuda/meter.cu"), _KERNELS[0], headers)
+
+
+class CudaMeter(Meter):
+    """Its stream synchronises with the default one, on which the engine copies."""
+
+    engine: CudaEngine
+
+    def __init__(self, device: Device) -> None:
+        self.engine = engine = cuda_engine(device)
+        binary = compile_kernel(meter_source(), device)
+        self._clocks = Clocks(device.uuid)
+        self._ticket = 0
+        with engine.active():
+            self._kernels = {name: engine.load(replace(binary, symbol=name)) for name in _KERNELS}
+            self.stream = cuda.Stream()
+            self._start, self._end = cuda.Event(), cuda.Event()
+            self._released = cuda.pagelocked_zeros(1, np.uint32, mem_flags=cuda.host_alloc_flags.DEVICEMAP)
+            self._released_pointer = int(self._released.base.get_device_pointer())
+            self._answer = engine.allocate(24)
+            self._zeros = zeros = engine.allocate(max(_LEAST_FLUSH_BYTES, 4 * device.cache))
+            self.fill(zeros.pointer, 0, zeros.nbytes)
+            self._flush = self._bind("flush_cache", zeros.pointer, zeros.nbytes // 16, self._answer.pointer)
+
+    def fill(self, pointer: int, byte: int, nbytes: int) -> None:
+        if nbytes:
+            checked(bindings.cuMemsetD8Async(pointer, byte, nbytes, self.stream.handle))
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        if nbytes:
+            cuda.memcpy_dtod_async(target, source, nbytes, self.stream)
+
+    def fill_normal(self, pointer: int, count: int, dtype: np.dtype, seed: int) -> None:
+        self._bind("fill_normal", pointer, count, np.int32(_TYPE_CODES.index(dtype.name)), seed)()
+
+    def checksum(self, buffer: Buffer) -> int:
+        return struct.unpack_from("Q", self._ask("checksum", buffer.pointer, buffer.nbytes // 4))[0]
+
+    def compare(self, actual: int, bounds: Sequence[Buffer], dtype: np.dtype) -> Verdict:
+        count, code = bounds[0].nbytes // dtype.itemsize, np.int32(_TYPE_CODES.index(dtype.name))
+        answer = self._ask("compare", actual, *(buffer.pointer for buffer in bounds), count, code)
+        outside, complement, largest_error = struct.unpack("Qqd", answer)
+        return Verdict(outside, ~complement if outside else 0, largest_error)
+
+    def time_us(self, launch: Launch, evict: Sequence[Buffer] = ()) -> float:
+        self._ticket += 1
+        arguments = (self._released_pointer, np.uint32(self._ticket), _HOLD_LIMIT_NS)
+        hold = self._kernels["hold_stream"].bind(*arguments, stream=self.stream)
+        if evict:
+            self._flush()
+        hold()
+        try:
+            self._start.record(self.stream)
+            launch()
+            self._end.record(self.stream)
+        finally:
+            self._released[0] = self._ticket
+        self._end.synchronize()
+        return 1000 * self._end.time_since(self._start)
+
+    def repeated(self, launch: Launch, count: int) -> Launch:
+        stream = self.stream.handle
+        checked(
+            bindings.cuStreamBeginCapture(stream, bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        )
+        try:
+            for _ in range(count):
+                launch()
+        finally:
+            captured = bindings.cuStreamEndCapture(stream)
+        graph = checked(captured)
+        executable = checked(bindings.cuGraphInstantiate(graph, 0))
+        checked(bindings.cuGraphDestroy(graph))
+
+        def replay() -> None:
+            checked(bindings.cuGraphLaunch(executable, stream))
+
+        weakref.finalize(replay, bindings.cuGraphExecDestroy, executable)
+        replay()  # the first replay also uploads the graph
+        return replay
+
+    def host_cost(self, launch: Launch, busy_wait_us: int) -> dict[str, float]:
+        kernel_us = self.time_us(launch)
+        wall, cpu = time.perf_counter_ns(), time.thread_time_ns()
+        self.engine.run(launch, self.stream, busy_wait_us)
+        cpu, wall = time.thread_time_ns() - cpu, time.perf_counter_ns() - wall
+        return {"host_latency_us": max(wall / 1000 - kernel_us, 0), "cpu_share": min(cpu / wall, 1)}
+
+    def conditions(self) -> dict[str, Any]:
+        return self._clocks.read()
+
+    def _bind(self, name: str, *arguments: KernelArgument) -> Launch:
+        grid = (8 * self.engine.device.units,)
+        return self._kernels[name].bind(*arguments, grid=grid, block=(256,), stream=self.stream)
+
+    def _ask(self, name: str, *arguments: KernelArgument) -> bytes:
+        self.fill(self._answer.pointer, 0, self._answer.nbytes)
+        self._bind(name, *arguments, self._answer.pointer)()
+        answer = np.empty(self._answer.nbytes, np.uint8)
+        self.engine.download(answer, self._answer.pointer, DEFAULT_BUSY_WAIT_US)
+        return answer.tobytes()

@@ -1,0 +1,51 @@
+"""TMA descriptors: the 128 bytes that tell Hopper's copy engine how a tensor lies in memory."""
+
+import ctypes
+from dataclasses import dataclass
+from functools import lru_cache
+
+_NBYTES = 128
+_SWIZZLE_CODES = {32: 1, 64: 2, 128: 3}
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """For 16-bit elements. Axes are innermost first, and the box's rows are swizzled over their width."""
+
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements, from the second axis on
+    box: tuple[int, ...]
+
+    def encode(self, pointer: int) -> bytes:
+        return _encode(self, pointer)
+
+
+@lru_cache(maxsize=1024)
+def _encode(layout: TensorMap, pointer: int) -> bytes:
+    from cuda.bindings import driver as bindings
+
+    from workbench.engines.cuda.driver import checked
+
+    encoded = checked(
+        bindings.cuTensorMapEncodeTiled(
+            bindings.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            len(layout.sizes),
+            pointer,
+            [bindings.cuuint64_t(size) for size in layout.sizes],
+            [bindings.cuuint64_t(2 * stride) for stride in layout.strides],
+            [bindings.cuuint32_t(size) for size in layout.box],
+            [bindings.cuuint32_t(1) for _ in layout.box],
+            bindings.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            bindings.CUtensorMapSwizzle(_SWIZZLE_CODES[2 * layout.box[0]]),
+            bindings.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            bindings.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
+    raw = bytearray(ctypes.string_at(encoded.getPtr(), _NBYTES))
+    span = layout.sizes[0] + sum(
+        (size - 1) * s for size, s in zip(layout.sizes[1:], layout.strides, strict=True)
+    )
+    # CUTLASS clears this bit for small tensors on drivers up to 13.1, and does not say why.
+    if 2 * span < 128 << 10 and checked(bindings.cuDriverGetVersion()) <= 13010:
+        raw[8 + 21 // 8] &= ~(1 << 21 % 8)
+    return bytes(raw)

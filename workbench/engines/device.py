@@ -1,0 +1,29 @@
+"""What solvers and compilers need to know about a device. It is plain data, so it can be sent or made up."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Device:
+    engine: str
+    name: str  # devices of one name are alike: their times may be ranked together
+    arch: str  # the compiler's target, such as sm_90a; on a CPU, its instruction set
+    units: int  # multiprocessors, or threads
+    memory: int
+    compiler: str
+    driver: str = ""
+    index: int = 0
+    uuid: str = ""  # tells this device from others like it
+    capability: int = 0  # CUDA: 90 for compute capability 9.0
+    shared_memory: int = 0  # CUDA: the most bytes a block can opt in to
+    cache: int = 0  # CUDA: bytes of L2
+    vector_lanes: int = 0  # CPU: floats in a vector register
+    vector_registers: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.engine} engine on {self.name}"
+
+
+def cuda_arch(capability: int) -> str:
+    """wgmma and setmaxnreg exist only in Hopper's own target."""
+    return "sm_90a" if capability == 90 else f"sm_{capability}"

@@ -1,0 +1,61 @@
+"""A kernel before and after compiling."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from workbench.core.files import digest
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """Everything that a compiler reads. Headers travel as text, so no file can change behind the cache."""
+
+    filename: str
+    text: str
+    entry: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+    defines: Mapping[str, Any] = field(default_factory=dict)
+    flags: tuple[str, ...] = ()
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {self.filename: self.text, **self.headers}
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """With `files`, enough to build the kernel again."""
+        return {"file": self.filename, "entry": self.entry, "defines": {**self.defines}, "flags": self.flags}
+
+    @cached_property
+    def key(self) -> str:
+        texts = (part for file in sorted(self.files.items()) for part in file)
+        return digest(json.dumps(self.recipe, sort_keys=True), *texts)
+
+    @property
+    def text_with_defines(self) -> str:
+        """As lines, not -D flags: NVRTC applies those to its built-in header too, which a knob `x` breaks."""
+        defines = "".join(f"#define {name} {_spell(value)}\n" for name, value in self.defines.items())
+        return f"{defines}#line 1 {json.dumps(self.filename)}\n{self.text}\n"
+
+
+@dataclass(frozen=True)
+class Binary:
+    path: Path
+    symbol: str
+    log: str
+
+    @property
+    def spill_bytes(self) -> int | None:
+        """What ptxas says that the entry function spills. None for C."""
+        pattern = rf"Function properties for {re.escape(self.symbol)}\s.*?(\d+) bytes spill stores"
+        found = re.search(pattern, self.log, re.DOTALL)
+        return int(found[1]) if found else None
+
+
+def _spell(value: Any) -> str:
+    return str(int(value) if isinstance(value, bool) else value)

@@ -1,0 +1,1 @@
+"""Tensors and operations, their fusion into problems, and the NumPy reference."""

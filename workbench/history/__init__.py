@@ -1,0 +1,1 @@
+"""The parquet store of trials, which is also the database of winners."""

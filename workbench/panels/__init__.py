@@ -1,0 +1,1 @@
+"""Widgets. They hold no logic that a script could not call."""

@@ -1,0 +1,1 @@
+"""Choosing, executing and explaining."""

@@ -1,0 +1,1 @@
+"""Kernel families, users' own kernels and the vendor baselines."""

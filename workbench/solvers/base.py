@@ -1,0 +1,134 @@
+"""Solver, solution, invoker factory and invoker: each does its work once, and hands on less."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.core.errors import Error, Unsupported
+from workbench.engines.base import Engine, Function, Launch
+from workbench.engines.compiling import compile_all
+from workbench.engines.device import Device
+from workbench.engines.sources import KernelSource
+from workbench.space.knobs import Config, Knob
+from workbench.space.space import Space
+from workbench.space.tiles import LoweringConfig
+from workbench.space.tiling import Tiling
+
+
+@dataclass(frozen=True)
+class InvokeParams:
+    """All that may change from call to call. Buffers are pointers, in the order of the problem's tensors."""
+
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...] = ()
+    workspace: int = 0
+    stream: Any = None
+    fp16_alt: bool = False
+    scalars: Mapping[str, Any] = field(default_factory=dict)  # a user's kernel only
+
+
+class Invoker:
+    """Launches loaded kernels. `launches` binds each of them, in order, to one call's parameters."""
+
+    def __init__(self, launches: Callable[[InvokeParams], Sequence[Launch]]) -> None:
+        self.launches = launches
+
+    def __call__(self, params: InvokeParams) -> None:
+        self.bind(params)()
+
+    def bind(self, params: InvokeParams) -> Launch:
+        return in_sequence(self.launches(params))
+
+    def kernel_time_us(self, engine: Engine, params: InvokeParams) -> float:
+        """Runs the kernels one by one and sums their times, leaving out the gaps between them."""
+        return sum(engine.elapsed_us(launch, params.stream) for launch in self.launches(params))
+
+
+InvokerFactory = Callable[[Sequence[Function]], Invoker]
+
+
+@dataclass(frozen=True)
+class Solution:
+    kernels: Sequence[KernelSource]
+    factory: InvokerFactory  # takes the kernels, loaded, in their order
+    workspace_size: int = 0
+    # The same problem with f16 operands multiplied as bfloat16. Sweeps leave it unbuilt.
+    fp16_alt: "Solution | None" = None
+    # Whatever else decides the time or the verdict, so that a change to it is measured afresh.
+    identity: str = ""
+
+    @property
+    def workspace_for_any_call(self) -> int:
+        return max(self.workspace_size, self.fp16_alt.workspace_size if self.fp16_alt else 0)
+
+    @property
+    def all_kernels(self) -> list[KernelSource]:
+        return [*self.kernels, *(self.fp16_alt.kernels if self.fp16_alt else ())]
+
+    def build(self, engine: Engine) -> Invoker:
+        """Compiles and loads every kernel that any call may need."""
+        functions = [engine.load(binary) for binary in compile_all(self.all_kernels, engine.device)]
+        normal = self.factory(functions[: len(self.kernels)])
+        if self.fp16_alt is None:
+            return normal
+        alternate = self.fp16_alt.factory(functions[len(self.kernels) :])
+        return Invoker(lambda params: (alternate if params.fp16_alt else normal).launches(params))
+
+
+class Solver(ABC):
+    """A stateless family of kernels. docs/solvers.md builds one."""
+
+    id: str
+    engine: str
+    # Among the solvers that apply, the heuristic takes the highest.
+    priority: int = 0
+    # The kinds of tile configuration that select this solver.
+    tile_families: tuple[str, ...] = ()
+
+    @abstractmethod
+    def refusal(self, problem: Any, device: Device) -> str | None:
+        """Why the solver does not apply, or None if it does."""
+
+    @abstractmethod
+    def space(self, problem: Any, device: Device) -> Space: ...
+
+    @abstractmethod
+    def solution(self, problem: Any, device: Device, config: Config) -> Solution: ...
+
+    def guess(self, problem: Any, device: Device, space: Space) -> list[Config]:
+        """Promising configs of `space`, which the user may have narrowed, best first."""
+        return [space.nearest({knob.id: knob.default for knob in space.knobs})]
+
+    def from_tiling(self, problem: Any, tiling: Tiling) -> dict[str, int]:
+        """The knobs, by short name, that a tiling sets."""
+        raise Unsupported(f"The solver {self.id} takes no tile configuration.")
+
+    def to_tiles(self, problem: Any, config: Config) -> LoweringConfig | None:
+        return None
+
+    def knob(self, name: str, values: Iterable[Any], description: str = "", **options: Any) -> Knob:
+        """A knob of this solver. The options are those of `Knob.of`."""
+        if not name.isidentifier():
+            raise Error(f"Solver {self.id}: the knob name {name!r} is not an identifier.")
+        return Knob.of(f"{self.id}.{name}", values, description, **options)
+
+    def settings(self, config: Config) -> dict[str, Any]:
+        """This solver's part of a config, by short name."""
+        prefix = f"{self.id}."
+        return {id.removeprefix(prefix): value for id, value in config.items() if id.startswith(prefix)}
+
+    def defines(self, config: Config) -> dict[str, Any]:
+        """The knobs as a kernel sees them: `block_m` is `BLOCK_M`."""
+        return {name.upper(): value for name, value in self.settings(config).items()}
+
+
+def in_sequence(launches: Sequence[Launch]) -> Launch:
+    if len(launches) == 1:
+        return launches[0]
+
+    def launch_all() -> None:
+        for launch in launches:
+            launch()
+
+    return launch_all

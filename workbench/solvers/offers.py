@@ -1,0 +1,188 @@
+"""From what a user asked for to what may be tried: for each problem, the solvers that apply and their spaces."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from workbench.core.errors import Error, LimitError, Unsupported, unknown
+from workbench.core.units import format_bytes
+from workbench.engines.device import Device
+from workbench.engines.selection import engine_name, find_device
+from workbench.graph.fusion import problems_of
+from workbench.graph.graph import Graph
+from workbench.graph.problem import Problem
+from workbench.solvers.base import Solver
+from workbench.solvers.own.kernel import Kernel
+from workbench.solvers.own.problem import KernelProblem
+from workbench.solvers.registry import all_solvers
+from workbench.solvers.settings import BUSY_WAIT, general_knobs
+from workbench.solvers.tiled import tiled_spaces
+from workbench.space.knobs import Config, Knob, KnobValue, as_values
+from workbench.space.space import EmptySpace, Space
+from workbench.space.tiles import parse_one_or_many
+
+AnyProblem = Problem | KernelProblem
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One solver's configs for one problem."""
+
+    problem: AnyProblem
+    device: Device
+    solver: Solver
+    space: Space
+    is_narrowed: bool = False  # by the user's knobs or tiles
+
+    @cached_property
+    def guesses(self) -> list[Config]:
+        return self.solver.guess(self.problem, self.device, self.space)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A graph or a kernel, with the options that `sweep`, `plan` and `knobs` share."""
+
+    problems: list[AnyProblem]
+    solvers: list[Solver] | None  # None: every registered one
+    engine: str | None  # None: the default
+
+    @staticmethod
+    def of(subject: Any, engine: str | None, solver: Any, *, will_check: bool) -> "Request":
+        engine = None if engine is None else engine_name(engine)
+        if isinstance(subject, Kernel):
+            problem, own = subject.snapshot(evaluate_expect=will_check)
+            if engine not in (None, own.engine):
+                language = "CUDA" if own.engine == "cuda" else "C, as it has no __global__"
+                raise Error(
+                    f"{own.id} is {language}, so it runs on the {own.engine} engine, not on {engine}."
+                )
+            return Request([problem], _named_solvers(solver, [own]) or [own], own.engine)
+        if not isinstance(subject, Graph):
+            raise Error(f"Expected a wb.Graph or a wb.Kernel, not {type(subject).__name__}.")
+        named = _named_solvers(solver, all_solvers())
+        if engine is None and named and len({solver.engine for solver in named}) == 1:
+            engine = named[0].engine
+        return Request(list(problems_of(subject)), named, engine)
+
+    def find_device(self, index: int | None) -> Device:
+        return find_device(self.engine, index)
+
+    def applicable(self, problem: AnyProblem, device: Device) -> list[Offer]:
+        """Highest priority first. It is an error if there is none."""
+        needed = (
+            problem.nbytes if isinstance(problem, Problem) else sum(a.nbytes for a in problem.arrays.values())
+        )
+        if needed > device.memory:
+            raise LimitError(
+                f"The tensors of `{problem}` take {format_bytes(needed)}, over the limit of "
+                f"{format_bytes(device.memory)} of memory on {device.name}."
+            )
+        offers, reasons = [], []
+        for solver in self.solvers or [s for s in all_solvers() if s.engine == device.engine]:
+            is_foreign = solver.engine != device.engine
+            if (
+                reason := f"it is for the {solver.engine} engine"
+                if is_foreign
+                else solver.refusal(problem, device)
+            ):
+                reasons.append(f"{solver.id}: {reason}")
+            else:
+                offers.append(Offer(problem, device, solver, _checked_space(solver, problem, device)))
+        if not offers:
+            raise Unsupported(f"No solver applies to `{problem}` on {device.name}. {'; '.join(reasons)}.")
+        return offers
+
+    def knobs(self, device: Device) -> dict[str, Knob]:
+        """A solver's default is its guess for the first problem that it applies to."""
+        table = general_knobs()
+        for problem in self.problems:
+            for offer in self.applicable(problem, device):
+                for knob in offer.space.knobs:
+                    table.setdefault(knob.id, replace(knob, default=offer.guesses[0][knob.id]))
+        return table
+
+    def narrow(
+        self, device: Device, knobs: Mapping[str, Any] | None, tiles: Any
+    ) -> tuple[list[list[Offer]], dict[str, list[KnobValue]]]:
+        """Each problem's offers under the user's knobs and tiles, and the knobs' checked values."""
+        applicable = [self.applicable(problem, device) for problem in self.problems]
+        table = general_knobs() | {k.id: k for offers in applicable for o in offers for k in o.space.knobs}
+        values = check_settings(knobs, table)
+        tilings = [] if tiles is None else parse_one_or_many(tiles)
+        if tilings and not any(problem.operation == "matmul" for problem in self.problems):
+            raise Error("tiles are for matmuls, and there is none here.")
+        narrowed = []
+        for offers in applicable:
+            problem = offers[0].problem
+            if tilings and isinstance(problem, Problem) and problem.operation == "matmul":
+                spaces = tiled_spaces(problem, device, {o.solver: o.space for o in offers}, tilings, values)
+                offers = [Offer(problem, device, solver, space, True) for solver, space in spaces]
+            else:
+                offers = [_with_values(offer, values) for offer in offers]
+            if len(values.get(BUSY_WAIT, ())) > 1:
+                waits = replace(
+                    table[BUSY_WAIT], choices=tuple(values[BUSY_WAIT]), default=values[BUSY_WAIT][0]
+                )
+                offers = [replace(offer, space=offer.space.with_choices({}, [waits])) for offer in offers]
+            narrowed.append(offers)
+        return narrowed, values
+
+
+def knobs(
+    subject: Graph | Kernel, *, engine: str | None = None, device: int | None = None, solver: Any = None
+) -> dict[str, Knob]:
+    """Every knob of a graph or kernel on a device, by id."""
+    request = Request.of(subject, engine, solver, will_check=False)
+    return request.knobs(request.find_device(device))
+
+
+def check_settings(
+    settings: Mapping[str, Any] | None, table: Mapping[str, Knob]
+) -> dict[str, list[KnobValue]]:
+    if not isinstance(settings, Mapping | None):
+        raise Error(f"knobs must be a dict from knob ids to values, not {type(settings).__name__}.")
+    values = {}
+    for id, setting in (settings or {}).items():
+        if id not in table:
+            raise unknown("knob", id, table)
+        if table[id].deprecated:
+            warnings.warn(
+                f"The knob {id} is deprecated. {table[id].description}", FutureWarning, stacklevel=4
+            )
+        values[id] = list(dict.fromkeys(table[id].check(value) for value in as_values(id, setting)))
+    return values
+
+
+def _with_values(offer: Offer, values: Mapping[str, Sequence[KnobValue]]) -> Offer:
+    if not any(knob.id in values for knob in offer.space.knobs):
+        return offer
+    space = offer.space.with_choices(values)
+    try:
+        space.listing  # noqa: B018
+    except EmptySpace:
+        # The usual choices suit the problem. The user's values may need the others.
+        space = offer.space.with_choices({**offer.space.all_values(), **values})
+    return replace(offer, space=space, is_narrowed=True)
+
+
+def _checked_space(solver: Solver, problem: AnyProblem, device: Device) -> Space:
+    space = solver.space(problem, device)
+    for knob in space.knobs if isinstance(problem, Problem) else ():
+        if not knob.id.startswith(f"{solver.id}."):
+            raise Error(f"Solver {solver.id}: its knob {knob.id!r} must be named '{solver.id}.<name>'.")
+    return space
+
+
+def _named_solvers(ids: Any, known: Sequence[Solver]) -> list[Solver] | None:
+    if ids is None:
+        return None
+    names = list(ids) if isinstance(ids, list | tuple | set) else [ids]
+    if not names:
+        raise Error("solver is an empty list. Leave it out to allow every solver.")
+    for name in names:
+        if name not in [solver.id for solver in known]:
+            raise unknown("solver", name, [solver.id for solver in known])
+    return [solver for solver in known if solver.id in names]

@@ -1,0 +1,1 @@
+"""Users' own kernels, as a problem and a solver."""

@@ -1,0 +1,273 @@
+"""`wb.Kernel`: what a user says about their own kernel, checked."""
+
+import numbers
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import Error, positive_number, unknown
+from workbench.core.files import PathLike, read_text
+from workbench.engines.sources import KernelSource
+from workbench.solvers.own.includes import blank_comments, gather, split_include_flags
+from workbench.solvers.own.problem import KernelProblem, can_check
+from workbench.solvers.own.signature import Parameter, fit_arguments, read_parameters
+from workbench.solvers.own.solver import Geometry, KernelSolver, Size, plain_numbers
+from workbench.space.expressions import Expression
+from workbench.space.knobs import Knob
+from workbench.space.rules import Rule, call_with_names, wanted_names
+
+_IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
+_ENTRY = re.compile(rf"((?:{_IDENTIFIER}::)*{_IDENTIFIER})\s*(<[^\n]*>)?")
+
+
+class Kernel:
+    """A CUDA or C function to tune. docs/kernels.md describes every option.
+
+    Files are read again for each sweep and plan, so an edit is never answered from a cache.
+    """
+
+    def __init__(
+        self,
+        source: PathLike,
+        name: str,
+        *,
+        args: Mapping[str, Any],
+        expect: Any = None,
+        outputs: str | Iterable[str] = (),
+        rtol: float | None = None,
+        atol: float | None = None,
+        knobs: Mapping[str, Any] | None = None,
+        where: Any = (),
+        block: Any = None,
+        grid: Any = None,
+        shared: Any = 0,
+        constants: Mapping[str, Any] | None = None,
+        flags: str | Sequence[str] = (),
+        include_dirs: PathLike | Sequence[PathLike] = (),
+        flops: Any = None,
+        bytes: Any = None,
+    ) -> None:
+        if not isinstance(source, str | os.PathLike):
+            raise Error(f"source must be the kernel's text or a Path, not {type(source).__name__}.")
+        if not isinstance(name, str) or not _ENTRY.fullmatch(name.strip()):
+            raise Error(
+                f"name must be a function's name, such as 'saxpy' or 'reduce<float, BLOCK>', not {name!r}."
+            )
+        is_path = not isinstance(source, str) or re.fullmatch(r"[^\n(){};#]+\.(cu|cuh|c|h)", source)
+        self.source: str | Path = Path(source).expanduser().absolute() if is_path else str(source)
+        self.name = name.strip()
+        self.args = _named("args", args)
+        self.expect, self.outputs = expect, tuple(_listed(outputs))
+        self.rtol, self.atol = _tolerance("rtol", rtol), _tolerance("atol", atol)
+        self.knobs = tuple(_knob(id, values) for id, values in _named("knobs", knobs or {}).items())
+        self.where = tuple(Rule(rule) for rule in _listed(where))
+        self.block, self.grid, self.shared = block, grid, shared
+        self.constants = _named("constants", constants or {})
+        words = [word for flag in _listed(flags) for word in _split_flag(flag)]
+        folders, self.flags = split_include_flags(words)
+        self.include_dirs = [
+            *(Path(folder).expanduser().absolute() for folder in _listed(include_dirs)),
+            *folders,
+        ]
+        self.flops, self.bytes = flops, bytes
+        self._home = self.source.parent if isinstance(self.source, Path) else Path.cwd()
+        self.snapshot(evaluate_expect=False)
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}: knobs {[knob.id for knob in self.knobs]}>"
+
+    def snapshot(self, *, evaluate_expect: bool = True) -> tuple[KernelProblem, KernelSolver]:
+        """The kernel as its files and arrays are now. `expect` may be slow, so plans leave it uncalled."""
+        function = self.name.partition("<")[0].strip()
+        source, engine = self._read_source()
+        everything = "\n".join([*source.headers.values(), source.text])
+        parameters = read_parameters(everything, function.rpartition("::")[2], {k.id: k for k in self.knobs})
+        arguments = {
+            name: _contiguous(v) for name, v in fit_arguments(function, parameters, self.args).items()
+        }
+        for knob in self.knobs:
+            if knob.id in arguments:
+                raise Error(f"{knob.id!r} is both a knob and an argument. A knob is a macro, so rename one.")
+        numbers = plain_numbers({name: v for name, v in arguments.items() if isinstance(v, np.generic)})
+        names = [*(knob.id for knob in self.knobs), *numbers]
+        for rule in self.where:
+            rule.names(names)
+        solver = KernelSolver(function, engine, source, self.knobs, self.where, self._geometry(engine, names))
+        return self._problem(function, arguments, parameters, numbers, evaluate_expect), solver
+
+    def _read_source(self) -> tuple[KernelSource, str]:
+        text = read_text(self.source) if isinstance(self.source, Path) else self.source
+        filename = self.source.name if isinstance(self.source, Path) else "kernel"
+        text, headers = gather(text, filename, self._home, self.include_dirs)
+        is_cuda = any("__global__" in blank_comments(part) for part in (text, *headers.values()))
+        if not isinstance(self.source, Path):
+            filename += ".cu" if is_cuda else ".c"
+        if not is_cuda and not re.fullmatch(_IDENTIFIER, self.name):
+            raise Error(f"The source has no __global__, so it is C, where {self.name!r} cannot be a name.")
+        return KernelSource(
+            filename, text, self.name, headers, flags=self.flags
+        ), "cuda" if is_cuda else "cpu"
+
+    def _geometry(self, engine: str, names: list[str]) -> Geometry | None:
+        if engine == "cpu":
+            if (self.block, self.grid, self.shared) != (None, None, 0):
+                raise Error(
+                    "block, grid and shared are for CUDA, and this source has no __global__, so it is C."
+                )
+            return None
+        if self.block is None or self.grid is None:
+            raise Error(
+                'A CUDA kernel needs block= and grid=, such as block="BLOCK", grid="ceil_div(n, BLOCK)".'
+            )
+        return Geometry(
+            *(_size_parts(what, getattr(self, what), names) for what in ("grid", "block", "shared"))
+        )
+
+    def _problem(
+        self,
+        function: str,
+        arguments: dict[str, Any],
+        parameters: list[Parameter] | None,
+        numbers: dict[str, Any],
+        evaluate_expect: bool,
+    ) -> KernelProblem:
+        arrays = {name: value for name, value in arguments.items() if isinstance(value, np.ndarray)}
+        constant = {name for name, p in zip(arguments, parameters or (), strict=False) if p.is_const}
+        writable = tuple(name for name in arrays if name not in constant)
+        for name in self.outputs:
+            if name not in writable:
+                raise Error(f"In outputs: {unknown('array that the kernel can write', name, writable)}")
+        expect = self.expect
+        if callable(expect):
+            # On copies, so that a reference written in place changes nothing.
+            copies = {name: value.copy() for name, value in arguments.items()}
+            expect = _call_expect(expect, {**self.constants, **copies}) if evaluate_expect else None
+        expected = None if expect is None else _expected(expect, arrays, self.outputs or writable)
+        checkable = [name for name in writable if can_check(arrays[name].dtype)]
+        checked = tuple(expected) if expected else tuple(checkable)
+        for name in self.outputs:
+            if name not in checked:
+                raise Error(
+                    f"The output {name!r} would go unchecked: expect lacks it, or its dtype is not a number."
+                )
+        if not checked:
+            raise Error(f"{function} writes no array of numbers, so no config of it could be checked.")
+        constants = {name: _constant(name, value) for name, value in self.constants.items()}
+        counts = [_count(what, getattr(self, what), numbers) for what in ("flops", "bytes")]
+        return KernelProblem(
+            function,
+            arguments,
+            constants,
+            checked,
+            self.outputs,
+            writable,
+            expected,
+            self.rtol,
+            self.atol,
+            *counts,
+        )
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _named(what: str, mapping: Any) -> dict[str, Any]:
+    if not isinstance(mapping, Mapping):
+        raise Error(f"{what} must be a dict from names to values, not {type(mapping).__name__}.")
+    for name in mapping:
+        if not isinstance(name, str) or not re.fullmatch(_IDENTIFIER, name):
+            raise Error(f"In {what}: {name!r} is not a C identifier.")
+    return dict(mapping)
+
+
+def _knob(id: str, values: Any) -> Knob:
+    knob = Knob.of(id, values)
+    for value in knob.choices:
+        if isinstance(value, str) and re.search(r"[\n\r\0]|\\$", value):
+            raise Error(f"Knob {id!r}: the value {value!r} would not stay on its #define line.")
+    return knob
+
+
+def _split_flag(flag: Any) -> list[str]:
+    try:
+        return shlex.split(flag) if isinstance(flag, str) else [os.fspath(flag)]
+    except (TypeError, ValueError) as error:
+        raise Error(f"Cannot read the flag {flag!r}: {error}.") from None
+
+
+def _tolerance(what: str, value: Any) -> float | None:
+    return None if value is None else 0.0 if value == 0 else positive_number(what, value)
+
+
+def _contiguous(value: Any) -> Any:
+    """A Fortran-ordered array keeps its order: the kernel was written for it."""
+    return np.ascontiguousarray(value) if isinstance(value, np.ndarray) and not value.flags.forc else value
+
+
+def _constant(name: str, value: Any) -> np.ndarray:
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
+        raise Error(f"The constant {name!r} must be a NumPy array or scalar, not {type(value).__name__}.")
+    return np.array(value, order="A")
+
+
+def _size_parts(what: str, value: Any, names: list[str]) -> tuple[Size, ...]:
+    parts: list[Size] = []
+    for part in _listed(value):
+        if isinstance(part, str):
+            part = Expression(part)
+            part.require_names(names)
+        elif callable(part):
+            wanted_names(part, names)
+        elif not isinstance(part, numbers.Integral):
+            raise Error(f"{what} takes whole numbers, expressions or functions, not {part!r}.")
+        parts.append(part)
+    if not 1 <= len(parts) <= 3:
+        raise Error(f"{what} has one to three axes, not {len(parts)}.")
+    return tuple(parts)
+
+
+def _count(what: str, value: Any, numbers: dict[str, Any]) -> float | None:
+    if isinstance(value, str):
+        expression = Expression(value)
+        expression.require_names(numbers)
+        value = expression.value(numbers)
+    return None if value is None else positive_number(what, value)
+
+
+def _call_expect(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    result = call_with_names(function, arguments)
+    if result is None:
+        raise Error("The expect function returned nothing. It must return a dict of arrays, or one array.")
+    return result
+
+
+def _expected(expect: Any, arrays: dict[str, np.ndarray], written: Sequence[str]) -> dict[str, np.ndarray]:
+    if not isinstance(expect, Mapping):
+        if len(written) != 1:
+            raise Error(f"expect must be a dict that says which of {list(written)} each array is.")
+        expect = {written[0]: expect}
+    if not expect:
+        raise Error("expect is empty. Leave it out to check every config against the first.")
+    expected = {}
+    for name, values in expect.items():
+        if name not in arrays:
+            raise Error(f"In expect: {unknown('array', name, arrays)}")
+        array, argument = np.asarray(values), arrays[name]
+        if not can_check(array.dtype) or not can_check(argument.dtype):
+            raise Error(f"In expect: {name!r} must be an array of numbers, for an argument that is one.")
+        if array.shape != argument.shape and not array.size == argument.size == 1:
+            raise Error(
+                f"In expect: {name!r} has the shape {array.shape}, and the argument {argument.shape}."
+            )
+        if argument.dtype.kind in "iub" and array.dtype.kind not in "iub" and np.any(array % 1 != 0):
+            raise Error(f"In expect: {name!r} holds fractions or NaNs, and the argument is {argument.dtype}.")
+        expected[name] = array.reshape(argument.shape)
+    return expected

@@ -1,0 +1,82 @@
+"""The solvers that exist: ours, those of other packages, and those registered while running."""
+
+import re
+import threading
+import warnings
+from functools import cache
+from importlib.metadata import entry_points
+from typing import TypeVar
+
+from workbench.core.errors import Error
+from workbench.solvers.base import Solver
+from workbench.solvers.cpu_pointwise import CpuPointwise
+from workbench.solvers.cpu_tiled import CpuTiled
+from workbench.solvers.cuda_mma import CudaMma
+from workbench.solvers.cuda_pointwise import CudaPointwise
+from workbench.solvers.cuda_simt import CudaSimt
+from workbench.solvers.cuda_wgmma import CudaWgmma
+
+ENTRY_POINT_GROUP = "workbench.solvers"
+
+BUILT_IN: tuple[Solver, ...] = (
+    CudaWgmma(),
+    CudaMma(),
+    CudaSimt(),
+    CudaPointwise(),
+    CpuTiled(),
+    CpuPointwise(),
+)
+
+_RESERVED = ("global", "runtime", *(solver.id for solver in BUILT_IN))
+_added: dict[str, Solver] = {}
+_loading = threading.RLock()
+
+Registered = TypeVar("Registered", bound=Solver | type[Solver])
+
+
+def register_solver(solver: Registered) -> Registered:
+    """Adds a solver, or its class, and returns it, so that it can decorate one.
+
+    The same id again replaces the earlier solver, as re-running a notebook cell should.
+    """
+    instance = _instantiate(solver)
+    id = getattr(instance, "id", None)
+    if not isinstance(id, str) or not re.fullmatch(r"[A-Za-z]\w*", id):
+        raise Error(f"A solver needs an `id` of letters, digits and underscores, not {id!r}.")
+    if id in _RESERVED:
+        raise Error(f"The solver id {id!r} is reserved.")
+    if getattr(instance, "engine", None) not in ("cuda", "cpu"):
+        raise Error(f"Solver {id}: `engine` must be 'cuda' or 'cpu'.")
+    _added[id] = instance
+    return solver
+
+
+def unregister_solver(id: str) -> None:
+    _added.pop(id, None)
+
+
+def all_solvers() -> list[Solver]:
+    """Highest priority first."""
+    with _loading:
+        _load_entry_points()
+    return sorted([*BUILT_IN, *_added.values()], key=lambda solver: -solver.priority)
+
+
+def _instantiate(solver: object) -> Solver:
+    if isinstance(solver, type) and issubclass(solver, Solver):
+        try:
+            return solver()
+        except TypeError as error:
+            raise Error(f"Cannot make a {solver.__name__}: {error}.") from None
+    if not isinstance(solver, Solver):
+        raise Error(f"A solver must be a wb.Solver, or a subclass of it, not {solver!r}.")
+    return solver
+
+
+@cache
+def _load_entry_points() -> None:
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            register_solver(entry.load())
+        except Exception as error:  # one broken package must not take the other solvers with it
+            warnings.warn(f"Skipped the solver entry point {entry.name!r}: {error!r}", stacklevel=2)

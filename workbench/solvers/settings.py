@@ -1,0 +1,18 @@
+"""The knobs that belong to no solver."""
+
+from workbench.engines.waiting import ENVIRONMENT_VARIABLE, LONGEST_BUSY_WAIT_US, default_busy_wait_us
+from workbench.space.knobs import Constraint, Knob
+
+BENCHMARKING = "global.benchmarking"
+BUSY_WAIT = "runtime.busy_wait_us"
+
+
+def general_knobs() -> dict[str, Knob]:
+    benchmarking = "1: a plan tunes each problem that has no stored winner. 0: it measures nothing"
+    busy_wait = f"Microseconds to poll for a kernel or copy before blocking; overrides {ENVIRONMENT_VARIABLE}"
+    return {
+        BENCHMARKING: Knob.of(BENCHMARKING, (0, 1), benchmarking),
+        BUSY_WAIT: Knob(
+            BUSY_WAIT, "int64", default_busy_wait_us(), Constraint(0, LONGEST_BUSY_WAIT_US, 1), busy_wait
+        ),
+    }

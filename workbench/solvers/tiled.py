@@ -1,0 +1,97 @@
+"""Turns tile configurations into solvers and their configs."""
+
+from collections.abc import Mapping, Sequence
+
+from workbench.core.errors import Error, Unsupported
+from workbench.engines.device import Device
+from workbench.graph.problem import Problem
+from workbench.solvers.base import Solver
+from workbench.solvers.registry import all_solvers
+from workbench.space.knobs import Config, KnobValue, format_config
+from workbench.space.space import EmptySpace, Space
+from workbench.space.tiles import LoweringConfig
+from workbench.space.tiling import Tiling, resolve
+
+
+def tiling_of(problem: Problem, tiles: LoweringConfig) -> Tiling:
+    *batch, m, n = problem.output.shape
+    return resolve(tiles, len(batch), m, n, problem.reduction_length)
+
+
+def tiled_spaces(
+    problem: Problem,
+    device: Device,
+    spaces: Mapping[Solver, Space],
+    tilings: Sequence[LoweringConfig],
+    values: Mapping[str, Sequence[KnobValue]],
+) -> list[tuple[Solver, Space]]:
+    """For each solver that the tilings select, a space of just their configs.
+
+    A knob that a tiling leaves open takes the user's values, or else the solver's guess.
+    """
+    chosen: dict[Solver, list[Config]] = {}
+    for tiles in tilings:
+        tiling = tiling_of(problem, tiles)
+        solver = _select(problem, device, spaces, tiling, tiles)
+        chosen.setdefault(solver, []).extend(
+            _configs(problem, device, solver, spaces[solver], tiling, values)
+        )
+    return [(solver, Space.of_configs(configs)) for solver, configs in chosen.items()]
+
+
+def _select(
+    problem: Problem, device: Device, spaces: Mapping[Solver, Space], tiling: Tiling, tiles: LoweringConfig
+) -> Solver:
+    for solver in spaces:
+        if tiling.family in solver.tile_families:
+            return solver
+    family = [solver for solver in all_solvers() if tiling.family in solver.tile_families]
+    solver = next((solver for solver in family if solver.engine == device.engine), family[0])
+    if solver.engine != device.engine:
+        reason = f"it is for the {solver.engine} engine, and this is {device.engine}"
+    else:
+        reason = solver.refusal(problem, device) or "solver= leaves it out"
+    pipeline = tiles.pipeline or ("TileAndFuse" if tiles.dialect == "iree_gpu" else "tile")
+    raise Unsupported(f"This {pipeline} configuration selects {solver.id}, which cannot be used: {reason}.")
+
+
+def _configs(
+    problem: Problem,
+    device: Device,
+    solver: Solver,
+    space: Space,
+    tiling: Tiling,
+    values: Mapping[str, Sequence[KnobValue]],
+) -> list[Config]:
+    ids = {knob.id for knob in space.knobs}
+    fixed = {f"{solver.id}.{name}": value for name, value in solver.from_tiling(problem, tiling).items()}
+    fixed = {id: value for id, value in fixed.items() if id in ids}  # IREE allows keys of any name
+    for id in fixed.keys() & values.keys():
+        if list(values[id]) != [fixed[id]]:
+            raise Error(f"The tiles set {id} to {fixed[id]}, and knobs sets it to {list(values[id])}.")
+    narrowed = space.with_choices({**space.all_values(), **values, **{id: [v] for id, v in fixed.items()}})
+    try:
+        points = narrowed.listing.points
+    except EmptySpace as empty:
+        names = empty.rule.names([*solver.settings(dict.fromkeys(ids)), *space.constants])
+        involved = {id: value for id, value in fixed.items() if id.rpartition(".")[2] in names}
+        levels = dict.fromkeys(_label(tiling, id) for id in involved)
+        raise Error(
+            f"Tile {' and '.join(levels) or 'configuration'} ({format_config(involved, solver.id)}) is illegal "
+            f"for {solver.id}: {empty.rule.reason}. The rule is {empty.rule.text}."
+        ) from None
+    swept = [id for id in values if id in ids]
+    combinations = {tuple(narrowed.config(point)[id] for id in swept) for point in points} if swept else {()}
+    return [
+        solver.guess(
+            problem, device, narrowed.with_choices({id: [v] for id, v in zip(swept, each, strict=True)})
+        )[0]
+        for each in sorted(combinations)
+    ]
+
+
+def _label(tiling: Tiling, id: str) -> str:
+    name = id.rpartition(".")[2]
+    if name in tiling.extras:
+        return f"key {name}"
+    return tiling.labels[2 if name == "block_k" else 0 if name.startswith("block_") else 1]

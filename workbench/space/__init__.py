@@ -1,0 +1,1 @@
+"""Knobs, restrictions, spaces of configs and tile configurations."""

@@ -1,0 +1,83 @@
+"""Restrictions on a space: expressions, or Python functions."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import Error, unknown
+from workbench.space.expressions import Expression
+
+
+class Rule:
+    """A condition that every legal config meets, with the reason for it.
+
+    A function names the knobs it needs as its parameters, or takes one parameter: the config as a dict.
+    """
+
+    def __init__(self, test: str | Callable[..., Any], reason: str = "") -> None:
+        if not isinstance(test, str) and not callable(test):
+            raise Error(f"A restriction is an expression or a function, not {test!r}.")
+        self._test = Expression(test) if isinstance(test, str) else test
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"'{self.text}'" + (f" ({self.reason})" if self.reason else "")
+
+    @property
+    def text(self) -> str:
+        return self._test.text if isinstance(self._test, Expression) else describe_function(self._test)
+
+    def names(self, known: Collection[str]) -> frozenset[str]:
+        """The knobs and constants that the rule reads."""
+        if isinstance(self._test, Expression):
+            self._test.require_names(known)
+            return self._test.names
+        return frozenset(wanted_names(self._test, known) or known)
+
+    def holds(self, columns: Mapping[str, Any], count: int) -> np.ndarray:
+        """`columns` has a column of `count` values, or one value, for each of the rule's names."""
+        if isinstance(self._test, Expression):
+            result = self._test.evaluate(columns)
+            return np.broadcast_to(result.truth & ~np.asarray(result.undefined, bool), count)
+        test, names = self._test, list(columns)
+        by_name = wanted_names(test, names) is not None
+        rows = list(zip(*(np.broadcast_to(columns[name], count).tolist() for name in names), strict=True))
+        verdicts = {
+            row: bool(call_function(test, dict(zip(names, row, strict=True)), by_name)) for row in set(rows)
+        }
+        return np.fromiter(map(verdicts.__getitem__, rows), bool, count)
+
+
+def wanted_names(function: Callable[..., Any], known: Collection[str]) -> list[str] | None:
+    """The known names that a user's function takes as parameters; None if it takes them as one dict."""
+    parameters = list(inspect.signature(function).parameters.values())
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return list(known)
+    required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+    named = [parameter.name for parameter in parameters if parameter.name in known]
+    if len(required) == 1 and not named:
+        return None
+    for name in required:
+        if name not in known:
+            raise Error(f"In {describe_function(function)}: {unknown('name', name, known)}")
+    return named
+
+
+def call_function(function: Callable[..., Any], values: Mapping[str, Any], by_name: bool) -> Any:
+    try:
+        return function(**values) if by_name else function(dict(values))
+    except Exception as error:
+        shown = {name: value for name, value in values.items() if np.isscalar(value)}
+        raise Error(f"{describe_function(function)} raised {error!r} for {shown}.") from error
+
+
+def call_with_names(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    names = wanted_names(function, values)
+    chosen = values if names is None else {name: values[name] for name in names}
+    return call_function(function, chosen, names is not None)
+
+
+def describe_function(function: Callable[..., Any]) -> str:
+    return f"{getattr(function, '__name__', 'function')}({', '.join(inspect.signature(function).parameters)})"

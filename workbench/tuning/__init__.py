@@ -1,0 +1,1 @@
+"""The sweep loop, its strategies, and the processes that compile and measure."""
