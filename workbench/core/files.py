@@ -64,6 +64,10 @@ def read_text(path: PathLike) -> str:
             text = content.decode("cp1252", errors="replace")
     if "\0" in text:
         raise Error(f"{path} holds NUL bytes: it is not text, or is UTF-16 without a byte-order mark.")
+    return plain_line_ends(text)
+
+
+def plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

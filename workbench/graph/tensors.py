@@ -151,6 +151,16 @@ def parse_shape(shape: Any) -> Shape:
     return sizes
 
 
+def is_layout_tag(tag: str) -> bool:
+    """Whether `parse_layout` accepts the tag at some rank."""
+    if tag in ("any", "abx") or tag.lower() in _ALIASES:
+        return True
+    letters = tag.replace("x", "", 1)
+    return len(set(letters)) == len(letters) and set(letters) <= set(
+        _AXES[: None if "x" in tag else len(tag)]
+    )
+
+
 def parse_layout(tag: Any, rank: int) -> str:
     """The plain permutation that a oneDNN tag, such as `ba`, `axb` or `nhwc`, means at this rank."""
     plain = row_major(rank)

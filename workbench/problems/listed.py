@@ -1,0 +1,34 @@
+"""One entry of a problem set."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from workbench.core.errors import Error
+from workbench.graph.graph import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class ListedProblem:
+    """The graph is built on first use, because a set may hold a million problems."""
+
+    name: str
+    weight: int  # how often the problem occurs in its model
+    text: str  # the options and the descriptor that list this problem alone
+    build: Callable[[], Graph] = field(repr=False)
+
+    @property
+    def graph(self) -> Graph | None:
+        return self._built if isinstance(self._built, Graph) else None
+
+    @property
+    def reason(self) -> str | None:
+        """Why there is no graph."""
+        return self._built if isinstance(self._built, str) else None
+
+    @cached_property
+    def _built(self) -> Graph | str:
+        try:
+            return self.build()
+        except Error as error:
+            return str(error)
