@@ -83,6 +83,21 @@ class Engine(ABC):
         """Launches and waits."""
 
     @abstractmethod
+    def wait(self, stream: Any, busy_wait_us: int) -> None: ...
+
+    @abstractmethod
+    def as_stream(self, stream: Any) -> Any:
+        """A caller's stream, as launches and waits take it."""
+
+    @abstractmethod
+    def standalone(self, launch: Launch, busy_wait_us: int) -> Launch:
+        """The launch, made callable from any thread and outside `active()`."""
+
+    @abstractmethod
+    def why_unreachable(self, pointer: int) -> str | None:
+        """Why kernels here cannot use a caller's memory; None if they can."""
+
+    @abstractmethod
     def elapsed_us(self, launch: Launch, stream: Any) -> float:
         """Runs one launch as it comes, and times it. A Meter is more careful."""
 
@@ -119,8 +134,11 @@ class Meter(ABC):
         """`count` launches back to back, with the least gap between them."""
 
     @abstractmethod
-    def host_cost(self, launch: Launch, busy_wait_us: int) -> dict[str, float]:
-        """History columns about what one launch and wait costs the calling thread."""
+    def host_cost(self, launch: Launch, busy_wait_us: int, restore: Launch) -> dict[str, float]:
+        """History columns about what one launch and wait costs the calling thread.
+
+        `restore` is called before each launch, outside the times.
+        """
 
     def conditions(self) -> dict[str, Any]:
         """History columns about the device's clocks just now."""

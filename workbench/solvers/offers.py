@@ -35,6 +35,7 @@ class Offer:
     solver: Solver
     space: Space
     is_narrowed: bool = False  # by the user's knobs or tiles
+    is_tiled: bool = False  # the space holds just the configs of the user's tiles
 
     @cached_property
     def guesses(self) -> list[Config]:
@@ -99,17 +100,21 @@ class Request:
         """A solver's default is its guess for the first problem that it applies to."""
         table = general_knobs()
         for problem in self.problems:
-            for offer in self.applicable(problem, device):
+            for offer in without_empty(self.applicable(problem, device)):
                 for knob in offer.space.knobs:
                     table.setdefault(knob.id, replace(knob, default=offer.guesses[0][knob.id]))
         return table
+
+    def knob_table(self, device: Device) -> dict[str, Knob]:
+        """As `knobs`, without the cost of working out the defaults."""
+        return _table([self.applicable(problem, device) for problem in self.problems])
 
     def narrow(
         self, device: Device, knobs: Mapping[str, Any] | None, tiles: Any
     ) -> tuple[list[list[Offer]], dict[str, list[KnobValue]]]:
         """Each problem's offers under the user's knobs and tiles, and the knobs' checked values."""
         applicable = [self.applicable(problem, device) for problem in self.problems]
-        table = general_knobs() | {k.id: k for offers in applicable for o in offers for k in o.space.knobs}
+        table = _table(applicable)
         values = check_settings(knobs, table)
         tilings = [] if tiles is None else parse_one_or_many(tiles)
         if tilings and not any(problem.operation == "matmul" for problem in self.problems):
@@ -119,7 +124,7 @@ class Request:
             problem = offers[0].problem
             if tilings and isinstance(problem, Problem) and problem.operation == "matmul":
                 spaces = tiled_spaces(problem, device, {o.solver: o.space for o in offers}, tilings, values)
-                offers = [Offer(problem, device, solver, space, True) for solver, space in spaces]
+                offers = [Offer(problem, device, solver, space, True, True) for solver, space in spaces]
             else:
                 offers = [_with_values(offer, values) for offer in offers]
             if len(values.get(BUSY_WAIT, ())) > 1:
@@ -139,6 +144,22 @@ def knobs(
     return request.knobs(request.find_device(device))
 
 
+def without_empty(offers: Sequence[Offer]) -> list[Offer]:
+    """Drops a solver that has no legal config here, unless the user set its knobs or it is the last."""
+    usable, error = [], None
+    for offer in offers:
+        try:
+            offer.space.listing  # noqa: B018
+            usable.append(offer)
+        except EmptySpace as empty:
+            if offer.is_narrowed:
+                raise
+            error = error or empty
+    if error and not usable:
+        raise error
+    return usable
+
+
 def check_settings(
     settings: Mapping[str, Any] | None, table: Mapping[str, Knob]
 ) -> dict[str, list[KnobValue]]:
@@ -154,6 +175,12 @@ def check_settings(
             )
         values[id] = list(dict.fromkeys(table[id].check(value) for value in as_values(id, setting)))
     return values
+
+
+def _table(applicable: Sequence[Sequence[Offer]]) -> dict[str, Knob]:
+    return general_knobs() | {
+        knob.id: knob for offers in applicable for o in offers for knob in o.space.knobs
+    }
 
 
 def _with_values(offer: Offer, values: Mapping[str, Sequence[KnobValue]]) -> Offer:

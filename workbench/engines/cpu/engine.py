@@ -98,6 +98,19 @@ class CpuEngine(Engine):
         self.runtime.set_busy_wait(busy_wait_us)
         launch()
 
+    def wait(self, stream: Any, busy_wait_us: int) -> None:
+        """A launch has already waited."""
+
+    def as_stream(self, stream: Any) -> None:
+        if stream is not None:
+            raise Error("The cpu engine has no streams, so leave stream= out.")
+
+    def standalone(self, launch: Launch, busy_wait_us: int) -> Launch:
+        return functools.partial(self.run, launch, None, busy_wait_us)
+
+    def why_unreachable(self, pointer: int) -> None:
+        return None
+
     def elapsed_us(self, launch: Launch, stream: Any) -> float:
         start = time.perf_counter_ns()
         launch()

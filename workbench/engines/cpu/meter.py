@@ -48,8 +48,9 @@ class CpuMeter(Meter):
 
         return launch_all
 
-    def host_cost(self, launch: Launch, busy_wait_us: int) -> dict[str, float]:
+    def host_cost(self, launch: Launch, busy_wait_us: int, restore: Launch) -> dict[str, float]:
         # The caller computes too, so there is no latency apart from the kernel's own time.
+        restore()
         wall, cpu = time.perf_counter_ns(), time.thread_time_ns()
         self.engine.run(launch, None, busy_wait_us)
         return {"cpu_share": (time.thread_time_ns() - cpu) / (time.perf_counter_ns() - wall)}

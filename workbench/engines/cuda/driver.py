@@ -32,10 +32,6 @@ def as_stream(stream: Any) -> Stream:
     return int(handle) or None
 
 
-def stream_handle(stream: Stream) -> int:
-    return stream if isinstance(stream, int) else 0 if stream is None else stream.handle
-
-
 class ForeignEvent:
     """The part of PyCUDA's Event that we use, for streams that PyCUDA cannot name."""
 

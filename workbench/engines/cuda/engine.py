@@ -10,10 +10,10 @@ import numpy as np
 import pycuda.driver as cuda
 from cuda.bindings import driver as bindings
 
-from workbench.core.errors import DeviceError, Error, LimitError
+from workbench.core.errors import DeviceError, LimitError
 from workbench.core.units import format_bytes
 from workbench.engines.base import Buffer, Engine, Function, Launch
-from workbench.engines.cuda.driver import Stream, checked, record_event
+from workbench.engines.cuda.driver import Stream, as_stream, checked, record_event
 from workbench.engines.cuda.function import CudaFunction
 from workbench.engines.device import Device
 from workbench.engines.sources import Binary
@@ -89,8 +89,11 @@ class CudaEngine(Engine):
         end.synchronize()
         return 1000 * end.time_since(start)
 
-    def anywhere(self, launch: Launch) -> Launch:
-        """The launch, made callable outside `active()` at no cost while this context is the current one."""
+    def as_stream(self, stream: Any) -> Stream:
+        return as_stream(stream)
+
+    def standalone(self, launch: Launch, busy_wait_us: int) -> Launch:
+        """It costs nothing while this context is the current one."""
 
         def launch_in_context() -> None:
             try:
@@ -99,22 +102,23 @@ class CudaEngine(Engine):
                 # Nothing was queued. Either another context is current, or the retry reports the fault.
                 with self.active():
                     launch()
-                self.adopt_thread()
+                self._adopt_thread()
 
         return launch_in_context
 
-    def adopt_thread(self) -> None:
+    def _adopt_thread(self) -> None:
         """Makes the context current in a thread that has none, as CUDA's runtime library does."""
         if not int(checked(bindings.cuCtxGetCurrent())):
             checked(bindings.cuCtxSetCurrent(bindings.CUcontext(self.context.handle)))
 
-    def check_pointer(self, pointer: int) -> None:
+    def why_unreachable(self, pointer: int) -> str | None:
         ordinal = bindings.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         status, index = bindings.cuPointerGetAttribute(ordinal, pointer)
         if status == bindings.CUresult.CUDA_ERROR_INVALID_VALUE:
-            raise Error("its pointer is not to CUDA memory")
+            return "its pointer is not to CUDA memory"
         if checked((status, index)) != self.device.index:
-            raise Error(f"it is on GPU {index}, and the plan is for GPU {self.device.index}")
+            return f"it is on GPU {index}, and the plan is for GPU {self.device.index}"
+        return None
 
     def _chunks(self, array: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Copies go through pinned memory. From pageable memory the driver would wait, in its own way."""

@@ -113,8 +113,10 @@ class CudaMeter(Meter):
         replay()  # the first replay also uploads the graph
         return replay
 
-    def host_cost(self, launch: Launch, busy_wait_us: int) -> dict[str, float]:
+    def host_cost(self, launch: Launch, busy_wait_us: int, restore: Launch) -> dict[str, float]:
+        restore()
         kernel_us = self.time_us(launch)
+        self.engine.run(restore, self.stream, busy_wait_us)
         wall, cpu = time.perf_counter_ns(), time.thread_time_ns()
         self.engine.run(launch, self.stream, busy_wait_us)
         cpu, wall = time.thread_time_ns() - cpu, time.perf_counter_ns() - wall

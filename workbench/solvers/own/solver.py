@@ -26,6 +26,13 @@ class Geometry:
     block: tuple[Size, ...]
     shared: tuple[Size, ...]
 
+    @property
+    def key(self) -> tuple[Any, ...]:
+        parts = (self.grid, self.block, self.shared)
+        return tuple(
+            tuple(size.text if isinstance(size, Expression) else size for size in part) for part in parts
+        )
+
     def resolve(self, values: Mapping[str, Any]) -> dict[str, Any]:
         grid, block, shared = (
             _sizes(part, getattr(self, part), values) for part in ("grid", "block", "shared")

@@ -1,0 +1,108 @@
+"""`workbench COMMAND`. Bad input gets one message and exit status 2, never a traceback."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from workbench.core.errors import Error
+from workbench.core.version import VERSION
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+_PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(VERSION)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Tune GPU and CPU kernels, and keep the history."""
+
+
+@app.command(context_settings=_PASS_ON)
+def lab(context: typer.Context) -> None:
+    """Open JupyterLab on the workbench notebook. Other options go to Jupyter."""
+    from workbench.cli.lab import open_lab
+
+    open_lab(context.args)
+
+
+@app.command()
+def doctor() -> None:
+    """Say which engines work here, and how to mend the others. Exits 1 if none does."""
+    from workbench.cli.doctor import examine
+
+    raise typer.Exit(0 if examine() else 1)
+
+
+@app.command(
+    context_settings=_PASS_ON, options_metavar="[OPTIONS] [--dt=.. --stag=.. ...] DESCRIPTOR|FILE ..."
+)
+def tune(
+    context: typer.Context,
+    engine: Annotated[
+        str | None, typer.Option(help="cuda (or gpu) or cpu. Default: cuda where it works.")
+    ] = None,
+    device: Annotated[int | None, typer.Option(help="The GPU's index.")] = None,
+    solver: Annotated[list[str] | None, typer.Option(help="Only this solver; may be repeated.")] = None,
+    knob: Annotated[
+        list[str] | None, typer.Option(metavar="ID=VALUE[,VALUE...]", help="Fix or sweep a knob.")
+    ] = None,
+    tiles: Annotated[list[str] | None, typer.Option(help="A tile configuration; may be repeated.")] = None,
+    strategy: Annotated[str, typer.Option(help="model, random or exhaustive.")] = "model",
+    seed: Annotated[int | None, typer.Option(help="Seeds the strategy.")] = None,
+    budget: Annotated[int | None, typer.Option(help="Configs for each problem. Default: 100.")] = None,
+    seconds: Annotated[float | None, typer.Option(help="A limit on the whole sweep.")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(help="Seconds for one compile or one trial. Default: 60.")
+    ] = None,
+    cache: Annotated[str, typer.Option(help="cold or hot.")] = "cold",
+    fresh: Annotated[bool, typer.Option("--fresh", help="Measure again what is already stored.")] = False,
+    history: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where the rows go.")] = None,
+    label: Annotated[str | None, typer.Option(help="A name for the run.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run on.")
+    ] = None,
+) -> None:
+    """Sweep matmuls given as benchdnn descriptors or batch files.
+
+    Example: workbench tune --dt=bf16 --wtag=ba 4096x4096:4096x4096
+
+    Exits 1 if a problem was skipped or had no correct config, and 130 after Ctrl-C.
+    """
+    from workbench.cli.tune import Selection, tune_problems
+    from workbench.tuning.options import Options
+
+    options = Options.checked(
+        strategy=strategy,
+        seed=seed,
+        budget=budget,
+        seconds=seconds,
+        timeout=timeout,
+        cache=cache,
+        reuse=not fresh,
+    )
+    selection = Selection(engine, device, solver or None, knob or [], tiles or None, scheduler)
+    raise typer.Exit(tune_problems(context.args, selection, options, history, label))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"workbench: warning: {message}\n"
+    try:
+        app(arguments, prog_name="workbench")
+    except Error as error:
+        print(f"workbench: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,70 @@
+"""The code of a trial, rebuilt from what its row and `_objects/` record."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.core.errors import Error
+from workbench.engines.cuda.compiler import ptx_of, sass_of
+from workbench.engines.sources import KernelSource
+
+
+def sources_object(kernels: Sequence[KernelSource]) -> str:
+    """What `source_hash` names. Knobs are not in it, so all the configs of a solver share one."""
+    return json.dumps([kernel.files for kernel in kernels], sort_keys=True)
+
+
+def build_record(kernels: Sequence[KernelSource]) -> str:
+    return json.dumps([kernel.recipe for kernel in kernels], sort_keys=True)
+
+
+@dataclass(frozen=True)
+class TrialCode:
+    """PTX and SASS come from this machine's NVRTC, for the trial's GPU. They need no GPU."""
+
+    kernels: tuple[KernelSource, ...]
+    engine: str
+    arch: str
+
+    @staticmethod
+    def of(row: Mapping[str, Any], read_object: Callable[[str], str]) -> "TrialCode":
+        if not isinstance(row["source_hash"], str):
+            raise Error(f"Trial {row['trial_id']} has no source: it is a baseline, or was replayed.")
+        try:
+            pairs = zip(json.loads(row["build"]), json.loads(read_object(row["source_hash"])), strict=True)
+            kernels = tuple(
+                KernelSource(
+                    r["file"], files.pop(r["file"]), r["entry"], files, r["defines"], tuple(r["flags"])
+                )
+                for r, files in pairs
+            )
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise Error(f"The build record of trial {row['trial_id']} is damaged: {error!r}.") from None
+        return TrialCode(kernels, row["engine"], row["arch"])
+
+    @property
+    def source(self) -> str:
+        """With the trial's knobs as defines. The headers are in `kernels[i].headers`."""
+        return "\n".join(kernel.text_with_defines for kernel in self.kernels)
+
+    @property
+    def ptx(self) -> str:
+        return "\n".join(ptx_of(kernel, self.arch) for kernel in self._cuda_kernels())
+
+    @property
+    def sass(self) -> str:
+        return "\n".join(sass_of(kernel, self.arch) for kernel in self._cuda_kernels())
+
+    def _cuda_kernels(self) -> tuple[KernelSource, ...]:
+        if self.engine != "cuda":
+            raise Error(f"This trial ran on the {self.engine} engine, so it has a source but no PTX or SASS.")
+        return self.kernels
+
+
+def trial_id_of(trial: Any) -> str:
+    """Takes an id, or a row of a frame."""
+    try:
+        return trial if isinstance(trial, str) else str(trial.trial_id)
+    except AttributeError:
+        raise Error(f"A trial is its trial_id or its row of a frame, not {type(trial).__name__}.") from None

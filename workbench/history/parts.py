@@ -1,0 +1,124 @@
+"""Reads and writes the immutable parquet parts of a folder, beside other processes that do the same."""
+
+import os
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from workbench.core.errors import Error
+from workbench.core.files import write_atomically
+from workbench.history.schema import FORMAT_VERSION, SCHEMA, VERSION_KEY, conform
+
+# pandas takes a folder's columns from its first file, so an empty one with all of them sorts first.
+SCHEMA_FILE = "0-schema.parquet"
+
+_ROWS_PER_GROUP = 1 << 16
+_MOST_RETRIES = 100
+
+T = TypeVar("T")
+
+
+class DamagedPart(Error):
+    """A part that cannot be read. The rest of its history can."""
+
+
+def prepare(folder: Path) -> None:
+    if (folder / SCHEMA_FILE).exists():
+        try:
+            with opened(str(folder / SCHEMA_FILE)):
+                return
+        except DamagedPart:
+            pass  # it holds no rows, so it is simply written again
+    write_atomically(folder / SCHEMA_FILE, _encode(SCHEMA.empty_table()))
+
+
+def write_part(folder: Path, table: pa.Table) -> Path:
+    # Names sort by age.
+    path = folder / f"part-{time.time_ns():020d}-{uuid.uuid4().hex[:12]}.parquet"
+    write_atomically(path, _encode(table))
+    return path
+
+
+def list_parts(folder: Path) -> list[str]:
+    try:
+        names = os.listdir(folder)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise Error(f"Cannot open the history {folder}: {error.strerror}.") from None
+    prefix = f"{folder}{os.sep}"
+    return [
+        prefix + n for n in sorted(names) if n.endswith(".parquet") and n[0] not in "._" and n != SCHEMA_FILE
+    ]
+
+
+@contextmanager
+def opened(path: str) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            version = int((file.metadata.metadata or {}).get(VERSION_KEY, FORMAT_VERSION))
+            if version > FORMAT_VERSION:
+                raise Error(
+                    f"{path} has history format {version}, and this release reads up to {FORMAT_VERSION}. "
+                    "Upgrade workbench to open it."
+                )
+            if not {"trial_id", "problem"} <= set(file.schema_arrow.names):
+                raise ValueError("it lacks a history's columns")
+            yield file
+    except FileNotFoundError:
+        if os.path.islink(path):
+            raise DamagedPart(f"Skipped {path}: it is a link to nothing.") from None
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise DamagedPart(f"Skipped the damaged history part {path}: {cause}") from None
+
+
+def read_part(path: str) -> pa.Table:
+    with opened(path) as file:
+        return conform(file.read())
+
+
+def read_each(folder: Path, read: Callable[[str], T], newest: int | None = None) -> list[T]:
+    """`read` of every part, with a warning for each damaged one.
+
+    A writer that joins its parts publishes the whole before deleting the pieces, so if a part has
+    vanished, listing the folder again finds its rows.
+    """
+    done: dict[str, T] = {}
+    for _ in range(_MOST_RETRIES):
+        paths, has_vanished = list_parts(folder)[-(newest or 0) :], False
+        for path in paths:
+            try:
+                if path not in done:
+                    done[path] = read(path)
+            except FileNotFoundError:
+                has_vanished = True
+            except DamagedPart as damage:
+                warnings.warn(str(damage), stacklevel=2)
+        if not has_vanished:
+            return [done[path] for path in paths if path in done]
+    raise Error(f"The parts of {folder} keep vanishing while they are read.")
+
+
+def last_of_each(table: pa.Table, keys: list[str]) -> pa.Table:
+    """In time order, the latest row for each value of `keys`. A trial's revisions share their time."""
+    order = pc.sort_indices(table, [("timestamp", "ascending"), ("revision", "ascending")])
+    ranked = table.select(keys).take(order).append_column("rank", pa.array(np.arange(len(table))))
+    last = ranked.group_by(keys).aggregate([("rank", "max")])["rank_max"]
+    return table.take(order.take(np.sort(last.to_numpy())))
+
+
+def _encode(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, row_group_size=_ROWS_PER_GROUP, compression="zstd", write_page_checksum=True)
+    return sink.getvalue().to_pybytes()

@@ -1,0 +1,54 @@
+"""A plan's choices, for use outside Python."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.core.errors import Error
+from workbench.plans.choosing import Decision
+from workbench.solvers.own.problem import KernelProblem
+from workbench.solvers.own.solver import KernelSolver
+
+
+def as_json(decisions: Sequence[Decision]) -> str:
+    problems = [
+        {
+            "problem": decision.offer.problem.key,
+            "engine": decision.offer.device.engine,
+            "device": decision.offer.device.name,
+            "solver": decision.offer.solver.id,
+            "config": decision.config,
+            "origin": decision.origin,
+            "time_us": decision.trial and decision.trial["time_us"],
+            **_geometry(decision),
+        }
+        for decision in decisions
+    ]
+    return json.dumps({"format": "workbench-plan", "version": 1, "problems": problems}, indent=1)
+
+
+def as_header(decisions: Sequence[Decision]) -> str:
+    if len(decisions) != 1:
+        raise Error(f"A header holds one config, and this plan has {len(decisions)} problems. Export JSON.")
+    (decision,) = decisions
+    solver = decision.offer.solver
+    facts = [f"{solver.id} on {decision.offer.device.name} ({decision.origin})", decision.offer.problem.key]
+    facts += [f"{name}: {value}" for name, value in _geometry(decision).items()]
+    macros = decision.config if isinstance(solver, KernelSolver) else solver.defines(decision.config)
+    guard = f"WORKBENCH_{re.sub(r'[^A-Z0-9]', '_', solver.id.upper())}_CONFIG_H"
+    lines = ["/* " + " ".join(fact.replace("*/", "* /").split()) + " */" for fact in facts]
+    lines += [
+        f"#ifndef {guard}",
+        f"#define {guard}",
+        *(f"#define {k} {v}" for k, v in macros.items()),
+        "#endif",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _geometry(decision: Decision) -> dict[str, Any]:
+    solver, problem = decision.offer.solver, decision.offer.problem
+    if isinstance(solver, KernelSolver) and isinstance(problem, KernelProblem):
+        return solver.launch_geometry(problem.scalars, decision.config)
+    return {}

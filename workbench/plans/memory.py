@@ -1,0 +1,26 @@
+"""Places a graph's intermediates in one workspace, each in memory that a dead one has left."""
+
+from collections.abc import Sequence
+
+from workbench.core.units import round_up
+from workbench.graph.fusion import Buffer, Stage
+
+_ALIGNMENT = 256
+
+
+def place_intermediates(stages: Sequence[Stage]) -> tuple[dict[Buffer, int], int]:
+    """Each intermediate's offset, and the bytes that they need in all."""
+    last_use = {buffer: index for index, stage in enumerate(stages) for buffer in stage.inputs}
+    offsets: dict[Buffer, int] = {}
+    live: dict[Buffer, range] = {}
+    size = 0
+    for index, stage in enumerate(stages):
+        if isinstance(stage.output, int):
+            nbytes, start = round_up(stage.problem.output.nbytes, _ALIGNMENT), 0
+            for taken in sorted(live.values(), key=lambda span: span.start):
+                if start + nbytes > taken.start:
+                    start = taken.stop
+            offsets[stage.output], live[stage.output] = start, range(start, start + nbytes)
+            size = max(size, start + nbytes)
+        live = {buffer: span for buffer, span in live.items() if last_use.get(buffer, index) > index}
+    return offsets, size

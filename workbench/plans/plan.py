@@ -1,0 +1,233 @@
+"""A plan: a solver and a config for each problem of a graph, ready to call."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from workbench.core.errors import Error, Unsupported
+from workbench.core.files import PathLike, write_atomically
+from workbench.core.units import format_bytes
+from workbench.engines.base import Buffer, Engine
+from workbench.graph.fusion import Buffer as BufferName
+from workbench.graph.problem import Problem
+from workbench.plans import export
+from workbench.plans.arrays import Port
+from workbench.plans.binding import Binding, workspace_pointer
+from workbench.plans.choosing import Decision
+from workbench.plans.invokers import invoker_for
+from workbench.solvers.base import InvokeParams, Invoker, in_sequence
+from workbench.solvers.matmul import has_f16_operand
+from workbench.space.knobs import Config, format_config
+from workbench.space.tiles import LoweringConfig
+
+
+@dataclass(frozen=True)
+class Step:
+    decision: Decision
+    inputs: tuple[BufferName, ...]
+    outputs: tuple[BufferName, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """What a plan runs. Its workspace holds the intermediates, then one step's scratch at a time."""
+
+    ports: Mapping[str, Port]
+    steps: Sequence[Step]
+    offsets: Mapping[BufferName, int]
+    intermediate_bytes: int
+    # For a user's kernel: picks the scalars out of a call's arguments, and checks them.
+    take_scalars: Callable[[dict[str, Any]], dict[str, Any]] = lambda arguments: {}
+
+
+class BoundCall:
+    """Calling it only enqueues the plan's kernels, on the stream that it was bound to."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        invocations: list[tuple[Invoker, InvokeParams]],
+        stream: Any,
+        busy_wait_us: int,
+        owned: object,
+    ) -> None:
+        self._engine, self._invocations, self._stream, self._busy_wait_us = (
+            engine,
+            invocations,
+            stream,
+            busy_wait_us,
+        )
+        self._owned = owned  # the kernels hold only pointers into these
+        launches = [launch for invoker, params in invocations for launch in invoker.launches(params)]
+        self._launch = engine.standalone(in_sequence(launches), busy_wait_us)
+
+    def __call__(self) -> None:
+        self._launch()
+
+    def wait(self) -> None:
+        """Waits for the stream, polling first and then blocking."""
+        with self._engine.active():
+            self._engine.wait(self._stream, self._busy_wait_us)
+
+    def kernel_times_us(self) -> list[float]:
+        """Runs once, and gives each problem's kernel time: the sum, if its solution has several."""
+        with self._engine.active():
+            return [invoker.kernel_time_us(self._engine, params) for invoker, params in self._invocations]
+
+
+class Plan:
+    """`problems`, `solvers`, `configs`, `origins` and `tiles` have an entry for each problem, in running order."""
+
+    def __init__(self, program: Program, engine: Engine, busy_wait_us: int) -> None:
+        self._program, self._engine = program, engine
+        self._decisions = decisions = [step.decision for step in program.steps]
+        self._invokers = [invoker_for(decision, engine) for decision in decisions]
+        self._own_workspace: Buffer | None = None
+        self._calling = threading.Lock()  # calls share that workspace
+        self.engine, self.device, self.busy_wait_us = engine.device.engine, engine.device.name, busy_wait_us
+        self.problems: list[str] = [decision.offer.problem.key for decision in decisions]
+        self.solvers: list[str] = [decision.offer.solver.id for decision in decisions]
+        self.configs: list[Config] = [dict(decision.config) for decision in decisions]
+        self.origins: list[str] = [decision.origin for decision in decisions]
+        self.notes: list[str] = list(dict.fromkeys(filter(None, (decision.note for decision in decisions))))
+        self.workspace_size: int = self._workspace_needed(any_mode=True)
+
+    def __repr__(self) -> str:
+        lines = [f"Plan for the {self._engine.device}, with {format_bytes(self.workspace_size)} of workspace"]
+        for problem, solver, config, origin in zip(
+            self.problems, self.solvers, self.configs, self.origins, strict=True
+        ):
+            lines += [f"  {problem}", f"    {solver} ({origin}): {format_config(config, solver)}"]
+        return "\n".join(lines + self.notes)
+
+    @property
+    def tiles(self) -> list[LoweringConfig | None]:
+        """Each config as a tile configuration that `tiles=` takes; None for a solver without tiles."""
+        return [d.offer.solver.to_tiles(d.offer.problem, d.config) for d in self._decisions]
+
+    def __call__(
+        self,
+        tensors: Mapping[str, Any] | None = None,
+        /,
+        *,
+        stream: Any = None,
+        workspace: Any = None,
+        fp16_alt: bool = False,
+        **named: Any,
+    ) -> dict[str, Any]:
+        """Runs and waits. Results that are not passed in are made, by the library of the inputs."""
+        arguments, scalars = self._arguments(tensors, named, fp16_alt)
+        engine, stream = self._engine, self._engine.as_stream(stream)
+        binding = Binding(self._program.ports, arguments, engine, self.busy_wait_us, may_copy=True)
+        with self._calling if workspace is None else contextlib.nullcontext(), engine.active():
+            pointers = binding.place()
+            if workspace is None:
+                needed = self._workspace_needed(any_mode=fp16_alt)
+                if needed and (self._own_workspace is None or self._own_workspace.nbytes < needed):
+                    self._own_workspace = engine.allocate(needed)
+                base = self._own_workspace.pointer if self._own_workspace else 0
+            else:
+                base = workspace_pointer(workspace, self.workspace_size, binding)
+            invocations = self._invocations(pointers, InvokeParams((), (), base, stream, fp16_alt, scalars))
+            engine.run(
+                in_sequence([invoker.bind(params) for invoker, params in invocations]),
+                stream,
+                self.busy_wait_us,
+            )
+            binding.copy_back()
+        return binding.results
+
+    def bind(
+        self,
+        tensors: Mapping[str, Any] | None = None,
+        /,
+        *,
+        stream: Any = None,
+        workspace: Any = None,
+        fp16_alt: bool = False,
+        **named: Any,
+    ) -> BoundCall:
+        """Does all of a call's work but the launches. Every tensor must be given, ready to use in place."""
+        arguments, scalars = self._arguments(tensors, named, fp16_alt)
+        engine, handle = self._engine, self._engine.as_stream(stream)
+        binding = Binding(self._program.ports, arguments, engine, self.busy_wait_us, may_copy=False)
+        with engine.active():
+            pointers = binding.place()
+            if workspace is not None:
+                base = workspace_pointer(workspace, self.workspace_size, binding)
+            elif needed := self._workspace_needed(any_mode=fp16_alt):
+                # Its own, so that bound calls can run at once on different streams.
+                workspace = engine.allocate(needed)
+                base = workspace.pointer
+            else:
+                base = 0
+            invocations = self._invocations(pointers, InvokeParams((), (), base, handle, fp16_alt, scalars))
+            return BoundCall(engine, invocations, handle, self.busy_wait_us, (arguments, workspace, stream))
+
+    def to_json(self) -> str:
+        return export.as_json(self._decisions)
+
+    def to_header(self) -> str:
+        """The config as `#define` lines, to compile the kernel with elsewhere."""
+        return export.as_header(self._decisions)
+
+    def export(self, path: PathLike) -> None:
+        """Writes JSON or a header, as the file's suffix says."""
+        target = Path(path)
+        if target.suffix not in (".json", ".h", ".cuh", ".hpp"):
+            raise Error(f"Cannot tell the format of {target}: its suffix must be .json, .h, .cuh or .hpp.")
+        write_atomically(target, (self.to_json() if target.suffix == ".json" else self.to_header()).encode())
+
+    def _arguments(
+        self, tensors: Any, named: dict[str, Any], fp16_alt: Any
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        if not isinstance(tensors, Mapping | None):
+            raise Error("Pass tensors by name, as plan(x=X), or in one dict, as plan({'x': X}).")
+        for name in named.keys() & (tensors or {}).keys():
+            raise Error(f"{name!r} is given twice.")
+        if fp16_alt not in (True, False):
+            raise Error(f"fp16_alt must be True or False, not {fp16_alt!r}.")
+        for decision in self._decisions if fp16_alt else ():
+            problem = decision.offer.problem
+            if decision.solution.fp16_alt is None and (
+                not isinstance(problem, Problem) or has_f16_operand(problem)
+            ):
+                raise Unsupported(f"{decision.offer.solver.id} has no FP16_ALT mode.")
+        arguments = {**(tensors or {}), **named}
+        return arguments, self._program.take_scalars(arguments)
+
+    def _workspace_needed(self, any_mode: bool) -> int:
+        solutions = [decision.solution for decision in self._decisions]
+        scratch = (s.workspace_for_any_call if any_mode else s.workspace_size for s in solutions)
+        return self._program.intermediate_bytes + max(scratch, default=0)
+
+    def _invocations(
+        self, pointers: Mapping[str, int], call: InvokeParams
+    ) -> list[tuple[Invoker, InvokeParams]]:
+        program = self._program
+
+        def locate(buffers: tuple[BufferName, ...]) -> tuple[int, ...]:
+            # An empty intermediate has no place, and is never read.
+            return tuple(
+                pointers[b] if isinstance(b, str) else call.workspace + program.offsets.get(b, 0)
+                for b in buffers
+            )
+
+        scratch = call.workspace + program.intermediate_bytes
+        return [
+            (
+                invoker,
+                InvokeParams(
+                    locate(step.inputs),
+                    locate(step.outputs),
+                    scratch,
+                    call.stream,
+                    call.fp16_alt,
+                    call.scalars,
+                ),
+            )
+            for invoker, step in zip(self._invokers, program.steps, strict=True)
+        ]

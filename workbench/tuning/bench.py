@@ -1,0 +1,133 @@
+"""A problem's buffers in the measuring process: guarded, restored before each check, and compared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.engines.base import POISON, Buffer, Meter
+from workbench.engines.waiting import DEFAULT_BUSY_WAIT_US
+from workbench.graph.reference import Bounds
+
+GUARD_BYTES = 64 << 10
+# Round a buffer that is written. It is an ordinary number, because arithmetic in place leaves a NaN as it is.
+_WRITTEN_GUARD = 0x3D
+
+
+class Wrong(Exception):
+    """The message says what the candidate got wrong."""
+
+
+class Overrun(Wrong):
+    """It wrote outside a buffer, so nothing else in this process can be trusted."""
+
+
+class Slot:
+    """A buffer between guard bands. Those of an input are NaN, so reading past it spoils the result."""
+
+    def __init__(self, meter: Meter, name: str, nbytes: int, *, is_written: bool) -> None:
+        self.name, self._meter = name, meter
+        self._guard = _WRITTEN_GUARD if is_written else POISON
+        self._whole = meter.engine.allocate(nbytes + 2 * GUARD_BYTES)
+        self.buffer = Buffer(self._whole.pointer + GUARD_BYTES, nbytes)
+        self.pristine: Buffer | None = None  # None: the buffer starts as poison
+        self._bands = {"before the start": self._whole.pointer, "past the end": self.buffer.pointer + nbytes}
+        for pointer in self._bands.values():
+            meter.fill(pointer, self._guard, GUARD_BYTES)
+
+    def restore(self) -> None:
+        if self.pristine:
+            self._meter.copy(self.buffer.pointer, self.pristine.pointer, self.buffer.nbytes)
+        else:
+            self._meter.fill(self.buffer.pointer, POISON, self.buffer.nbytes)
+
+    def has_changed(self) -> bool:
+        if self.pristine is None:
+            return False
+        return self._meter.compare(self.buffer.pointer, [self.pristine] * 3, np.dtype(np.uint8)).outside > 0
+
+    def check_guards(self) -> None:
+        for where, pointer in self._bands.items():
+            if count := np.count_nonzero(
+                download(self._meter, pointer, GUARD_BYTES, np.uint8) != self._guard
+            ):
+                raise Overrun(f"It wrote {count} bytes {where} of {self.name}.")
+
+
+@dataclass(frozen=True)
+class Expectation:
+    slot: Slot
+    dtype: np.dtype
+    bounds: Sequence[Buffer]  # expected, low, high
+
+
+class Bench:
+    """`inputs` and `outputs` are in the order that an invoker takes them."""
+
+    def __init__(self, meter: Meter, inputs: list[Slot], outputs: list[Slot], in_place: list[Slot]) -> None:
+        self.meter, self.inputs, self.outputs = meter, inputs, outputs
+        self.in_place = in_place  # the slots that a kernel may both read and write
+        self.expectations: list[Expectation] = []
+        self._checksums: list[tuple[Buffer, int]] = []
+
+    @property
+    def slots(self) -> list[Slot]:
+        return self.inputs + self.outputs
+
+    def expect(self, expectations: list[Expectation]) -> None:
+        self.expectations = expectations
+        own = [slot.pristine for slot in self.slots if slot.pristine] + [
+            b for e in expectations for b in e.bounds
+        ]
+        self._checksums = [(buffer, self.meter.checksum(buffer)) for buffer in own]
+
+    def is_intact(self) -> bool:
+        """False if a wild write, too far out for the guards, has hit the inputs' originals or the bounds."""
+        return all(self.meter.checksum(buffer) == checksum for buffer, checksum in self._checksums)
+
+    def restore(self) -> None:
+        for slot in self.slots:
+            slot.restore()
+
+    def check(self, expectations: Sequence[Expectation], workspace: Slot | None) -> float:
+        """The largest error of a correct result."""
+        for slot in [*self.slots, *filter(None, [workspace])]:
+            slot.check_guards()
+        largest = 0.0
+        for expectation in expectations:
+            verdict = self.meter.compare(
+                expectation.slot.buffer.pointer, expectation.bounds, expectation.dtype
+            )
+            if verdict.outside:
+                raise Wrong(self._describe(expectation, verdict.outside, verdict.first))
+            largest = max(largest, verdict.largest_error)
+        return largest
+
+    def _describe(self, expectation: Expectation, count: int, first: int) -> str:
+        slot, dtype = expectation.slot, expectation.dtype
+        found, expected, low, high = (
+            download(self.meter, buffer.pointer + first * dtype.itemsize, 1, dtype)
+            for buffer in (slot.buffer, *expectation.bounds)
+        )
+        is_unwritten = slot.pristine is None and (found.view(np.uint8) == POISON).all()
+        return (
+            f"{count} of {slot.buffer.nbytes // dtype.itemsize} elements of {slot.name} are wrong. The first, at "
+            f"offset {first}, {'was never written' if is_unwritten else f'is {found[0]!s}'}; "
+            f"expected {expected[0]!s} (from {low[0]!s} to {high[0]!s})."
+        )
+
+
+def upload(meter: Meter, values: np.ndarray) -> Buffer:
+    buffer = meter.engine.allocate(values.nbytes)
+    meter.engine.upload(buffer.pointer, values, DEFAULT_BUSY_WAIT_US)
+    return buffer
+
+
+def upload_bounds(meter: Meter, bounds: Bounds) -> list[Buffer]:
+    return [upload(meter, part) for part in (bounds.expected, bounds.low, bounds.high)]
+
+
+def download(meter: Meter, pointer: int, count: int, dtype: np.typing.DTypeLike) -> np.ndarray:
+    values = np.empty(count, dtype)
+    meter.engine.download(values, pointer, DEFAULT_BUSY_WAIT_US)
+    return values

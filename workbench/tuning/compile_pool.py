@@ -1,0 +1,54 @@
+"""Compiles on every core, each compile under a time limit."""
+
+import pickle
+import queue
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from workbench.core.errors import CompileError, Error
+from workbench.engines.compiling import cached_binary, usable_cores
+from workbench.engines.device import Device
+from workbench.engines.sources import Binary, KernelSource
+from workbench.tuning import locks
+from workbench.tuning.children import Child, ChildDied
+
+_START_SECONDS = 120
+
+
+class CompilePool:
+    def __init__(self, device: Device, stop: threading.Event) -> None:
+        self._device, self._stop = device, stop
+        self._threads = ThreadPoolExecutor(usable_cores(), "workbench-compile")
+        self._idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
+
+    def submit(self, sources: Sequence[KernelSource], timeout: float) -> Future[list[Binary]]:
+        return self._threads.submit(lambda: [self._compile(source, timeout) for source in sources])
+
+    def close(self) -> None:
+        """Call it with `stop` set."""
+        self._threads.shutdown(cancel_futures=True)
+        while not self._idle.empty():
+            self._idle.get().kill()
+
+    def _compile(self, source: KernelSource, timeout: float) -> Binary:
+        if cached := cached_binary(source, self._device):
+            return cached
+        with locks.compiling(self._stop):
+            try:
+                child, is_new = self._idle.get_nowait(), False
+            except queue.Empty:
+                child, is_new = Child("workbench.tuning.compile_server", self._stop), True
+            try:
+                if is_new:  # starting Python is not the kernel's fault, so it is outside the limit
+                    child.request(pickle.dumps(None), _START_SECONDS)
+                answer = child.request(pickle.dumps((source, self._device)), timeout)
+            except BaseException as error:
+                child.kill()
+                if isinstance(error, ChildDied):
+                    raise CompileError(f"The compiler crashed. {error}") from None
+                raise
+        self._idle.put(child)
+        if isinstance(answer, Error):
+            raise answer
+        return answer

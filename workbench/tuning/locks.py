@@ -1,0 +1,65 @@
+"""Locks between all the sweeps of a machine. They are file locks, so a killed holder frees its own."""
+
+import contextlib
+import fcntl
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+
+from workbench.core.errors import Error
+from workbench.engines.device import Device
+from workbench.tuning.children import Stopped
+
+_RETRY_SECONDS = 0.003
+
+
+def timing(device: Device, stop: threading.Event) -> AbstractContextManager[None]:
+    """One trial at a time on a device."""
+    return _locked("cpu" if device.engine == "cpu" else re.sub(r"\W", "-", device.uuid), fcntl.LOCK_EX, stop)
+
+
+def compiling(stop: threading.Event) -> AbstractContextManager[None]:
+    """Any number of compiles at once, but none while the CPU is being timed."""
+    return _locked("cpu", fcntl.LOCK_SH, stop)
+
+
+@contextlib.contextmanager
+def _locked(name: str, mode: int, stop: threading.Event) -> Iterator[None]:
+    with contextlib.ExitStack() as held:
+        # Whoever holds the turnstile is next, so a stream of compiles or trials cannot starve the others.
+        with _flock(f"{name}-turnstile", fcntl.LOCK_EX, stop):
+            held.enter_context(_flock(name, mode, stop))
+        yield
+
+
+@contextlib.contextmanager
+def _flock(name: str, mode: int, stop: threading.Event) -> Iterator[None]:
+    descriptor = _open_for_everyone(os.path.join(tempfile.gettempdir(), f"workbench-{name}.lock"))
+    try:
+        while True:
+            try:
+                fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if stop.wait(_RETRY_SECONDS):
+                    raise Stopped from None
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough while a fork holds a copy
+        os.close(descriptor)
+
+
+def _open_for_everyone(path: str) -> int:
+    """Users of one machine share its devices. Linux refuses O_CREAT on another user's file in /tmp."""
+    try:
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+        except FileExistsError:
+            return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        os.fchmod(descriptor, 0o644)
+        return descriptor
+    except OSError as error:
+        raise Error(f"Cannot open the lock file {path}: {error.strerror}.") from None

@@ -1,0 +1,128 @@
+"""What a sweep returns."""
+
+from __future__ import annotations
+
+import html
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from workbench.core.errors import Error
+from workbench.core.units import format_rate, format_time
+from workbench.history.code import TrialCode, trial_id_of
+from workbench.history.schema import Row, to_table
+from workbench.history.winners import config_of
+from workbench.solvers.baselines import baseline_name
+from workbench.space.knobs import format_config
+from workbench.tuning.sampling import is_tie
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FRAME_COLUMNS = {"reused": pa.bool_(), "tied": pa.bool_()}
+_BEST_COLUMNS = {
+    **_FRAME_COLUMNS,
+    "ties": pa.int64(),
+    "default_us": pa.float64(),
+    "baseline": pa.string(),
+    "baseline_us": pa.float64(),
+    "vs_baseline": pa.float64(),
+}
+
+
+class SweepResult:
+    """`notes` says what a reader should know, and `interrupted` whether the sweep was stopped early."""
+
+    def __init__(
+        self, rows: Sequence[Row], objects: Mapping[str, str], notes: list[str], interrupted: bool
+    ) -> None:
+        self.notes, self.interrupted = notes, interrupted
+        self._rows, self._objects = [row | {"tied": False} for row in rows], objects
+        groups: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
+        for row in self._rows:
+            groups[row["problem"], row["device"], row["timing_method"]].append(row)
+        self._groups = [(group, _winner(group)) for group in groups.values()]
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """Every trial in order. `tied` marks a winner and the configs that cannot be told from it."""
+        return _to_frame(self._rows, _FRAME_COLUMNS)
+
+    @cached_property
+    def best(self) -> pd.DataFrame:
+        """The winner of each problem on each device. A problem on which every config failed has no row."""
+        return _to_frame([winner for _, winner in self._groups if winner], _BEST_COLUMNS)
+
+    def code(self, trial: Any = None) -> TrialCode:
+        """A trial's `source`, `ptx` and `sass`. It takes the trial's row or id; by default, the first winner."""
+        if trial is None:
+            found = [winner for _, winner in self._groups if winner]
+        else:
+            found = [row for row in self._rows if row["trial_id"] == trial_id_of(trial)]
+        if not found:
+            raise Error("This sweep has no winner." if trial is None else "This sweep has no such trial.")
+        return TrialCode.of(found[0], self._objects.__getitem__)
+
+    def summary(self) -> str:
+        blocks = [_summarise(group, winner) for group, winner in self._groups] or ["No trial finished."]
+        return "\n".join([*blocks, *(["Stopped early."] if self.interrupted else []), *self.notes])
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.summary())}</pre>"
+
+
+def _winner(rows: list[Row]) -> Row | None:
+    passed = [row for row in rows if row["status"] == "ok" and not row["is_baseline"]]
+    if not passed:
+        return None
+    best = min(passed, key=lambda row: row["time_us"])
+    for row in passed:
+        samples = (each["samples_us"] or [each["time_us"]] for each in (row, best))
+        row["tied"] = row["sampling"] != "loser" and is_tie(*samples)
+    best["tied"] = True
+    baseline = next((row for row in rows if row["is_baseline"] and row["status"] == "ok"), None)
+    return best | {
+        "ties": sum(row["tied"] for row in passed) - 1,
+        "default_us": next((row["time_us"] for row in passed if row["is_default"]), None),
+        "baseline": baseline and baseline["solver"],
+        "baseline_us": baseline and baseline["time_us"],
+        "vs_baseline": baseline and baseline["time_us"] / best["time_us"],
+    }
+
+
+def _to_frame(rows: Sequence[Row], extra: Mapping[str, pa.DataType]) -> pd.DataFrame:
+    table = to_table(rows)
+    for name, kind in extra.items():
+        table = table.append_column(name, pa.array([row[name] for row in rows], kind))
+    return table.to_pandas()
+
+
+def _summarise(rows: list[Row], winner: Row | None) -> str:
+    trials = [row for row in rows if not row["is_baseline"]]
+    counts = Counter(row["status"] for row in trials) + Counter(reused=sum(row["reused"] for row in trials))
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+    lines = [f"{rows[0]['problem']} on {rows[0]['device']}", f"  {len(trials)} configs: {tally or 'none'}"]
+    if winner is None:
+        return "\n".join(lines + [f"  none passed; the first said: {row['message']}" for row in trials[:1]])
+    figures = [format_time(winner["time_us"])]
+    if winner["flops"] and winner["operation"] != "pointwise":
+        figures.append(format_rate(winner["flops"] / winner["time_us"] * 1e6))
+    elif winner["bytes"]:
+        figures.append(f"{winner['bytes'] / winner['time_us'] / 1e3:.4g} GB/s")
+    if winner["baseline"]:
+        figures.append(f"{winner['vs_baseline']:.0%} of {baseline_name(winner['baseline'])}")
+    if winner["default_us"]:
+        figures.append(f"{winner['default_us'] / winner['time_us']:.2f}× the default config")
+    lines.append(f"  best: {', '.join(figures)}")
+    lines.append(f"  {winner['solver']}: {format_config(config_of(winner), winner['solver'])}")
+    if winner["ties"]:
+        lines.append(f"  tied with {winner['ties']} other config{'s' * (winner['ties'] > 1)}")
+    if winner["throttle"]:
+        lines.append(f"  the device was throttled while it was timed: {winner['throttle']}")
+    return "\n".join(lines)

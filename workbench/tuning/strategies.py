@@ -1,0 +1,102 @@
+"""Ask-and-tell strategies. They see only spaces and times, never a kernel."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from workbench.space.knobs import Config
+from workbench.space.space import Space
+
+# The number of an arm, and a point of its space.
+Choice = tuple[int, tuple[int, ...]]
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One solver's share of a search."""
+
+    solver: str
+    space: Space
+    guesses: Sequence[Config] = ()  # best first; the first arm's first is the default config
+    hints: Sequence[Config] = ()  # winners of nearby problems
+
+    def allows(self, config: Config) -> bool:
+        point = self.space.point(config)
+        return point is not None and bool(self.space.legal(np.array([point], int))[0])
+
+
+class Strategy(ABC):
+    """Never offers a choice twice, nor one that it has been told of."""
+
+    # Whether its choices depend on the times, so that asking far ahead would cost quality.
+    learns = False
+
+    def __init__(self, arms: Sequence[Arm], seed: int) -> None:
+        self.arms = arms
+        self.rng = np.random.default_rng(seed)
+        self.listings = [
+            arm.space.listing if arm.space.listing.is_complete else arm.space.build(seed) for arm in arms
+        ]
+        self.taken: set[Choice] = set()
+
+    @abstractmethod
+    def ask(self, count: int) -> list[Choice]:
+        """Up to `count` choices; none when the spaces are spent."""
+
+    def tell(self, choice: Choice, time_us: float | None) -> None:
+        """None is a failure."""
+        self.taken.add(choice)
+
+    def take(self, choices: Iterable[Choice], count: int) -> list[Choice]:
+        fresh = (choice for choice in choices if choice not in self.taken)
+        chosen = []
+        for choice in itertools.islice(fresh, count):
+            self.taken.add(choice)
+            chosen.append(choice)
+        return chosen
+
+    def choices_of(self, number: int, configs: Iterable[Config]) -> list[Choice]:
+        arm = self.arms[number]
+        return [(number, arm.space.point(config) or ()) for config in configs if arm.allows(config)]
+
+    def default(self) -> list[Choice]:
+        return self.choices_of(0, self.arms[0].guesses[:1])
+
+    def shuffled(self) -> Iterator[Choice]:
+        """Every choice in random order, the arms taking turns."""
+        orders = [self.rng.permutation(len(listing.points)) for listing in self.listings]
+        return in_turns([self.listed(number, order) for number, order in enumerate(orders)])
+
+    def listed(self, number: int, rows: Iterable[int]) -> Iterator[Choice]:
+        return ((number, tuple(self.listings[number].points[row].tolist())) for row in rows)
+
+
+class Exhaustive(Strategy):
+    def __init__(self, arms: Sequence[Arm], seed: int) -> None:
+        super().__init__(arms, seed)
+        in_order = [
+            self.listed(number, range(len(listing.points))) for number, listing in enumerate(self.listings)
+        ]
+        self._choices = itertools.chain(self.default(), in_turns(in_order))
+
+    def ask(self, count: int) -> list[Choice]:
+        return self.take(self._choices, count)
+
+
+class Random(Strategy):
+    def __init__(self, arms: Sequence[Arm], seed: int) -> None:
+        super().__init__(arms, seed)
+        self._choices = itertools.chain(self.default(), self.shuffled())
+
+    def ask(self, count: int) -> list[Choice]:
+        return self.take(self._choices, count)
+
+
+def in_turns(streams: Sequence[Iterable[T]]) -> Iterator[T]:
+    return (item for turn in itertools.zip_longest(*streams) for item in turn if item is not None)

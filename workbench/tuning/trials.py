@@ -1,0 +1,189 @@
+"""Checks and times candidates, inside the measuring process. docs/timing.md gives the method."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from workbench.engines.base import Function, Launch, Meter
+from workbench.engines.sources import Binary
+from workbench.graph.problem import Problem
+from workbench.solvers.base import InvokeParams
+from workbench.solvers.baselines import bind_baseline
+from workbench.solvers.own.problem import KernelProblem
+from workbench.tuning import references, sampling
+from workbench.tuning.bench import Expectation, Slot, Wrong
+from workbench.tuning.jobs import Assignment, Candidate, Outcome
+
+_SAMPLING_SECONDS = 0.25
+_FINAL_SECONDS = 3.0
+# A hot sample repeats a short kernel until it is this long, so that the clock's own cost does not count.
+_HOT_SAMPLE_US = 500
+_MOST_REPEATS = 256
+_HOST_COST_CALLS = 5
+
+
+@dataclass
+class _Entrant:
+    candidate: Candidate
+    launch: Launch
+    publish: Launch = lambda: None
+    functions: Sequence[Function] = ()
+    workspace: Slot | None = None
+    # Set by the check.
+    max_error: float = 0.0
+    overwrites: Sequence[Slot] = ()
+    # What a sample runs: `repeats` launches.
+    timed: Launch | None = None
+    repeats: int = 1
+    samples: list[float] = field(default_factory=list)
+
+
+class Trials:
+    def __init__(self, meter: Meter, assignment: Assignment) -> None:
+        self._meter, self._assignment = meter, assignment
+        self._problem = problem = assignment.problem
+        if isinstance(problem, KernelProblem):
+            self.bench = references.kernel_bench(meter, problem)
+        else:
+            self.bench = references.problem_bench(meter, problem)
+
+    def warm_baseline(self, candidate: Candidate) -> None:
+        """Importing a library and its first call take seconds, which no trial's time limit should pay."""
+        entrant = self._enter(candidate, ())
+        self.bench.restore()
+        self._run(entrant)
+        self._expectations(entrant)
+
+    def adopt_witness(self, candidate: Candidate, binaries: Sequence[Binary]) -> None:
+        entrant = self._enter(candidate, binaries)
+        self.bench.restore()
+        self._run(entrant)
+        self._expect_current_outputs()
+
+    def measure(
+        self, candidate: Candidate, binaries: Sequence[Binary], leader_us: float | None, *, is_witness: bool
+    ) -> Outcome:
+        started, entrant = time.monotonic(), self._enter(candidate, binaries)
+        self._check(entrant, is_witness)
+        checked, limit = time.monotonic(), self._assignment.timeout
+        self._warm_up(entrant)
+        reason = None
+        while reason is None:
+            self._sample(entrant)
+            now = time.monotonic()
+            has_enough = len(entrant.samples) >= sampling.FEWEST_STABLE and now - checked > _SAMPLING_SECONDS
+            reason = sampling.why_stop(entrant.samples, leader_us, has_enough or now - started > limit / 4)
+        conditions = self._meter.conditions()
+        # A race, or state kept between launches, may show only now.
+        self._compare(entrant)
+        outcome = {
+            "status": "ok",
+            "max_error": entrant.max_error,
+            **sampling.summarise(entrant.samples, reason),
+        }
+        if time.monotonic() - started < limit / 4:
+            outcome |= self._host_cost(entrant, 1 if reason == "loser" else _HOST_COST_CALLS)
+        # Of several kernels, the last does the main work.
+        return outcome | conditions | (entrant.functions[-1].resources() if entrant.functions else {})
+
+    def final(self, finalists: Sequence[tuple[Candidate, Sequence[Binary]]]) -> list[Outcome]:
+        """Times them in turns, so that all see the same drift of clocks and temperature."""
+        entrants = [self._enter(*finalist) for finalist in finalists]
+        for entrant in entrants:
+            self._check(entrant, is_witness=False)
+            self._warm_up(entrant)
+        deadline = time.monotonic() + min(_FINAL_SECONDS, self._assignment.timeout / 4)
+        for turn in range(sampling.FINAL_ROUNDS):
+            if turn >= sampling.FEWEST and time.monotonic() > deadline:
+                break
+            first = turn % len(entrants)
+            for entrant in entrants[first:] + entrants[:first]:
+                self._sample(entrant)
+        conditions = self._meter.conditions()
+        return [{"status": "ok", **sampling.summarise(e.samples, "final"), **conditions} for e in entrants]
+
+    def _enter(self, candidate: Candidate, binaries: Sequence[Binary]) -> _Entrant:
+        engine, bench = self._meter.engine, self.bench
+        inputs, outputs = (
+            tuple(slot.buffer.pointer for slot in slots) for slots in (bench.inputs, bench.outputs)
+        )
+        if candidate.solver is None:
+            assert isinstance(self._problem, Problem)
+            baseline = bind_baseline(
+                self._problem, engine.device, InvokeParams(inputs, outputs, 0, self._meter.stream)
+            )
+            return _Entrant(candidate, baseline.launch, baseline.publish)
+        solution = self._assignment.solvers[candidate.solver].solution(
+            self._problem, engine.device, candidate.config
+        )
+        functions = [engine.load(binary) for binary in binaries]
+        size = solution.workspace_size
+        workspace = Slot(self._meter, "the workspace", size, is_written=True) if size else None
+        params = InvokeParams(
+            inputs, outputs, workspace.buffer.pointer if workspace else 0, self._meter.stream
+        )
+        return _Entrant(
+            candidate, solution.factory(functions).bind(params), functions=functions, workspace=workspace
+        )
+
+    def _run(self, entrant: _Entrant) -> None:
+        self._meter.engine.run(entrant.launch, self._meter.stream, entrant.candidate.busy_wait_us)
+
+    def _check(self, entrant: _Entrant, is_witness: bool) -> None:
+        self.bench.restore()
+        if entrant.workspace:
+            entrant.workspace.restore()
+        self._run(entrant)
+        if is_witness:
+            self._expect_current_outputs()
+        entrant.max_error = self._compare(entrant)
+        changed = [slot for slot in self.bench.slots if slot.pristine and slot.has_changed()]
+        if isinstance(self._problem, Problem) and changed:
+            raise Wrong(f"It overwrote {changed[0].name}.")
+        entrant.overwrites = [slot for slot in changed if slot in self.bench.in_place]
+
+    def _compare(self, entrant: _Entrant) -> float:
+        entrant.publish()
+        return self.bench.check(self._expectations(entrant), entrant.workspace)
+
+    def _expect_current_outputs(self) -> None:
+        assert isinstance(self._problem, KernelProblem)
+        references.expect_arrays(
+            self.bench, self._problem, references.current_outputs(self.bench, self._problem)
+        )
+
+    def _expectations(self, entrant: _Entrant) -> Sequence[Expectation]:
+        return self.bench.expectations if entrant.candidate.solver else [self._baseline_expectation]
+
+    @cached_property
+    def _baseline_expectation(self) -> Expectation:
+        assert isinstance(self._problem, Problem)
+        return references.problem_expectation(self.bench, self._problem, fused=False)
+
+    def _warm_up(self, entrant: _Entrant) -> None:
+        """The check has run the kernel once, so only a hot sample needs more."""
+        # A kernel that overwrites its input must get it back between launches, so it cannot be repeated.
+        if not self._assignment.is_cold and not entrant.overwrites:
+            once = max(self._meter.time_us(entrant.launch), 1)
+            entrant.repeats = int(min(max(_HOT_SAMPLE_US / once, 1), _MOST_REPEATS))
+            if entrant.repeats > 1:
+                entrant.timed = self._meter.repeated(entrant.launch, entrant.repeats)
+
+    def _sample(self, entrant: _Entrant) -> None:
+        for slot in entrant.overwrites:
+            slot.restore()
+        evict = [slot.buffer for slot in self.bench.slots] if self._assignment.is_cold else []
+        entrant.samples.append(self._meter.time_us(entrant.timed or entrant.launch, evict) / entrant.repeats)
+
+    def _host_cost(self, entrant: _Entrant, calls: int) -> Outcome:
+        def restore() -> None:
+            for slot in entrant.overwrites:
+                slot.restore()
+
+        costs = [
+            self._meter.host_cost(entrant.launch, entrant.candidate.busy_wait_us, restore)
+            for _ in range(calls)
+        ]
+        return {column: statistics.median(cost[column] for cost in costs) for column in costs[0]}

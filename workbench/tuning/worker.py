@@ -1,0 +1,58 @@
+"""The measuring process. Candidates run here, so that a fault or a hang costs only this process."""
+
+import resource
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.core.errors import Error
+from workbench.engines.base import Meter
+from workbench.engines.device import Device
+from workbench.engines.selection import open_meter
+from workbench.tuning.bench import Overrun, Wrong
+from workbench.tuning.children import serve
+from workbench.tuning.jobs import Assignment, Reply, failure, status_of
+from workbench.tuning.trials import Trials
+
+
+@dataclass
+class Worker:
+    meter: Meter | None = None
+    trials: Trials | None = None
+
+    def answer(self, request: tuple[str, tuple[Any, ...], dict[str, Any]]) -> Reply:
+        action, arguments, options = request
+        try:
+            if action == "assign":
+                return Reply(self._assign(*arguments))
+            assert self.meter and self.trials
+            with self.meter.engine.active():
+                return self._attempt(self.trials, action, arguments, options)
+        except Error as error:
+            status = status_of(error)
+            return Reply(failure=failure(status or "crashed", error), is_spent=status is None)
+        except Exception:  # a solver's own code, or a library's
+            return Reply(failure=failure("crashed", traceback.format_exc(limit=-3)), is_spent=True)
+
+    def _assign(self, device: Device, assignment: Assignment) -> bool:
+        self.meter = self.meter or open_meter(device)
+        self.trials = None  # frees the last problem's memory first
+        with self.meter.engine.active():
+            self.trials = Trials(self.meter, assignment)
+        return True
+
+    def _attempt(
+        self, trials: Trials, action: str, arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> Reply:
+        try:
+            return Reply(getattr(trials, action)(*arguments, **options))
+        except Overrun as overrun:
+            return Reply(failure=failure("wrong", overrun), is_spent=True)
+        except Wrong as wrong:
+            is_tainted = not trials.bench.is_intact()
+            return Reply(failure=failure("wrong", wrong), is_spent=is_tainted, is_doubtful=is_tainted)
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is routine here
+    serve(Worker().answer)
