@@ -8,8 +8,8 @@
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
+#define VECTORS (TILE_N / LANES)
 enum {
-  VECTORS = TILE_N / LANES,
   PADDED_M = ROUND_UP(BLOCK_M, TILE_M),
   PADDED_N = ROUND_UP(BLOCK_N, TILE_N),
   // The extra cache line keeps rows whose length is a power of two out of each other's cache sets.
@@ -77,11 +77,14 @@ __attribute__((noinline)) static void multiply_tile(float* restrict sums, const 
     for (int j = 0; j < VECTORS; j++) tile[i][j] = (Vector){0};
   }
 #pragma GCC unroll 4
-  for (long k = 0; k < depth; k++, a += PACKED_A_K, b += TILE_N)
+  for (long k = 0; k < depth; k++) {
 #pragma GCC unroll 32
-    for (int i = 0; i < TILE_M; i++)
+    for (int i = 0; i < TILE_M; i++) {
 #pragma GCC unroll 8
       for (int j = 0; j < VECTORS; j++) tile[i][j] += a[i * PACKED_A_M] * ((const Vector*)b)[j];
+    }
+    a += PACKED_A_K, b += TILE_N;
+  }
 #pragma GCC unroll 32
   for (int i = 0; i < TILE_M; i++)
 #pragma GCC unroll 8
