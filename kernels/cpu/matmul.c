@@ -90,7 +90,8 @@ __attribute__((noinline)) static void multiply_tile(float* restrict sums, const 
 #pragma GCC unroll 8
     for (int j = 0; j < VECTORS; j++) {
       Vector* sum = (Vector*)(sums + i * SUMS_PITCH) + j;
-      *sum = accumulate ? *sum + tile[i][j] : tile[i][j];
+      if (accumulate) tile[i][j] += *sum;
+      *sum = tile[i][j];
     }
 }
 

@@ -37,10 +37,13 @@ class KernelSource:
         return digest(json.dumps(self.recipe, sort_keys=True), *texts)
 
     @property
+    def define_lines(self) -> str:
+        return "".join(f"#define {name} {_spell(value)}\n" for name, value in self.defines.items())
+
+    @property
     def text_with_defines(self) -> str:
         """As lines, not -D flags: NVRTC applies those to its built-in header too, which a knob `x` breaks."""
-        defines = "".join(f"#define {name} {_spell(value)}\n" for name, value in self.defines.items())
-        return f"{defines}#line 1 {json.dumps(self.filename)}\n{self.text}\n"
+        return f"{self.define_lines}#line 1 {json.dumps(self.filename)}\n{self.text}\n"
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 from workbench.core.errors import CompileError, Error
 from workbench.engines.sources import KernelSource
 
+_DEFINES = "workbench-defines.h"
 _NATIVE = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
 
 
@@ -38,13 +39,16 @@ def predefined_macros(command: tuple[str, ...]) -> dict[str, str]:
 def compile_c(source: KernelSource) -> tuple[bytes, str, str]:
     """The shared library, the entry's symbol and the compiler's log."""
     with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
-        for name, text in {**source.headers, source.filename: source.text_with_defines}.items():
+        # The defines get a file of their own, so that the lines quoted in a message are the right ones.
+        for name, text in {**source.files, _DEFINES: source.define_lines}.items():
             Path(folder, name).write_text(text, encoding="utf-8")
         options = [
             "-O3",
             "-fPIC",
             "-shared",
             "-pthread",
+            "-include",
+            _DEFINES,
             "-o",
             "kernel.so",
             "-x",
