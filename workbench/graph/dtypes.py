@@ -32,7 +32,10 @@ _SPELLINGS = {
 
 def spell_dtype(dtype: Any) -> str:
     """oneDNN's name for a NumPy, ml_dtypes or PyTorch dtype, or its own name if oneDNN has none."""
-    name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    try:
+        name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    except TypeError:  # an abstract type, such as np.floating
+        name = dtype.__name__
     return _SPELLINGS.get(name, name)
 
 

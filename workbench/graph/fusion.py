@@ -144,7 +144,7 @@ class _Fuser:
                 names[operand] = read(operand)
             return names[operand]
 
-        steps = []
+        steps: list[Step] = []
         for node in sorted(group, key=lambda member: member.op != "matmul"):
             if node.op == "matmul":
                 step = Step("matmul", tuple(map(read, _tensor_operands(node))))

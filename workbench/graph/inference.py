@@ -36,7 +36,8 @@ def infer(op: str, operands: Sequence[Operand], attributes: Mapping[str, Any]) -
 def parse_number(what: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or value != value:
         raise Error(f"{what} must be a number, not {value!r}.")
-    if _LARGEST_F32 < abs(value) != math.inf:
+    size: Any = abs(value)  # not yet a float, which a huge integer would overflow
+    if _LARGEST_F32 < size != math.inf:
         raise Error(f"{what} is {value}, which f32 cannot hold.")
     return float(value)
 
@@ -52,6 +53,8 @@ def _check_call(
 
 
 def _tensor(shape: Any, dtype: Any, layout: Any, constant: Any) -> Inferred:
+    if constant is not None and not isinstance(constant, bool | np.bool_):
+        raise Error(f"constant must be true or false, not {constant!r}.")
     sizes = parse_shape(shape)
     spec = TensorSpec(sizes, dtype_name(dtype), parse_layout(layout, len(sizes)))
     return spec, {"shape": sizes, "dtype": spec.dtype, "layout": spec.layout, "constant": bool(constant)}
@@ -86,7 +89,7 @@ def _pointwise(op: str, operands: Sequence[Operand], attributes: Mapping[str, An
     # As in PyTorch, a tensor without axes does not widen the others.
     dtype = promote([tensor.dtype for tensor in tensors if tensor.shape] or [t.dtype for t in tensors])
     layout = next((tensor.layout for tensor in tensors if tensor.shape == shape), row_major(len(shape)))
-    changed = {name: value for name, value in given.items() if value != POINTWISE[op].attributes[name]}
+    changed = {name: value for name, value in values.items() if value != POINTWISE[op].attributes[name]}
     return TensorSpec(parse_shape(shape), dtype, layout), changed
 
 

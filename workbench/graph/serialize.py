@@ -1,4 +1,4 @@
-"""Graphs as versioned JSON. docs/formats.md describes the format."""
+"""Graphs as versioned JSON. docs/graphs.md describes the format."""
 
 import json
 import math
@@ -11,6 +11,7 @@ from workbench.graph.pointwise import POINTWISE
 FORMAT = "workbench-graph"
 VERSION = 1
 
+_OUTPUT_FIELDS = ("name", "node", "dtype", "layout")
 _KINDS = {str: "text", list: "a list", dict: "an object", int: "a whole number"}
 
 
@@ -51,6 +52,8 @@ def graph_from_json(text: str) -> Graph:
         where = f"Output {index}"
         tensor = _earlier_node(graph, _field(entry, "node", str, where), where)
         name = _field(entry, "name", str, where)
+        for key in entry.keys() - _OUTPUT_FIELDS:  # a mistyped optional field would change the result
+            raise Error(f"{where}: {unknown('field', key, _OUTPUT_FIELDS)}")
         graph.output(name, tensor, dtype=entry.get("dtype"), layout=entry.get("layout"))
     return graph
 

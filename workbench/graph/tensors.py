@@ -164,10 +164,10 @@ def is_layout_tag(tag: str) -> bool:
 def parse_layout(tag: Any, rank: int) -> str:
     """The plain permutation that a oneDNN tag, such as `ba`, `axb` or `nhwc`, means at this rank."""
     plain = row_major(rank)
+    if tag is not None and not isinstance(tag, str):
+        raise Error(f"A layout is a tag such as 'ab', 'ba' or 'nhwc', not {tag!r}.")
     if tag is None or tag in ("any", "abx"):
         return plain
-    if not isinstance(tag, str):
-        raise Error(f"A layout is a tag such as 'ab', 'ba' or 'nhwc', not {tag!r}.")
     if any(letter.isdigit() for letter in tag):
         raise Unsupported(f"The layout {tag!r} is blocked, and only plain layouts are supported.")
     letters = _ALIASES.get(tag.lower(), tag)
