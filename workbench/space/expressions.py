@@ -6,6 +6,7 @@ except that where Python would raise (dividing by zero, say) the element is mark
 
 import ast
 import functools
+import math
 import operator
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -72,6 +73,13 @@ class Expression:
             if name not in known:
                 raise Error(f"In {self.text!r}: {unknown('name', name, known)}")
 
+    def conjuncts(self) -> list[str]:
+        """The sides of an `and` and the links of a chained comparison, or else the whole expression."""
+        try:
+            return [ast.unparse(part) for part in _conjuncts(self._tree)]
+        except RecursionError:
+            return [self.text]
+
     def evaluate(self, columns: Mapping[str, Any]) -> Evaluated:
         try:
             with np.errstate(all="ignore"):
@@ -131,15 +139,34 @@ def _takes(function: str, count: int) -> bool:
     return function in _FUNCTIONS and _FUNCTIONS[function][0] <= count <= _FUNCTIONS[function][1]
 
 
+def _conjuncts(node: ast.expr) -> list[ast.expr]:
+    match node:
+        case ast.BoolOp(op=ast.And(), values=values):
+            return [part for value in values for part in _conjuncts(value)]
+        case ast.Compare(left=left, ops=ops, comparators=rest):
+            return [ast.Compare(a, [op], [b]) for a, op, b in zip((left, *rest), ops, rest, strict=False)]
+    return [node]
+
+
+def _column(values: Any) -> np.ndarray:
+    """Narrow and unsigned types would wrap round where Python's numbers do not."""
+    column = np.atleast_1d(values)
+    if column.dtype == np.uint64:
+        return column.astype(object)
+    return column.astype(
+        {"i": np.int64, "u": np.int64, "f": float}.get(column.dtype.kind, column.dtype), copy=False
+    )
+
+
 def _evaluate(node: ast.expr, columns: Mapping[str, Any]) -> Evaluated:
     def walk(child: ast.expr) -> Evaluated:
         return _evaluate(child, columns)
 
     match node:
         case ast.Name(id=name):
-            return Evaluated(np.atleast_1d(columns[name]), False)
+            return Evaluated(_column(columns[name]), False)
         case ast.Constant(value=value):
-            return Evaluated(np.array([value]), False)
+            return Evaluated(_column(value), False)
         case ast.BinOp(left=left, op=op, right=right):
             return _arithmetic(type(op), walk(left), walk(right))
         case ast.UnaryOp(op=ast.Not(), operand=operand):
@@ -156,11 +183,11 @@ def _evaluate(node: ast.expr, columns: Mapping[str, Any]) -> Evaluated:
         case ast.Compare(left=left, ops=[ast.In() | ast.NotIn() as op], comparators=[collection]):
             item, found = walk(left), Evaluated(np.array([False]), False)
             for member in map(walk, collection.elts):  # type: ignore[attr-defined]
-                found = _combine(np.logical_or, found, _combine(operator.eq, item, member))
+                found = _combine(np.logical_or, found, _compare(operator.eq, item, member))
             return Evaluated(found.values != isinstance(op, ast.NotIn), found.undefined | item.undefined)
         case ast.Compare(left=left, ops=ops, comparators=rest):
             sides = [walk(side) for side in (left, *rest)]
-            links = (_combine(_COMPARISONS[type(op)], *sides[i : i + 2]) for i, op in enumerate(ops))
+            links = (_compare(_COMPARISONS[type(op)], *sides[i : i + 2]) for i, op in enumerate(ops))
             return functools.reduce(_and, links)
         case ast.Call(func=ast.Name(id=name), args=arguments):
             return _call(name, [walk(argument) for argument in arguments])
@@ -173,8 +200,17 @@ def _call(function: str, arguments: list[Evaluated]) -> Evaluated:
         return Evaluated(np.abs(first.values), first.undefined)
     if function == "ceil_div":
         return _negate(_arithmetic(ast.FloorDiv, _negate(first), arguments[1]))
-    pick = np.minimum if function == "min" else np.maximum
-    return functools.reduce(functools.partial(_combine, pick), arguments)
+    beats = operator.lt if function == "min" else operator.gt
+    return functools.reduce(lambda best, other: _choose(_compare(beats, other, best), other, best), arguments)
+
+
+def _compare(function: Callable[[Any, Any], Any], a: Evaluated, b: Evaluated) -> Evaluated:
+    # NumPy would round a large integer to compare it with a float.
+    if {a.values.dtype.kind, b.values.dtype.kind} == {"i", "f"}:
+        whole = a.values if a.values.dtype.kind == "i" else b.values
+        if _magnitude(whole).bit_length() > _EXACT_BITS:
+            a, b = (side._replace(values=side.values.astype(object)) for side in (a, b))
+    return _combine(function, a, b)
 
 
 def _combine(function: Callable[[Any, Any], Any], a: Evaluated, b: Evaluated) -> Evaluated:
@@ -192,7 +228,8 @@ def _and(a: Evaluated, b: Evaluated) -> Evaluated:
 def _choose(test: Evaluated, then: Evaluated, otherwise: Evaluated) -> Evaluated:
     """Only the branch that is taken can make the result undefined, as with Python's short circuit."""
     truth, sides = test.truth, [then.values, otherwise.values]
-    if (sides[0].dtype.kind == "U") != (sides[1].dtype.kind == "U"):
+    # NumPy would turn integers into floats, and numbers into text.
+    if len({side.dtype.kind.replace("b", "i") for side in sides}) > 1:
         sides = [side.astype(object) for side in sides]
     undefined = test.undefined | (truth & then.undefined) | (~truth & otherwise.undefined)
     return Evaluated(np.where(truth, *sides), undefined)
@@ -221,8 +258,14 @@ def _arithmetic(op: type, a: Evaluated, b: Evaluated) -> Evaluated:
     return Evaluated(_ARITHMETIC[op](left, right), a.undefined | b.undefined | illegal)
 
 
+def _magnitude(values: np.ndarray) -> int:
+    largest = max(-values.min(initial=0, keepdims=True).item(), values.max(initial=0, keepdims=True).item())
+    # An infinity or a NaN hides the other values, so take them to be large.
+    return int(largest) if largest < math.inf else 1 << _EXACT_BITS
+
+
 def _result_bits(op: type, left: np.ndarray, right: np.ndarray) -> int:
-    a, b = (max(abs(int(side.min(initial=0))), int(side.max(initial=0))) for side in (left, right))
+    a, b = _magnitude(left), _magnitude(right)
     if op is ast.Pow:
         return a.bit_length() * b if a > 1 else 1
     if op is ast.LShift:

@@ -1,8 +1,8 @@
 """Typed settings, and configs made of them."""
 
 import json
-import math
 import numbers
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -72,10 +72,10 @@ class Knob:
         else:
             raise Error(f"Knob {id!r}: its values must be all numbers or all text, not {listed!r}.")
         allowed: Any = tuple(dict.fromkeys(_coerce(id, kind, value) for value in listed))
-        ends = (None, None) if kind == "string" else (min(allowed), max(allowed))
+        low, high = (None, None) if kind == "string" else (min(allowed), max(allowed))
         swept = allowed if choices is None else tuple(choices)
         first = swept[0] if default is None else default
-        return Knob(id, kind, first, Constraint(*ends, values=allowed), description, deprecated, swept)
+        return Knob(id, kind, first, Constraint(low, high, values=allowed), description, deprecated, swept)
 
     def check(self, value: Any) -> KnobValue:
         """The value as a plain Python one. Types are not converted: 1 is no float, and 1.0 no integer."""
@@ -102,7 +102,7 @@ def as_values(id: str, setting: Any) -> list[Any]:
         return [setting]
     if isinstance(setting, np.ndarray):
         return as_values(id, setting.tolist())
-    values = sorted(setting, key=str) if isinstance(setting, set | frozenset) else list(setting)
+    values = sorted(setting, key=_numbers_first) if isinstance(setting, set | frozenset) else list(setting)
     if not values:
         raise Error(f"Knob {id!r} has an empty list of values.")
     return values
@@ -121,11 +121,15 @@ def covering(values: Sequence[int], extent: int) -> tuple[int, ...]:
     return tuple(value for index, value in enumerate(values) if index == 0 or values[index - 1] < extent)
 
 
+def _numbers_first(value: Any) -> tuple[bool, Any]:
+    return (False, value) if isinstance(value, numbers.Real) else (True, str(value))
+
+
 def _coerce(id: str, kind: str, value: Any) -> KnobValue:
     if kind == "string":
         return str(value)
     if kind == "int64" and int(value) in _INT64:
         return int(value)
-    if kind == "float64" and math.isfinite(value):
+    if kind == "float64" and abs(value if isinstance(value, int) else float(value)) <= sys.float_info.max:
         return float(value)
     raise Error(f"Knob {id!r}: {value!r} is not a finite {kind}.")

@@ -21,7 +21,7 @@ _TOKEN = re.compile(
 
 @dataclass(frozen=True)
 class Word:
-    """A keyword or a quoted string, kept as it was written."""
+    """A keyword, a quoted string or a decimal fraction, kept as it was written."""
 
     text: str
 
@@ -64,8 +64,9 @@ class _Parser:
         self._text = text
         self._tokens: list[re.Match[str]] = []
         self._next = 0
-        self._aliases: dict[str, tuple[Any, int]] = {}
+        self._aliases: dict[str, tuple[Any, int, int]] = {}  # each value, its size and its depth
         self._values = 0  # counted with aliases expanded, since they can nest exponentially
+        self._deepest = 0
         position = 0
         while position < len(text):
             token = _TOKEN.match(text, position)
@@ -79,10 +80,10 @@ class _Parser:
         values = []
         while self._peek():
             name = self._key()
-            before = self._values
+            before, self._deepest = self._values, 0
             value = self._value(0)
             if name.startswith("#"):
-                self._aliases[name] = (value, self._values - before)
+                self._aliases[name] = (value, self._values - before, self._deepest)
             # A definition is a value too: files define the two halves, and name them far away.
             if not (name.startswith("#") and isinstance(value, list)):
                 values.append(value if name[:1] in ("", "#") else {name: value})
@@ -90,9 +91,7 @@ class _Parser:
         return values
 
     def _value(self, depth: int) -> Any:
-        self._values += 1
-        if depth > _MOST_DEPTH or self._values > _MOST_CHARACTERS:
-            self._fail("it nests too deeply")
+        self._count(1, depth)
         if self._take("["):
             items, fields = self._entries("]", depth)
             if fields:
@@ -112,17 +111,23 @@ class _Parser:
             name = token[0]
             if token.lastgroup == "number":
                 self._next += 2 * (self._peek() == ":")  # its type, as in `4 : i64`
-                return float(name) if "." in name else int(name)
+                return Word(name) if "." in name else int(name)
         if self._take("<"):
             items, fields = self._entries(">", depth)
             return Attribute(name, tuple(items), fields)
         if name.startswith("#") and "." not in name:
             if name not in self._aliases:
                 self._fail(f"the alias {name} is not defined above")
-            value, size = self._aliases[name]
-            self._values += size
+            value, size, levels = self._aliases[name]
+            self._count(size, depth + levels)
             return value
         return Word(name)
+
+    def _count(self, values: int, depth: int) -> None:
+        self._values += values
+        self._deepest = max(self._deepest, depth)
+        if depth > _MOST_DEPTH or self._values > _MOST_CHARACTERS:
+            self._fail("it nests too deeply")
 
     def _entries(self, closer: str, depth: int) -> tuple[list[Any], dict[str, Any]]:
         items: list[Any] = []

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,30 +30,53 @@ class Rule:
     def text(self) -> str:
         return self._test.text if isinstance(self._test, Expression) else describe_function(self._test)
 
+    @property
+    def is_expression(self) -> bool:
+        return isinstance(self._test, Expression)
+
+    @cached_property
+    def parts(self) -> list["Rule"]:
+        """Rules that all hold just where this one does. Each reads fewer knobs, so it prunes sooner."""
+        texts = self._test.conjuncts() if isinstance(self._test, Expression) else []
+        return [Rule(text, self.reason) for text in texts] if len(texts) > 1 else [self]
+
     def names(self, known: Collection[str]) -> frozenset[str]:
         """The knobs and constants that the rule reads."""
         if isinstance(self._test, Expression):
             self._test.require_names(known)
             return self._test.names
-        return frozenset(wanted_names(self._test, known) or known)
+        wanted = wanted_names(self._test, known)
+        return frozenset(known if wanted is None else wanted)
 
-    def holds(self, columns: Mapping[str, Any], count: int) -> np.ndarray:
-        """`columns` has a column of `count` values, or one value, for each of the rule's names."""
+    def holds(self, columns: Mapping[str, Any], count: int | tuple[int, ...]) -> np.ndarray:
+        """`columns` has a column of `count` values, or one value, for each of the rule's names.
+
+        An expression also takes a shape for `count`, with columns that broadcast to it.
+        """
         if isinstance(self._test, Expression):
             result = self._test.evaluate(columns)
             return np.broadcast_to(result.truth & ~np.asarray(result.undefined, bool), count)
         test, names = self._test, list(columns)
         by_name = wanted_names(test, names) is not None
-        rows = list(zip(*(np.broadcast_to(columns[name], count).tolist() for name in names), strict=True))
-        verdicts = {
-            row: bool(call_function(test, dict(zip(names, row, strict=True)), by_name)) for row in set(rows)
-        }
-        return np.fromiter(map(verdicts.__getitem__, rows), bool, count)
+
+        def verdict(row: tuple[Any, ...]) -> bool:
+            try:
+                return bool(call_function(test, dict(zip(names, row, strict=True)), by_name))
+            except Error as error:
+                # As in an expression. Rules run in no fixed order, so another one cannot guard this one.
+                if isinstance(error.__cause__, ZeroDivisionError):
+                    return False
+                raise
+
+        values = [np.broadcast_to(columns[name], count).tolist() for name in names]
+        rows = list(zip(*values, strict=True)) if names else [()]
+        verdicts = {row: verdict(row) for row in dict.fromkeys(rows)}
+        return np.broadcast_to(np.fromiter(map(verdicts.__getitem__, rows), bool, len(rows)), count)
 
 
 def wanted_names(function: Callable[..., Any], known: Collection[str]) -> list[str] | None:
     """The known names that a user's function takes as parameters; None if it takes them as one dict."""
-    parameters = list(inspect.signature(function).parameters.values())
+    parameters = _parameters(function)
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return list(known)
     required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
@@ -80,4 +104,12 @@ def call_with_names(function: Callable[..., Any], values: Mapping[str, Any]) -> 
 
 
 def describe_function(function: Callable[..., Any]) -> str:
-    return f"{getattr(function, '__name__', 'function')}({', '.join(inspect.signature(function).parameters)})"
+    names = ", ".join(parameter.name for parameter in _parameters(function))
+    return f"{getattr(function, '__name__', 'function')}({names})"
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        raise Error(f"{function!r} does not name its parameters. Wrap it in a lambda.") from None

@@ -1,12 +1,11 @@
 """The legal configs of a set of knobs.
 
-A point is a row of indices, one into each knob's choices. Points are built a knob at a time, and each
-rule prunes them as soon as its last knob is placed, so the full product is never held.
+A point is a row of indices, one into each knob's choices.
 """
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,25 +13,14 @@ import numpy as np
 
 from workbench.core.errors import Error
 from workbench.space.knobs import Config, Knob, KnobValue
+from workbench.space.listing import Check, Columns, Listing, NoneLeft, list_points, passing
 from workbench.space.rules import Rule
-
-# A space that would need more points than this at any step is sampled instead.
-MOST_LISTED = 1 << 23
-_SAMPLED = 1 << 18
-_RULE_CHUNK = 1 << 16
 
 
 class EmptySpace(Error):
     """No config meets every rule."""
 
     rule: Rule  # the one that removed the last config
-
-
-@dataclass(frozen=True)
-class Listing:
-    points: np.ndarray
-    is_complete: bool  # otherwise a uniform sample, without repeats
-    size: int  # of the whole space; an estimate if sampled
 
 
 class Space:
@@ -62,7 +50,7 @@ class Space:
     def of_configs(configs: Sequence[Config]) -> "Space":
         """Exactly these configs, which share their knobs."""
         columns = {name: {config[name] for config in configs} for name in configs[0]}
-        return _ListedSpace([Knob.of(name, _in_order(values)) for name, values in columns.items()], configs)
+        return _ListedSpace([Knob.of(name, values) for name, values in columns.items()], configs)
 
     def with_choices(self, choices: Mapping[str, Sequence[KnobValue]], extra: Iterable[Knob] = ()) -> "Space":
         """The same rules over other values of some knobs, and over `extra` knobs that no rule reads."""
@@ -82,41 +70,21 @@ class Space:
 
     def build(self, seed: int) -> Listing:
         """Every legal point in order or, for a space too large to list, a sample drawn by `seed`."""
-        rng = np.random.default_rng(seed)
-        dtype = np.min_scalar_type(max(self.radices, default=1))
-        last_knob = [
-            max((self._positions.get(n, -1) for n in names), default=-1) for names in self._rule_names
-        ]
-        indices: list[np.ndarray] = []
-        count, kept_share, is_complete = 1, 1.0, True
-        for position in range(-1, len(self.knobs)):
-            if position >= 0:
-                radix = self.radices[position]
-                if count * radix <= (MOST_LISTED if is_complete else _SAMPLED):
-                    indices = [np.repeat(column, radix) for column in indices]
-                    indices.append(np.tile(np.arange(radix, dtype=dtype), count))
-                else:
-                    drawn = rng.choice(count * radix, _SAMPLED, replace=False)
-                    indices = [column[drawn // radix] for column in indices] + [(drawn % radix).astype(dtype)]
-                    kept_share, is_complete = kept_share * _SAMPLED / (count * radix), False
-                count = len(indices[-1])
-            for number in (n for n, last in enumerate(last_knob) if last == position):
-                keep = np.flatnonzero(self._holds(number, indices, count))
-                indices, count = [column[keep] for column in indices], len(keep)
-                if not count:
-                    raise self._emptied_by(number, is_complete)
-        points = np.stack(indices, axis=1) if indices else np.zeros((1, 0), dtype)
-        return Listing(points, is_complete, round(count / kept_share))
+        checks = self._checks()
+        try:
+            return list_points(self.radices, list(checks), seed)
+        except NoneLeft as error:
+            raise self._emptied_by(checks[error.check], error.is_certain) from None
 
     def legal(self, points: np.ndarray) -> np.ndarray:
         keep = np.ones(len(points), bool)
-        for number in range(len(self.rules)):
-            keep[keep] = self._holds(number, list(points[keep].T), int(keep.sum()))
+        for check in self._checks():
+            keep[keep] = passing(check, {p: points[keep, p] for p in check.positions}, int(keep.sum()))
         return keep
 
     def broken_rule(self, config: Config) -> Rule | None:
         """The first rule that a config breaks. Its values need not be among the choices."""
-        values = {**self.constants, **{_short(knob.id): config[knob.id] for knob in self.knobs}}
+        values = self.constants | {name: config[self.knobs[p].id] for name, p in self._positions.items()}
         for rule, names in zip(self.rules, self._rule_names, strict=True):
             if not rule.holds({name: values[name] for name in names}, 1)[0]:
                 return rule
@@ -159,25 +127,30 @@ class Space:
         pairs = zip(self.knobs, self._choices, strict=True)
         return {knob.id: {value: index for index, value in enumerate(choices)} for knob, choices in pairs}
 
-    def _holds(self, number: int, indices: list[np.ndarray], count: int) -> np.ndarray:
-        names = self._rule_names[number]
-        positions = {name: self._positions[name] for name in names if name in self._positions}
-        constants = {name: self.constants[name] for name in names - positions.keys()}
-        holds = np.empty(count, bool)
-        # Chunks keep an expression's intermediate columns in cache.
-        for start in range(0, count, _RULE_CHUNK):
-            chunk = slice(start, start + _RULE_CHUNK)
-            columns = {name: self._arrays[p].take(indices[p][chunk]) for name, p in positions.items()}
-            holds[chunk] = self.rules[number].holds(constants | columns, len(holds[chunk]))
-        return holds
+    def _checks(self) -> dict[Check, int]:
+        """Each part of each rule, with the rule's number."""
+        return {self._check(part): number for number, rule in enumerate(self.rules) for part in rule.parts}
+
+    def _check(self, rule: Rule) -> Check:
+        names = rule.names([*self._positions, *self.constants])
+        positions = {name: position for name, position in self._positions.items() if name in names}
+        constants = {name: self.constants[name] for name in sorted(names - positions.keys())}
+
+        def holds(indices: Columns, shape: tuple[int, ...]) -> np.ndarray:
+            columns = {name: self._arrays[p].take(indices[p]) for name, p in positions.items()}
+            return rule.holds(columns | constants, shape)
+
+        return Check(frozenset(positions.values()), holds, rule.is_expression)
 
     def _emptied_by(self, number: int, is_complete: bool) -> EmptySpace:
         read = [p for name, p in self._positions.items() if name in self._rule_names[number]]
         values = "; ".join(f"{self.knobs[p].id} in {_abridge(self._choices[p])}" for p in read)
-        scope = "" if is_complete else f" in a sample of the {math.prod(self.radices):.3g} points"
+        rule, given = self.rules[number], f", with {values}." if values else "."
         error = EmptySpace(
-            f"No config is legal: the restriction {self.rules[number]} removed all that were left{scope}"
-            + (f", with {values}." if values else ".")
+            f"No config is legal: the restriction {rule} removed all that were left{given}"
+            if is_complete
+            else f"No legal config was found: the restriction {rule} removed all that were left in samples "
+            f"of the {math.prod(self.radices):,} points{given} Give those knobs fewer values."
         )
         error.rule = self.rules[number]
         return error
@@ -204,10 +177,6 @@ class _ListedSpace(Space):
 
     def legal(self, points: np.ndarray) -> np.ndarray:
         return np.array([tuple(point) in self._listed for point in points.tolist()], bool)
-
-
-def _in_order(values: Iterable[KnobValue]) -> list[KnobValue]:
-    return sorted(values, key=lambda value: (isinstance(value, str), value))
 
 
 def _short(id: str) -> str:

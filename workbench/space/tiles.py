@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from workbench.core.errors import Error, Unsupported
 from workbench.space.mlir import Attribute, Word, format_value, parse_attributes
 
@@ -48,7 +50,7 @@ class LoweringConfig:
         """Reads text in any of the forms, or a list of lists of sizes."""
         if isinstance(tiles, LoweringConfig):
             return tiles
-        found = parse_attributes(tiles) if isinstance(tiles, str) else [tiles]
+        found = parse_attributes(tiles) if isinstance(tiles, str) else [_without_arrays(tiles)]
         parts: dict[str, Any] = {}
         for value in found:
             for name, part in _parts(value).items():
@@ -60,6 +62,10 @@ class LoweringConfig:
         if "translation_info" in parts:
             fields |= _read_translation(parts["translation_info"])
         if parts.get("workgroup_size"):
+            if "pipeline" not in fields:
+                raise Error(
+                    "A workgroup_size has no meaning without a translation_info to name the pipeline."
+                )
             fields["workgroup_size"] = _workgroup_size(parts["workgroup_size"])
         if fields.get("pipeline") and not fields["dialect"]:
             fields["dialect"] = "iree_codegen"
@@ -113,11 +119,18 @@ def parse_one_or_many(tiles: Any) -> list[LoweringConfig]:
         is_sizes = isinstance(item, list | tuple) and not (item and isinstance(item[0], list | tuple))
         return is_sizes or isinstance(item, dict | int)
 
+    tiles = _without_arrays(tiles)
     if isinstance(tiles, list | tuple) and not any(map(is_level, tiles)):
         if not tiles:
             raise Error("tiles is an empty list.")
         return [LoweringConfig.parse(item) for item in tiles]
     return [LoweringConfig.parse(tiles)]
+
+
+def _without_arrays(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_without_arrays(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def _parts(value: Any) -> dict[str, Any]:
