@@ -55,7 +55,10 @@ def read_text(path: PathLike) -> str:
                 content = _read_bounded(file, path)
     except (OSError, EOFError, zlib.error, ValueError) as error:
         raise Error(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    # UTF-32 comes first, because its little-endian mark starts with UTF-16's.
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        text = content.decode("utf-32", errors="replace")
+    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = content.decode("utf-16", errors="replace")
     else:
         try:

@@ -25,6 +25,7 @@ _OTHER_DRIVERS = (
 )
 _IMAGE_OPTIONS = ("alg", "dir", "flags", "inplace", "mb", "tag")
 _KNOWN = (*options.OPTIONS, "batch", "match", "reset", "matmul", *options.IGNORED)
+_NO_EFFECT = re.compile(r"--matmul|-v[0-9]+")
 # A repeated group that itself repeats or branches can take exponential time to miss.
 _NESTED_REPEAT = re.compile(r"[*+?}|].*\)[*+{]")
 _MOST_PATTERN = 1_000
@@ -73,18 +74,25 @@ class BatchReader:
             late = Error("No descriptor follows this option, so it changes nothing. Options go first.")
             warnings.warn(str(self._unused.locate(late)), stacklevel=3)
         problems = []
+        expanded: list[tuple[str, options.Choice]] = []
+        previous: tuple[options.Settings, int] | None = None
         for descriptor, settings, count in self._listed:
-            for choice in itertools.islice(options.choices(settings), count):
-                text = options.format_choice(choice) + descriptor.text
+            # Neighbours usually have the same settings, and then share their choices.
+            if previous != (settings, count):
+                chosen = itertools.islice(options.choices(settings), count)
+                expanded, previous = [(options.format_choice(c), c) for c in chosen], (settings, count)
+            for prefix, choice in expanded:
                 build = partial(build_graph, descriptor, choice)
-                problems.append(ListedProblem(descriptor.name, descriptor.weight, text, build))
+                problems.append(
+                    ListedProblem(descriptor.name, descriptor.weight, prefix + descriptor.text, build)
+                )
         return problems
 
     def _option(self, token: Token) -> None:
         flag, has_value, value = token.text.partition("=")
         name = flag.removeprefix("--")
         name = options.OLD_SPELLINGS.get(name, name)
-        if name in options.IGNORED or re.fullmatch(r"--matmul|-v[0-9]+", token.text):
+        if name in options.IGNORED or _NO_EFFECT.fullmatch(token.text):
             return
         if name in _OTHER_DRIVERS:
             raise Unsupported(f"This selects the {name} driver, and only matmul problems can be read.")

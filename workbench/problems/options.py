@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from workbench.core.errors import Error
 from workbench.problems.operands import read_dtype, read_mask, read_tag
@@ -81,19 +82,24 @@ _POSITIONS = {name: position for position, name in enumerate(OPTIONS)}
 
 def with_option(settings: Settings, name: str, text: str) -> Settings:
     """A copy, because earlier descriptors keep the settings that they were read under."""
-    option = OPTIONS[name]
-    # Commas inside --grouped separate the sizes of its groups.
-    items = [text] if name == "grouped" else text.split(",")
-    if text and "" in items and not (name.startswith("attr-") or name in ("strides", "encoding")):
-        raise Error("The list has an empty item. A list takes no spaces, and no comma at its end.")
-    values = tuple(option.read(item) if item else option.default for item in items)
-    changed = {**settings, name: values}
-    if values == (option.default,):
+    changed = {**settings, name: _read_list(name, text)}
+    if changed[name] == (OPTIONS[name].default,):
         del changed[name]
     return changed
 
 
+@lru_cache(maxsize=256)
+def _read_list(name: str, text: str) -> tuple[str, ...]:
+    # Commas inside --grouped separate the sizes of its groups.
+    items = [text] if name == "grouped" else text.split(",")
+    if text and "" in items and not (name.startswith("attr-") or name in ("strides", "encoding")):
+        raise Error("The list has an empty item. A list takes no spaces, and no comma at its end.")
+    return tuple(OPTIONS[name].read(item) if item else OPTIONS[name].default for item in items)
+
+
 def count_choices(settings: Settings) -> int:
+    if "bia-dt" not in settings and "bia_mask" not in settings:
+        return math.prod(map(len, settings.values()))
     others = math.prod(len(values) for name, values in settings.items() if not name.startswith("bia"))
     masks = len(settings.get("bia_mask", ())) or 1
     return others * sum(1 if dtype == "undef" else masks for dtype in settings.get("bia-dt", ("undef",)))
