@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from workbench.core.errors import Error, LimitError
 from workbench.engines.base import Function, Launch, Meter
 from workbench.engines.sources import Binary
 from workbench.graph.problem import Problem
@@ -124,9 +125,12 @@ class Trials:
         params = InvokeParams(
             inputs, outputs, workspace.buffer.pointer if workspace else 0, self._meter.stream
         )
-        return _Entrant(
-            candidate, solution.factory(functions).bind(params), functions=functions, workspace=workspace
-        )
+        try:
+            launch = solution.factory(functions).bind(params)
+        except Error as error:
+            # Nothing has run yet: arguments that do not fit this config are a refusal, not a crash.
+            raise LimitError(str(error)) if type(error) is Error else error from None
+        return _Entrant(candidate, launch, functions=functions, workspace=workspace)
 
     def _run(self, entrant: _Entrant) -> None:
         self._meter.engine.run(entrant.launch, self._meter.stream, entrant.candidate.busy_wait_us)
