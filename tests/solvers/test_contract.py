@@ -1,0 +1,133 @@
+"""One contract for every solver: on ragged and tiny problems, its configs give NumPy's float64 answer."""
+
+import json
+import zlib
+
+import ml_dtypes
+import numpy as np
+import pytest
+from solver_cases import CASES, CHAINS, MATMULS, made_up_gpu, product
+
+import workbench as wb
+from workbench.engines.compiling import compile_all
+from workbench.engines.device import Device
+from workbench.engines.selection import find_device
+from workbench.graph.fusion import problems_of
+from workbench.solvers.registry import BUILT_IN
+
+# Whether a solver applies depends on nothing else about a device.
+HOPPER = Device("cuda", "Hopper", "sm_90a", 132, 2**36, "", capability=90, shared_memory=232448)
+
+
+def applying(cases):
+    return [
+        pytest.param(
+            solver, name, id=f"{solver.id}-{name}", marks=[pytest.mark.gpu] * (solver.engine == "cuda")
+        )
+        for solver in BUILT_IN
+        for name, case in cases.items()
+        if solver.refusal(problems_of(case.graph())[0], HOPPER) is None
+    ]
+
+
+def configs_to_try(solver, problem, device, drawn):
+    """Its guess, and others drawn from all that the knobs allow, tiles larger than the problem included."""
+    if reason := solver.refusal(problem, device):
+        pytest.skip(f"{solver.id} does not apply on {device.name}: {reason}")
+    space = solver.space(problem, device)
+    widest = space.with_choices(space.all_values())
+    points = np.random.default_rng(zlib.crc32(problem.key.encode())).choice(widest.listing.points, drawn)
+    return [solver.guess(problem, device, space)[0], *map(widest.config, points)]
+
+
+@pytest.mark.parametrize(("solver", "name"), applying(CASES))
+def test_solver_matches_numpy(solver, name):
+    case, device = CASES[name], find_device(solver.engine)
+    graph, inputs = case.graph(), case.inputs()
+    (problem,) = problems_of(graph)
+    configs = configs_to_try(solver, problem, device, 3 if solver.engine == "cuda" else 1)
+    compile_all([k for c in configs for k in solver.solution(problem, device, c).all_kernels], device)
+    for config in configs:
+        plan = wb.plan(graph, solver=solver.id, knobs=config, history=False)
+        assert plan.configs == [config]
+        case.check(plan(inputs)["y"], inputs)
+
+
+@pytest.mark.parametrize(
+    ("solver", "name"), applying({"f16": product((72, 64), (64, 40), "f16", ("ab", "ba"))})
+)
+def test_fp16_alt_rounds_operands_to_bfloat16(solver, name):
+    case = product((72, 64), (64, 40), "f16", ("ab", "ba"), dtype="f32")
+    inputs = case.inputs()
+    configs_to_try(solver, problems_of(case.graph())[0], find_device(solver.engine), 0)
+    plan = wb.plan(case.graph(), solver=solver.id, history=False)
+    normal, alternate = plan(inputs)["y"], plan(inputs, fp16_alt=True)["y"]
+    case.check(normal, inputs)
+    case.check(
+        alternate, {key: array.astype(np.float32).astype(ml_dtypes.bfloat16) for key, array in inputs.items()}
+    )
+    assert np.abs(normal - alternate).max() > 1e-2
+
+
+@pytest.mark.parametrize(
+    "name", ["bias-gelu", "residual-clip", "interleaved-heads", "deep", "gates", "casts"]
+)
+def test_sweeps_accept_every_solver_and_baseline(engine, name):
+    """The sweep's own check, with its guard bands, agrees with the contract above."""
+    if engine == "cuda":
+        pytest.importorskip("torch")
+    budget = 9 if engine == "cuda" else 2
+    frame = wb.sweep(
+        CASES[name].graph(), engine=engine, strategy="random", budget=budget, progress=False
+    ).frame
+    assert frame.is_baseline.sum() == 1
+    assert (frame.status == "ok").all(), frame.message.dropna().tolist()
+    assert all(json.loads(config) for config in frame.config[~frame.is_baseline])
+
+
+def test_every_solver_is_under_the_contract():
+    assert {param.values[0] for param in applying(CASES)} == set(BUILT_IN)
+
+
+CLAIMS = {
+    "cuda_wgmma": [90],
+    "cuda_mma": [80, 86, 89, 90, 100, 120],
+    "cuda_simt": [75, 80, 86, 89, 90, 100, 120],
+    "cuda_pointwise": [75, 80, 86, 89, 90, 100, 120],
+}
+
+
+@pytest.mark.parametrize("capability", [75, 80, 86, 89, 90, 100, 120])
+@pytest.mark.parametrize("solver", [s for s in BUILT_IN if s.engine == "cuda"], ids=lambda solver: solver.id)
+def test_cuda_solver_compiles_for_each_architecture_it_claims(solver, capability):
+    pytest.importorskip("cuda.bindings")
+    device = made_up_gpu(capability)
+    cases = (
+        [CHAINS["functions"], CHAINS["casts"]]
+        if "pointwise" in solver.id
+        else [MATMULS["ragged-ba-ab"], MATMULS["bias-gelu"]]
+    )
+    for case in cases:
+        (problem,) = problems_of(case.graph())
+        assert (solver.refusal(problem, device) is None) == (capability in CLAIMS[solver.id])
+        if capability in CLAIMS[solver.id]:
+            (config,) = configs_to_try(solver, problem, device, 0)
+            for binary in compile_all(solver.solution(problem, device, config).all_kernels, device):
+                assert binary.spill_bytes == 0
+                assert "Potential Performance Loss" not in binary.log
+
+
+@pytest.mark.parametrize(("block_m", "block_n"), [(128, 256), (128, 208), (256, 112), (256, 192)])
+def test_wgmma_enters_with_the_registers_that_it_shares_out(block_m, block_n):
+    """With fewer than 168 each, setmaxnreg would wait for ever for 40 + 2 * 232."""
+    pytest.importorskip("cuda.bindings")
+    device, solver = made_up_gpu(90), BUILT_IN[0]
+    (problem,) = problems_of(product((4096, 4096), (4096, 4096), "bf16", ("ab", "ba")).graph())
+    knobs = {"block_m": block_m, "block_n": block_n, "stages": 3, "cluster_m": 2, "group_m": 8}
+    solution = solver.solution(
+        problem, device, {f"{solver.id}.{name}": value for name, value in knobs.items()}
+    )
+    (binary,) = compile_all(solution.kernels, device)
+    assert "Used 168 registers" in binary.log
+    assert "Potential Performance Loss" not in binary.log
+    assert binary.spill_bytes == 0
