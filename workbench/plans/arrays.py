@@ -2,13 +2,15 @@
 
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import Error
-from workbench.graph.dtypes import NUMPY_DTYPES, spell_dtype
+from workbench.engines.base import Engine
+from workbench.graph.dtypes import spell_dtype
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,8 @@ class Port:
     order: tuple[int, ...]
     is_written: bool
     is_read: bool
-    initial: np.ndarray | None = None  # a kernel's argument, for a call that leaves it out
+    # Gives a kernel's own argument, for a call that leaves it out.
+    default: Callable[[], np.ndarray] | None = None
 
     @property
     def nbytes(self) -> int:
@@ -35,8 +38,8 @@ class Port:
             self.dtype.itemsize * math.prod(self.shape[i] for i in inner[axis]) for axis in sorted(inner)
         )
 
-    def empty(self) -> np.ndarray:
-        in_memory = np.empty([self.shape[axis] for axis in self.order], self.dtype)
+    def empty(self, library: Any = np) -> Any:
+        in_memory = library.empty([self.shape[axis] for axis in self.order], self.dtype)
         return in_memory.transpose([self.order.index(axis) for axis in range(len(self.order))])
 
     def in_memory_order(self, array: np.ndarray) -> np.ndarray:
@@ -89,21 +92,36 @@ def read_array(port: Port, value: Any) -> Array:
     return array
 
 
-def new_array(port: Port, like: Any) -> Any:
+def new_array(port: Port, like: Any, engine: Engine) -> Any:
     """An array for a result, from the library of `like` and on its device."""
     library = _library(like)
     if library == "torch":
         torch, strides = sys.modules["torch"], [stride // port.dtype.itemsize for stride in port.strides]
-        return torch.empty_strided(
-            port.shape, strides, dtype=getattr(torch, port.dtype.name), device=like.device
-        )
+        dtype = getattr(torch, port.dtype.name)
+        return torch.empty_strided(port.shape, strides, dtype=dtype, device=like.device)
     if library == "cupy":
         with like.device:
-            in_memory = sys.modules["cupy"].empty([port.shape[axis] for axis in port.order], port.dtype)
-        return in_memory.transpose([port.order.index(axis) for axis in range(len(port.order))])
+            return port.empty(sys.modules["cupy"])
     if library == "pycuda":
-        return sys.modules["pycuda.gpuarray"].GPUArray(port.shape, port.dtype, strides=port.strides)
+        with engine.active():  # the calling thread may have no context of its own
+            return sys.modules["pycuda.gpuarray"].GPUArray(
+                port.shape, port.dtype, like.allocator, strides=port.strides
+            )
     return port.empty()
+
+
+def pool_stream(like: Any) -> Any:
+    """The stream whose queued work may still use the memory of a new device array, or None.
+
+    PyTorch and CuPy reuse freed memory at once, counting on their current stream to order its users.
+    """
+    library = _library(like)
+    if library == "torch" and like.is_cuda:
+        return sys.modules["torch"].cuda.current_stream(like.device)
+    if library == "cupy":
+        with like.device:
+            return sys.modules["cupy"].cuda.get_current_stream()
+    return None
 
 
 def is_foreign(value: Any) -> bool:
@@ -121,17 +139,10 @@ def _read_torch(port: Port, tensor: Any) -> Array:
     is_plain = isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided
     if not is_plain or tensor.device.type not in ("cpu", "cuda") or tensor.is_neg() or tensor.is_conj():
         raise Error(f"{port.name!r} must be a dense PyTorch tensor on the CPU or a CUDA device.")
-    dtype, strides = (
-        spell_dtype(tensor.dtype),
-        tuple(stride * tensor.element_size() for stride in tensor.stride()),
-    )
-    host = None
+    dtype, host = spell_dtype(tensor.dtype), None
     if tensor.device.type == "cpu" and dtype == spell_dtype(port.dtype):
         # NumPy knows bfloat16 only through ml_dtypes, which PyTorch does not.
-        is_bf16 = dtype == "bf16"
-        host = (
-            tensor.detach().view(torch.int16).numpy().view(NUMPY_DTYPES[dtype])
-            if is_bf16
-            else tensor.detach().numpy()
-        )
+        bits = tensor.detach().view(torch.int16) if dtype == "bf16" else tensor.detach()
+        host = bits.numpy().view(port.dtype)
+    strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
     return Array(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, True, host)

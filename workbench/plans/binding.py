@@ -1,6 +1,5 @@
-"""Matches one call's arrays to a plan's tensors. An array is used in place, copied or refused; never misread."""
+"""Matches one call's arrays to a plan's tensors. Each is used in place, copied or refused; never misread."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from workbench.core.errors import Error, unknown
 from workbench.engines.base import Buffer, Engine
-from workbench.plans.arrays import Array, Port, is_foreign, new_array, read_array
+from workbench.plans.arrays import Array, Port, is_foreign, new_array, pool_stream, read_array
 
 # Kernels on a GPU load 16 bytes at a time.
 _DEVICE_ALIGNMENT = 16
@@ -28,33 +27,24 @@ class Binding:
         for name in arguments:
             if name not in ports:
                 raise unknown("tensor", name, ports)
-        missing = [
-            n
-            for n, p in ports.items()
-            if n not in arguments and (not may_copy or (p.is_read and p.initial is None))
-        ]
-        if missing:
-            raise Error(
-                f"The call lacks {', '.join(map(repr, missing))}. The plan's tensors are {list(ports)}."
-            )
+        absent = [port for name, port in ports.items() if name not in arguments]
+        if missing := [p.name for p in absent if not may_copy or (p.is_read and p.default is None)]:
+            lacking = ", ".join(map(repr, missing))
+            raise Error(f"The call lacks {lacking}. The plan's tensors are {list(ports)}.")
         self._arrays = {name: read_array(ports[name], value) for name, value in arguments.items()}
-        foreign = sorted(
-            (name for name in arguments if is_foreign(arguments[name])),
-            key=lambda n: self._arrays[n].host is not None,
-        )
+        for name, array in self._arrays.items():  # before anything is made in its likeness
+            if array.host is None and (obstacle := _wrong_memory(array, engine)):
+                raise Error(f"{name!r} cannot be used in place: {obstacle}.")
+        # Results follow a device array if there is one, and else a PyTorch tensor on the host.
+        foreign = [name for name, value in arguments.items() if is_foreign(value)]
+        foreign.sort(key=lambda name: self._arrays[name].host is not None)
         like = arguments[foreign[0]] if foreign else None
-        values = dict(arguments)
-        for name, port in ports.items():
-            if name not in values:
-                initial = port.initial
-                values[name] = (
-                    new_array(port, like)
-                    if initial is None
-                    else initial.copy("A")
-                    if port.is_written
-                    else initial
-                )
-                self._arrays[name] = read_array(port, values[name])
+        made = {
+            port.name: port.default() if port.default else new_array(port, like, engine) for port in absent
+        }
+        self._arrays |= {name: read_array(ports[name], value) for name, value in made.items()}
+        self._pool_stream = pool_stream(like) if made else None
+        values = {**arguments, **made}
         self.results = {name: values[name] for name, port in ports.items() if port.is_written}
         self._copies: dict[str, Buffer] = {}
         self._spans: dict[str, range] = {}
@@ -69,6 +59,11 @@ class Binding:
             if not self._ports[name].is_read:
                 self.refuse_overlap(name, self._spans[name])
         return pointers
+
+    def wait_for_new_memory(self, stream: Any) -> None:
+        """Waits, if need be, until kernels on `stream` may write the results that were just made."""
+        if self._pool_stream is not None and (pool := self.engine.as_stream(self._pool_stream)) != stream:
+            self.engine.wait(pool, self._busy_wait_us)
 
     def refuse_overlap(self, name: str, span: range) -> None:
         for other, taken in self._spans.items():
@@ -120,29 +115,34 @@ def _as_workspace(workspace: Any) -> tuple[Port, Array]:
     if not hasattr(workspace, "shape") or not hasattr(workspace, "dtype"):
         raise Error(f"The workspace must be an array, not {type(workspace).__name__}.")
     shape = tuple(workspace.shape)
-    dtype = (
-        workspace.dtype
-        if isinstance(workspace.dtype, np.dtype)
-        else np.dtype(str(workspace.dtype).removeprefix("torch."))
-    )
+    try:
+        dtype = np.dtype(str(workspace.dtype).removeprefix("torch."))
+    except TypeError:
+        raise Error(f"The workspace must be an array of numbers, not of {workspace.dtype}.") from None
+    if dtype.hasobject:
+        raise Error("The workspace must be an array of numbers, not of objects.")
     port = Port("workspace", shape, dtype, tuple(range(len(shape))), True, False)
     return port, read_array(port, workspace)
 
 
 def _obstacle(port: Port, array: Array, engine: Engine) -> str | None:
     """Why kernels cannot work on the array where it is."""
-    if math.prod(port.shape) == 0:
+    if port.nbytes == 0:
         return None
-    is_cuda = engine.device.engine == "cuda"
-    if is_cuda == (array.host is not None):
-        return f"it is in {'host' if is_cuda else 'GPU'} memory, and the plan is for the {engine.device.engine} engine"
+    if wrong := _wrong_memory(array, engine):
+        return wrong
     if not array.is_laid_out_as(port):
-        return (
-            f"its strides are {array.strides or 'row-major'}, and the plan's layout has {port.strides} bytes"
-        )
-    return _misalignment(
-        array, _DEVICE_ALIGNMENT if is_cuda else port.dtype.alignment
-    ) or engine.why_unreachable(array.pointer)
+        found = array.strides or "row-major"
+        return f"its strides are {found}, and the plan's layout has {port.strides}, in bytes"
+    alignment = _DEVICE_ALIGNMENT if array.host is None else port.dtype.alignment
+    return _misalignment(array, alignment) or engine.why_unreachable(array.pointer)
+
+
+def _wrong_memory(array: Array, engine: Engine) -> str | None:
+    name, memory = engine.device.engine, "GPU" if array.host is None else "host"
+    if (name == "cuda") == (memory == "GPU"):
+        return None
+    return f"it is in {memory} memory, and the plan is for the {name} engine"
 
 
 def _misalignment(array: Array, alignment: int) -> str | None:

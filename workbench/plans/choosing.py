@@ -78,7 +78,7 @@ def _is_legal(offer: Offer, config: Config, values: Mapping[str, Sequence[Any]])
     if any(id in values and value not in values[id] for id, value in config.items()):
         return False
     if offer.is_tiled:
-        return offer.space.point(config) in map(tuple, offer.space.listing.points.tolist())
+        return config in map(offer.space.config, offer.space.listing.points)
     takes_tiles = bool(offer.solver.tile_families)
     return all(_allows(knob, config[knob.id], takes_tiles) for knob in knobs) and not offer.space.broken_rule(
         config

@@ -3,9 +3,11 @@
 import contextlib
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from workbench.core.errors import Error, Unsupported
 from workbench.core.files import PathLike, write_atomically
@@ -54,12 +56,8 @@ class BoundCall:
         busy_wait_us: int,
         owned: object,
     ) -> None:
-        self._engine, self._invocations, self._stream, self._busy_wait_us = (
-            engine,
-            invocations,
-            stream,
-            busy_wait_us,
-        )
+        self._engine, self._invocations = engine, invocations
+        self._stream, self._busy_wait_us = stream, busy_wait_us
         self._owned = owned  # the kernels hold only pointers into these
         launches = [launch for invoker, params in invocations for launch in invoker.launches(params)]
         self._launch = engine.standalone(in_sequence(launches), busy_wait_us)
@@ -79,7 +77,7 @@ class BoundCall:
 
 
 class Plan:
-    """`problems`, `solvers`, `configs`, `origins` and `tiles` have an entry for each problem, in running order."""
+    """`problems`, `solvers`, `configs`, `origins` and `tiles` list each problem, in running order."""
 
     def __init__(self, program: Program, engine: Engine, busy_wait_us: int) -> None:
         self._program, self._engine = program, engine
@@ -132,11 +130,9 @@ class Plan:
             else:
                 base = workspace_pointer(workspace, self.workspace_size, binding)
             invocations = self._invocations(pointers, InvokeParams((), (), base, stream, fp16_alt, scalars))
-            engine.run(
-                in_sequence([invoker.bind(params) for invoker, params in invocations]),
-                stream,
-                self.busy_wait_us,
-            )
+            launch = in_sequence([invoker.bind(params) for invoker, params in invocations])
+            binding.wait_for_new_memory(stream)
+            engine.run(launch, stream, self.busy_wait_us)
             binding.copy_back()
         return binding.results
 
@@ -188,7 +184,7 @@ class Plan:
             raise Error("Pass tensors by name, as plan(x=X), or in one dict, as plan({'x': X}).")
         for name in named.keys() & (tensors or {}).keys():
             raise Error(f"{name!r} is given twice.")
-        if fp16_alt not in (True, False):
+        if not isinstance(fp16_alt, int | np.bool_) or fp16_alt not in (True, False):
             raise Error(f"fp16_alt must be True or False, not {fp16_alt!r}.")
         for decision in self._decisions if fp16_alt else ():
             problem = decision.offer.problem
@@ -216,18 +212,8 @@ class Plan:
                 for b in buffers
             )
 
-        scratch = call.workspace + program.intermediate_bytes
+        shared = replace(call, workspace=call.workspace + program.intermediate_bytes)
         return [
-            (
-                invoker,
-                InvokeParams(
-                    locate(step.inputs),
-                    locate(step.outputs),
-                    scratch,
-                    call.stream,
-                    call.fp16_alt,
-                    call.scalars,
-                ),
-            )
+            (invoker, replace(shared, inputs=locate(step.inputs), outputs=locate(step.outputs)))
             for invoker, step in zip(self._invokers, program.steps, strict=True)
         ]

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from workbench.core.errors import Error
 from workbench.engines.selection import open_engine
@@ -133,16 +136,10 @@ def _kernel_program(decision: Decision) -> Program:
     ports = {}
     for name, array in problem.arrays.items():
         order = tuple(range(array.ndim))[:: 1 if memory_order(array) == "C" else -1]
-        is_output = name in problem.poisoned
-        ports[name] = Port(
-            name,
-            array.shape,
-            array.dtype,
-            order,
-            name in problem.checked,
-            not is_output,
-            None if is_output else array,
-        )
+        is_read = name not in problem.poisoned
+        # A copy wherever the kernel may write, so that a call never changes the Kernel's own arguments.
+        default = partial(np.array, array, copy=name in problem.writable) if is_read else None
+        ports[name] = Port(name, array.shape, array.dtype, order, name in problem.checked, is_read, default)
 
     def take_scalars(arguments: dict[str, Any]) -> dict[str, Any]:
         scalars = {}
