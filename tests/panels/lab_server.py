@@ -1,0 +1,42 @@
+"""Starts `workbench lab` with a home folder of its own."""
+
+import contextlib
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+CHECKOUT = Path(__file__).parent.parent.parent
+
+
+@contextlib.contextmanager
+def running_lab(home, *arguments):
+    """Gives the address that the server printed, as `.url` and `.token`."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("JUPYTER", "XDG_"))}
+    paths = filter(None, [str(CHECKOUT), env.get("PYTHONPATH")])
+    env |= {"HOME": str(home), "PYTHONPATH": os.pathsep.join(paths)}
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "workbench", "lab", "--no-browser", f"--port={port}", *arguments]
+    log = home / "lab.log"
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            command, cwd=home, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
+    try:
+        deadline = time.monotonic() + 120
+        while not (found := re.search(r"((http://127\.0\.0\.1:\d+)\S*)\?token=(\w+)\s", log.read_text())):
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield SimpleNamespace(url=found[1], origin=found[2], token=found[3], pid=server.pid)
+    finally:
+        server.terminate()
+        try:
+            server.wait(30)
+        finally:
+            server.kill()
