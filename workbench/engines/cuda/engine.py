@@ -137,6 +137,7 @@ class CudaEngine(Engine):
 def cuda_engine(device: Device) -> CudaEngine:
     """In the caller's PyCUDA context if one is current, else in the primary one, as PyTorch and CuPy are."""
     with _engines_lock:
+        cuda.init()  # a worker is handed its device, so it has not looked for one
         card, context = cuda.Device(device.index), cuda.Context.get_current()
         if context is None or cuda.Context.get_device() != card:
             try:
