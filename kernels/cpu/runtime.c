@@ -30,7 +30,8 @@ static void reset_pool(void) {
   pthread_mutex_init(&pool.lock, NULL);
   pthread_cond_init(&pool.posted, NULL);
   pthread_cond_init(&pool.finished, NULL);
-  pool.helpers = pool.seats = pool.working = 0;
+  pool.helpers = pool.seats = 0;
+  pool.working = 0;
 }
 
 __attribute__((constructor)) static void start(void) {

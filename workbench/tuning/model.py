@@ -15,8 +15,8 @@ _POOL = 4096  # points scored at each step, beside the leaders' neighbours
 _LEADERS = 3
 # Scores are (best / time) to this power, so that the trees spend their splits on the fast configs.
 _SHARPNESS = 2
-_BOLDNESS = 1.0
-_LOCAL_EVERY = 2
+_BOLDNESS = 1.5  # the weight of the trees' disagreement
+_LOCAL_EVERY = 4  # one choice in this many is a neighbour of a leader
 
 
 class ModelGuided(Strategy):
