@@ -36,7 +36,8 @@ def page(playwright):
 
 def test_a_newcomer_tunes_a_matmul(page, playwright, tmp_path, history):
     expect = playwright.expect
-    hosts, scripts_sent = set(), []
+    hosts, scripts_sent, errors = set(), [], []
+    page.on("pageerror", errors.append)
     page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
     page.on(
         "websocket", lambda socket: socket.on("framereceived", lambda f: scripts_sent.append(len(f) > 2**20))
@@ -75,6 +76,9 @@ def test_a_newcomer_tunes_a_matmul(page, playwright, tmp_path, history):
         expect(panel.locator(".wb-config")).to_contain_text("=")
         expect(panel.locator(".wb-figure .ytitle")).to_contain_text(re.compile(r"Time \((µs|ms)"))
         stored = pd.read_parquet(history)
+        trials = stored[~stored.is_baseline]
+        # Each trial is a point, and the default has a ring as well.
+        expect(panel.locator(".wb-figure .scatterlayer .point")).to_have_count(len(trials) + 1)
         assert stored.problem.str.contains("192x192:192x192").all()
         assert not stored.config.str.contains(f'"{knob}": {dropped}[,}}]').any()
 
@@ -91,5 +95,6 @@ def test_a_newcomer_tunes_a_matmul(page, playwright, tmp_path, history):
         expect(page.locator(".wb-given")).to_contain_text("gelu_tanh")
         expect(page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
 
+    assert errors == []
     assert sum(scripts_sent) == 1
     assert hosts <= {"127.0.0.1", None}

@@ -1,6 +1,7 @@
 """The history's runs, newest first, of which one can be picked."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import ipywidgets
@@ -49,7 +50,10 @@ class PastRuns(ipywidgets.Box):
         caption = "Pick a run to plot it." if listed else "None yet."
         if len(runs) > len(listed):
             caption += f" These are the latest {len(listed)} of {len(runs):,}."
-        self._caption.value = tag("div", "wb-aside", f"{caption} Trials are kept in {self._history.folder}")
+        folder = self._history.folder
+        if folder.is_relative_to(Path.home()):
+            folder = "~" / folder.relative_to(Path.home())
+        self._caption.value = tag("div", "wb-aside", f"{caption} Trials are kept in {folder}")
 
     def _pick(self, change: Any) -> None:
         if not (run := self._runs.get(change.new)):

@@ -19,21 +19,16 @@ def headline(best: Mapping[str, Any] | None) -> Markup:
 
     `best` is a row of `result.best`, or None if no config has passed.
     """
-    time = versus_baseline = versus_default = tag("div", "wb-number", _NOTHING)
-    captions = ["best time", "against the vendor", "against the default"]
+    figures = [[_NOTHING, words, ""] for words in ("best time", "of the baseline", "the default config")]
     if best is not None:
-        time = tag("div", "wb-number", format_time(best["time_us"]))
-        if rate := _rate(best):
-            captions[0] = f"best time, {rate}"
-        if pd.notna(best["baseline_us"]):
+        figures[0] = [format_time(best["time_us"]), "best time", _rate(best)]
+        if pd.notna(time := best["baseline_us"]):
             name = baseline_name(best["baseline"])
-            versus_baseline = _number(f"{best['vs_baseline']:.0%}", f" of {name}")
-            captions[1] = f"which takes {format_time(best['baseline_us'])}"
-        if pd.notna(best["default_us"]):
-            versus_default = _number(f"{best['default_us'] / best['time_us']:.2f}×", " the default")
-            captions[2] = f"which takes {format_time(best['default_us'])}"
-    figures = zip((time, versus_baseline, versus_default), captions, strict=True)
-    return tag("div", "wb-figures", *(tag("div", "", n, tag("div", "wb-aside", text)) for n, text in figures))
+            figures[1] = [f"{best['vs_baseline']:.0%}", f"of {name}", f"which takes {format_time(time)}"]
+        if pd.notna(time := best["default_us"]):
+            speed_up = f"{time / best['time_us']:.2f}×"
+            figures[2] = [speed_up, "the default config", f"which takes {format_time(time)}"]
+    return tag("div", "wb-figures", *(_figure(*figure) for figure in figures))
 
 
 def details(best: Mapping[str, Any] | None, trials: pd.DataFrame, notes: list[str]) -> Markup:
@@ -43,8 +38,8 @@ def details(best: Mapping[str, Any] | None, trials: pd.DataFrame, notes: list[st
     return tag("div", "wb-details", *parts, *(tag("div", "wb-aside", note) for note in notes))
 
 
-def _number(number: str, words: str) -> Markup:
-    return tag("div", "wb-number", number, tag("small", "", words))
+def _figure(number: str, words: str, aside: str) -> Markup:
+    return tag("div", "", tag("div", "wb-number", number), f" {words} ", tag("div", "wb-aside", aside))
 
 
 def _rate(best: Mapping[str, Any]) -> str:

@@ -64,6 +64,9 @@ def progress(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
             "minorloglabels": "complete",
         },
     }
+    # Over a decade or two, plotly would label every digit, and 7, 8 and 9 would overlap.
+    if len(timed) + len(baselines) == 1 or 5 < rows["time_us"].max() / rows["time_us"].min() < 1000:
+        layout["yaxis"]["dtick"] = "D2"
     if last < 10:
         layout["xaxis"]["dtick"] = 1
     if len(failed):

@@ -19,14 +19,21 @@ _SERIES = (
 _GRID = "rgba(128, 128, 128, 0.18)"
 _CLEAR = "rgba(0, 0, 0, 0)"
 
-_AXIS = {"gridcolor": _GRID, "linecolor": _GRID, "zeroline": False, "automargin": True}
+_AXIS = {
+    "gridcolor": _GRID,
+    "linecolor": _GRID,
+    "zeroline": False,
+    "automargin": True,
+    "ticklabelstandoff": 4,
+    "title": {"font": {"size": 12}, "standoff": 8},
+}
 _TEMPLATE = {
     "layout": {
         "paper_bgcolor": _CLEAR,
         "plot_bgcolor": _CLEAR,
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": NEUTRAL},
         "margin": {"l": 56, "r": 12, "t": 30, "b": 42},
-        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "font": {"size": 11}},
         "hoverlabel": {"align": "left"},
         "modebar": {"bgcolor": _CLEAR, "color": NEUTRAL, "activecolor": BEST, "orientation": "v"},
         "xaxis": _AXIS,
