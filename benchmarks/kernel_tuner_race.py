@@ -89,11 +89,9 @@ def compare_winners(source, winners):
         "(" + " and ".join(f"{k} == {v}" for k, v in winner.items()) + ")" for winner in winners
     )
     frame = wb.sweep(our_kernel(source, either), strategy="exhaustive", history=False, progress=False).frame
-    times = {config: time_us for config, time_us in zip(frame.config, frame.time_us, strict=True)}
+    times = dict(zip(frame.config, frame.time_us, strict=True))
     ours, theirs = (times[json.dumps(winner, sort_keys=True)] for winner in winners)
-    print(
-        f"On {frame.device[0]}, our winner takes {ours:.1f} µs and theirs {theirs:.1f} µs: {ours / theirs - 1:+.1%}"
-    )
+    print(f"{frame.device[0]}: our winner {ours:.1f} µs, theirs {theirs:.1f} µs, {ours / theirs - 1:+.1%}")
 
 
 def main():

@@ -96,9 +96,10 @@ def main():
         with meter.engine.active():
             turns = [[meter.time_us(call, buffers) for call in calls] for _ in range(3 + ROUNDS)][3:]
         ours, theirs = map(statistics.median, zip(*turns, strict=True))
+        figures = f"{ours:.1f} | {theirs:.1f} | {theirs / ours:.3f} | {seconds:.1f}"
         winner = f"{best.solver} {format_config(plan.configs[0], best.solver)}"
         print(
-            f"| {best.problem} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.3f} | {seconds:.1f} | {winner} |",
+            f"| {best.problem} | {figures} | {winner} |",
             flush=True,
         )
 

@@ -49,9 +49,7 @@ def planning_ms(graph, folder):
 
 
 def main():
-    print(
-        "| Parts | First plan of the process, ms | First of another problem, ms | Again, ms |\n|---|---|---|---|"
-    )
+    print("| Parts | First plan, ms | Another problem, ms | Again, ms |\n|---|---|---|---|")
     for part_count in (1, 5000):
         with tempfile.TemporaryDirectory() as name:
             folder, graphs = Path(name), [matmul(256), matmul(320)]

@@ -1,4 +1,4 @@
-"""How well a sweep's times repeat, and how they compare with Nsight Compute's duration. It needs a GPU and ncu.
+"""How well a sweep's times repeat, and how they compare with Nsight Compute's. It needs a GPU and ncu.
 
 Each kernel is swept five times, each time in a new measuring process. ncu then profiles the same plans,
 with its own cache flush and the clocks left alone.
@@ -72,9 +72,7 @@ def main():
         times = [wb.sweep(graph, **options).best.time_us[0] for _ in range(REPEATS)]
         ours = statistics.median(times)
         difference = f"{ours - profiled:+.1f} µs, {ours / profiled - 1:+.1%}"
-        print(
-            f"| {graph.name} | {ours:.1f} | {(max(times) - min(times)) / ours:.1%} | {profiled:.1f} | {difference} |"
-        )
+        print(f"| {graph.name} | {ours:.1f} | {np.ptp(times) / ours:.1%} | {profiled:.1f} | {difference} |")
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ class CudaWgmma(Solver):
 
         def cycles(block_m: Any, block_n: Any, stages: Any, cluster_m: Any, group_m: Any, **_: Any) -> Any:
             tiles = matmul.tile_count(form, block_m * cluster_m, block_n) * cluster_m
-            # Per step: the tensor cores or their reads of shared memory, the copies from L2, and their latency.
+            # Per step: the tensor cores or their shared-memory reads, the copies from L2, and their latency.
             multiply = block_m / 64 * np.maximum(2 * block_n, 64 + block_n) * (1 + 0.15 * (block_m == 64))
             copy = (np.minimum(block_m, form.m) + block_n / cluster_m) * 128 / 48
             step = np.maximum(np.maximum(multiply, copy), 1600 / (stages - 1)) + copy / 16 + 8 * cluster_m

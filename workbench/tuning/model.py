@@ -15,6 +15,7 @@ _POOL = 4096  # points scored at each step, beside the leaders' neighbours
 _LEADERS = 3
 # Scores are (best / time) to this power, so that the trees spend their splits on the fast configs.
 _SHARPNESS = 2
+_RANK_WEIGHT = 0.3
 _BOLDNESS = 1.5  # the weight of the trees' disagreement
 _LOCAL_EVERY = 4  # one choice in this many is a neighbour of a leader
 
@@ -42,37 +43,32 @@ class ModelGuided(Strategy):
         chosen = self.take(self._informed, count)
         chosen += self.take(self._random, min(count - len(chosen), max(self._opening - len(self.taken), 0)))
         best = min((time for times in self._times for time in times.values()), default=np.inf)
-        is_nearly_spent = sum(listing.size for listing in self.listings) - len(self.taken) <= count - len(
-            chosen
-        )
-        if len(chosen) < count and best < np.inf and not is_nearly_spent:
+        untried = sum(listing.size for listing in self.listings) - len(self.taken)
+        if 0 < count - len(chosen) < untried and best < np.inf:
             anywhere, nearby = self._rankings(best)
-            while len(chosen) < count and (
-                pick := (len(self.taken) % _LOCAL_EVERY == 0 and self.take(nearby, 1))
-                or self.take(anywhere, 1)
-            ):
-                chosen += pick
+            for _ in range(count - len(chosen)):
+                is_local = len(self.taken) % _LOCAL_EVERY == 0
+                chosen += self.take(nearby, int(is_local)) or self.take(anywhere, 1)
         return chosen + self.take(self._random, count - len(chosen))
 
     def _rankings(self, best: float) -> tuple[Iterator[Choice], Iterator[Choice]]:
         """The most promising choices of all, and of those one knob away from a leader."""
-        numbers, points, promises, is_near = [], [], [], []
+        points: dict[int, np.ndarray] = {}
+        promises, is_near = [], []
         for number, times in enumerate(self._times):
             if times:
                 neighbours, listed = self._neighbours(number), self.listings[number].points
                 pool = listed if len(listed) <= _POOL else listed[self.rng.integers(len(listed), size=_POOL)]
-                candidates = np.concatenate([neighbours, pool])
-                numbers.append(np.full(len(candidates), number))
-                points.append(candidates)
-                promises.append(self._promise(number, candidates, best))
-                is_near.append(np.arange(len(candidates)) < len(neighbours))
-        arm_of, near = np.concatenate(numbers), np.concatenate(is_near)
-        by_arm = {int(number[0]): candidates for number, candidates in zip(numbers, points, strict=True)}
-        row_of = np.concatenate([np.arange(len(candidates)) for candidates in points])
+                points[number] = np.concatenate([neighbours, pool])
+                promises.append(self._promise(number, points[number], best))
+                is_near.append(np.arange(len(points[number])) < len(neighbours))
+        arm_of = np.concatenate([np.full(len(rows), number) for number, rows in points.items()])
+        row_of = np.concatenate([np.arange(len(rows)) for rows in points.values()])
+        near = np.concatenate(is_near)
         order = np.argsort(-np.concatenate(promises), kind="stable")
 
         def choices(ranks: np.ndarray) -> Iterator[Choice]:
-            return ((int(arm_of[i]), tuple(by_arm[arm_of[i]][row_of[i]].tolist())) for i in ranks)
+            return ((int(arm_of[i]), tuple(points[arm_of[i]][row_of[i]].tolist())) for i in ranks)
 
         return choices(order), choices(order[near[order]])
 
@@ -95,7 +91,7 @@ class ModelGuided(Strategy):
 
         times = self._times[number]
         known, unknown = self._encode(number, np.array(list(times), int)), self._encode(number, candidates)
-        scores = (best / np.array(list(times.values()))) ** _SHARPNESS
+        scores = self._scores(np.array(list(times.values())), best)
         tree = ExtraTreeRegressor(random_state=np.random.RandomState(self.rng.integers(2**32)))
         with config_context(skip_parameter_validation=True):
             votes = np.array(
@@ -105,6 +101,15 @@ class ModelGuided(Strategy):
                 ]
             )
         return votes.mean(axis=0) + _BOLDNESS * votes.std(axis=0)
+
+    def _scores(self, times: np.ndarray, best: float) -> np.ndarray:
+        """From 1 for the best to 0 for a failure.
+
+        Speed alone is flat when one config is far ahead, or when all are close, so rank counts too.
+        """
+        everything = np.sort([time for arm in self._times for time in arm.values()])
+        standing = np.where(times < np.inf, 1 - np.searchsorted(everything, times) / len(everything), 0)
+        return (1 - _RANK_WEIGHT) * (best / times) ** _SHARPNESS + _RANK_WEIGHT * standing ** (2 * _SHARPNESS)
 
     def _encode(self, number: int, points: np.ndarray) -> np.ndarray:
         columns = [table[points[:, position]] for position, table in self._features[number]]

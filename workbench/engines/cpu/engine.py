@@ -23,7 +23,7 @@ _ALIGNMENT = 64
 
 
 def host_array(pointer: int, nbytes: int, dtype: Any = np.uint8) -> np.ndarray:
-    return np.frombuffer((ctypes.c_char * nbytes).from_address(pointer), dtype)
+    return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(pointer)), dtype)
 
 
 class CpuFunction(Function):
@@ -127,7 +127,8 @@ def _c_argument(argument: KernelArgument) -> Any:
         return ctypes.c_void_p(argument)
     if isinstance(argument, bytes):
         return ctypes.create_string_buffer(argument)
+    dtype: Any = argument.dtype
     try:
-        return np.ctypeslib.as_ctypes_type(argument.dtype).from_buffer_copy(argument.tobytes())
+        return np.ctypeslib.as_ctypes_type(dtype).from_buffer_copy(argument.tobytes())
     except NotImplementedError:
         raise Error(f"A scalar of dtype {argument.dtype} cannot be passed to C by value.") from None

@@ -23,7 +23,7 @@ def nvrtc_version() -> tuple[int, int]:
     except Exception as error:  # cuda-bindings raises several types for a missing library
         cause = str(error).partition("\n")[0]
         raise Error(
-            f"NVRTC is missing ({cause}). Install this package's cuda13 extra, or cuda12 for a CUDA 12 driver."
+            f"NVRTC is missing ({cause}). Install this package's cuda13 extra, or cuda12 for CUDA 12."
         ) from error
     return major, minor
 

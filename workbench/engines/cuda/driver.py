@@ -1,6 +1,6 @@
 """The seam between PyCUDA, cuda-bindings and other libraries' streams, and their errors as ours."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import pycuda.driver as cuda
 from cuda.bindings import driver as bindings
@@ -8,7 +8,7 @@ from cuda.bindings import driver as bindings
 from workbench.core.errors import DeviceError, Error
 
 # None is the default stream. An int is another library's stream, which PyCUDA has no way to wrap.
-Stream = cuda.Stream | int | None
+Stream: TypeAlias = "cuda.Stream | int | None"
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -58,6 +58,6 @@ class ForeignEvent:
 
 
 def record_event(stream: Stream, flags: int = 0) -> Any:
-    event = ForeignEvent(int(flags)) if isinstance(stream, int) else cuda.Event(flags)
+    event: Any = ForeignEvent(int(flags)) if isinstance(stream, int) else cuda.Event(flags)
     event.record(stream)
     return event

@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -138,12 +139,18 @@ def cuda_engine(device: Device) -> CudaEngine:
     """In the caller's PyCUDA context if one is current, else in the primary one, as PyTorch and CuPy are."""
     with _engines_lock:
         cuda.init()  # a worker is handed its device, so it has not looked for one
-        card, context = cuda.Device(device.index), cuda.Context.get_current()
-        if context is None or cuda.Context.get_device() != card:
-            try:
-                context = card.retain_primary_context()
-            except cuda.Error as error:
-                raise DeviceError(f"Cannot open {device.name}: {error}") from error
+        context = cuda.Context.get_current()
+        if context is None or cuda.Context.get_device() != cuda.Device(device.index):
+            context = _primary_context(device)
         if context.handle not in _engines:
             _engines[context.handle] = CudaEngine(device, context)
         return _engines[context.handle]
+
+
+@cache
+def _primary_context(device: Device) -> Any:
+    """Retained once: when PyCUDA drops a primary context, it leaves it pushed over the caller's own."""
+    try:
+        return cuda.Device(device.index).retain_primary_context()
+    except cuda.Error as error:
+        raise DeviceError(f"Cannot open {device.name}: {error}") from error

@@ -30,11 +30,6 @@ _LEAST_FLUSH_BYTES = 256 << 20
 _HOLD_LIMIT_NS = 50_000_000
 
 
-def meter_source() -> KernelSource:
-    headers = {"numbers.cuh": kernel_text("cuda/numbers.cuh")}
-    return KernelSource("meter.cu", kernel_text("cuda/meter.cu"), _KERNELS[0], headers)
-
-
 class CudaMeter(Meter):
     """Its stream synchronises with the default one, on which the engine copies."""
 
@@ -42,7 +37,9 @@ class CudaMeter(Meter):
 
     def __init__(self, device: Device) -> None:
         self.engine = engine = cuda_engine(device)
-        binary = compile_kernel(meter_source(), device)
+        headers = {"numbers.cuh": kernel_text("cuda/numbers.cuh")}
+        source = KernelSource("meter.cu", kernel_text("cuda/meter.cu"), _KERNELS[0], headers)
+        binary = compile_kernel(source, device)
         self._clocks = Clocks(device.uuid)
         self._ticket = 0
         with engine.active():
