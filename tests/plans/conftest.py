@@ -1,6 +1,7 @@
 import pytest
 from plan_helpers import CuPy, NumPy, PyCuda, Torch, made_up_gpu
 
+import workbench as wb
 from workbench.engines import compiling
 from workbench.engines.selection import find_device, open_engine
 from workbench.plans import invokers
@@ -60,3 +61,17 @@ def pretend_gpu(monkeypatch):
         return device
 
     return pretend
+
+
+@pytest.fixture
+def register():
+    """`wb.register_solver`, undone after the test."""
+    ids = []
+
+    def add(solver):
+        wb.register_solver(solver)
+        ids.append(solver.id)
+
+    yield add
+    for id in ids:
+        wb.unregister_solver(id)

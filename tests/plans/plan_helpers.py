@@ -1,17 +1,24 @@
 """Graphs, arrays and made-up devices that the tests of plans share."""
 
+import datetime
+import json
 import subprocess
 import sys
 import textwrap
+import uuid
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.core.files import digest
 from workbench.engines.device import Device, cuda_arch
 from workbench.engines.selection import find_device
 from workbench.graph.dtypes import NUMPY_DTYPES
+from workbench.history.code import sources_object
+from workbench.history.writer import RunWriter
+from workbench.solvers.offers import Request
 
 M, K, N = 77, 72, 136  # ragged for every tile, yet with rows that tensor cores can copy
 
@@ -129,7 +136,11 @@ class PyCuda:
         self.kind = self.module.GPUArray
 
     def put(self, array):
-        return self.module.to_gpu(_bits(array)).view(array.dtype)
+        return (
+            self.module.to_gpu(_bits(array)).view(array.dtype)
+            if array.size
+            else self.kind(array.shape, array.dtype)
+        )
 
     def get(self, array):
         return _bits(array).get().view(array.dtype)
@@ -181,3 +192,34 @@ def put_all(library, arrays):
 def _bits(array):
     """Every library can move integers, and not every one bfloat16."""
     return array.view(np.dtype(f"i{array.dtype.itemsize}"))
+
+
+def store_trial(knobs, graph, time_us, on=None, **columns):
+    """Writes a row as a sweep of cpu_tiled, or of `solver`, would have. Nothing is run."""
+    device, id = on or find_device("cpu"), columns.pop("solver", "cpu_tiled")
+    request = Request.of(graph, device.engine, id, will_check=False)
+    (offer,) = request.applicable(request.problems[0], device)
+    config = offer.guesses[0] | {f"{id}.{name}": value for name, value in knobs.items()}
+    kernels = offer.solver.solution(offer.problem, device, offer.guesses[0]).kernels
+    row = {
+        "trial_id": uuid.uuid4().hex,
+        "revision": 0,
+        "timestamp": datetime.datetime.now(datetime.UTC),
+        "origin": "measured",
+        "problem": offer.problem.key,
+        "engine": device.engine,
+        "device": device.name,
+        "compiler": device.compiler,
+        "solver": id,
+        "config": json.dumps(config, sort_keys=True),
+        "is_baseline": False,
+        "status": "ok",
+        "time_us": time_us,
+        "source_hash": digest(sources_object(kernels)),
+        "fingerprint": uuid.uuid4().hex,
+    }
+    writer = RunWriter(wb.History().folder)
+    writer.open()
+    writer.add(row | columns)
+    writer.close()
+    return config

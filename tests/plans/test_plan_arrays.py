@@ -68,6 +68,14 @@ def test_a_result_is_made_in_its_own_layout(library):
     assert_same(y, product(**host))
 
 
+@pytest.mark.parametrize("sizes", [(0, 8, 8), (8, 0, 8)])
+def test_empty_arrays_of_each_library(library, sizes):
+    graph = matmul_graph("f32", *sizes)
+    y = wb.plan(graph, engine=library.engine)(put_all(library, inputs_of(graph)))["y"]
+    assert isinstance(y, library.kind) and tuple(y.shape) == (sizes[0], 8)
+    assert sizes[0] == 0 or not library.get(y).any()
+
+
 def test_a_bound_call_reads_and_writes_the_callers_memory(library):
     graph = matmul_graph()
     plan, host = wb.plan(graph, engine=library.engine), inputs_of(graph)

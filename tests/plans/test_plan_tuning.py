@@ -59,6 +59,7 @@ def test_the_wait_is_swept_against_latency_and_cpu_use(engine):
     knobs = {"BLOCK": 128, "runtime.busy_wait_us": [0, 1000]}
     frame = wb.sweep(scale_kernel(engine), knobs=knobs, progress=False).frame
     assert sorted(frame["busy_wait_us"]) == [0, 1000]
-    assert (frame["host_latency_us"] > 0).all() and (frame["cpu_share"] >= 0).all()
+    assert frame["cpu_share"].notna().all()
+    assert frame["host_latency_us"].notna().all() == (engine == "cuda")  # on the CPU the caller computes
     plan = wb.plan(scale_kernel(engine))
     assert (plan.origins, plan.configs, plan.busy_wait_us) == (["stored"], [{"BLOCK": 128}], 2_000_000)

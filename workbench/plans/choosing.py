@@ -14,7 +14,13 @@ from workbench.solvers.base import Solution
 from workbench.solvers.offers import Offer
 from workbench.solvers.own.problem import KernelProblem
 from workbench.solvers.settings import BUSY_WAIT
-from workbench.space.knobs import Config, Knob
+from workbench.solvers.tiled import LARGEST_TILE
+from workbench.space.knobs import Config, Knob, KnobValue, config_json
+
+Values = Mapping[str, Sequence[Any]]
+
+# These say nothing against a config: the limit, or the machine's load, may have been the cause.
+_NO_FAULT = ("ok", "timeout")
 
 
 @dataclass(frozen=True)
@@ -28,69 +34,112 @@ class Decision:
     def solution(self) -> Solution:
         return self.offer.solver.solution(self.offer.problem, self.offer.device, self.config)
 
-    @property
+    @cached_property
     def has_same_source(self) -> bool:
-        return self.trial is None or self.trial["source_hash"] == digest(
-            sources_object(self.solution.kernels)
-        )
+        """Whether the trial ran the code that this decision builds."""
+        if self.trial is None:
+            return True
+        kernels = self.solution.kernels
+        if isinstance(self.offer.problem, KernelProblem) and self.trial["build"] != build_record(kernels):
+            return False
+        return self.trial["source_hash"] == digest(sources_object(kernels))
+
+    @property
+    def is_known_to_fail(self) -> bool:
+        return self.trial is not None and self.trial["status"] not in _NO_FAULT
 
     @property
     def note(self) -> str | None:
-        """Says so when the winner's time was measured with other tools than will now build it."""
-        if self.trial is None:
+        """What a user should know of the trial behind the choice."""
+        trial, problem, compiler = self.trial, self.offer.problem, self.offer.device.compiler
+        if trial is None:
             return None
+        if self.is_known_to_fail:
+            return (
+                f"The config for `{problem}` failed its last trial as {trial['status']}: {trial['message']}"
+            )
         changes = [] if self.has_same_source else ["an earlier version of its kernel"]
-        if self.trial["compiler"] != self.offer.device.compiler:
-            changes.append(f"{self.trial['compiler']}, not {self.offer.device.compiler}")
+        if trial["compiler"] != compiler:
+            changes.append(f"{trial['compiler']}, not {compiler}")
         if not changes:
             return None
-        return f"The winner of `{self.offer.problem}` was measured with {' and '.join(changes)}. retune=True measures again."
+        return (
+            f"The winner of `{problem}` was measured with {' and '.join(changes)}. retune=True tunes again."
+        )
 
 
-def by_heuristic(offers: Sequence[Offer]) -> Decision:
-    return Decision(offers[0], offers[0].guesses[0], "given" if offers[0].is_narrowed else "heuristic")
+def by_heuristic(offers: Sequence[Offer], trials: Iterable[Row] = ()) -> Decision:
+    """The best guess that has not failed here. If all have, the first, with its failed trial."""
+    newest = {(row["solver"], config_json(_solver_config(row))): row for row in trials}
+    origin, failed = "given" if offers[0].is_narrowed else "heuristic", []
+    for offer in offers:
+        for config in offer.guesses:
+            tried = Decision(offer, config, origin, newest.get((offer.solver.id, config_json(config))))
+            if not (tried.is_known_to_fail and tried.has_same_source):
+                return Decision(offer, config, origin)
+            failed.append(tried)
+    return failed[0]
 
 
 def from_trials(
-    offers: Sequence[Offer], trials: Iterable[Row], values: Mapping[str, Sequence[Any]], origin: str
+    offers: Sequence[Offer], trials: Iterable[Row], values: Values, origin: str
 ) -> Decision | None:
-    """The fastest trial that is legal today and agrees with the user's knobs."""
+    """The fastest trial that is legal today and agrees with the user's knobs.
+
+    A time from another compiler or an older kernel counts only if there is no current one.
+    """
     by_id = {offer.solver.id: offer for offer in offers}
+    outdated = None
     for row in ranked(trials):
         offer = by_id.get(row["solver"])
-        config = {id: value for id, value in config_of(row).items() if id != BUSY_WAIT}
-        if offer and _is_legal(offer, config, values):
-            decision = Decision(offer, {knob.id: config[knob.id] for knob in offer.space.knobs}, origin, row)
-            if not isinstance(offer.problem, KernelProblem) or _is_this_kernel(decision, row):
-                return decision
-    return None
+        if offer is None or (outdated and row["compiler"] != offer.device.compiler):
+            continue
+        config = _legal_config(offer, _solver_config(row), values)
+        if config is None:
+            continue
+        decision = Decision(offer, config, origin, row)
+        if decision.note is None:
+            return decision
+        # A solver is meant to be right in every config, but an edited kernel's old verdicts say nothing.
+        if outdated is None and (decision.has_same_source or not isinstance(offer.problem, KernelProblem)):
+            outdated = decision
+    return outdated
 
 
-def _is_this_kernel(decision: Decision, row: Row) -> bool:
-    """Our solvers are checked in every config, but an edited kernel's old verdicts say nothing."""
-    return decision.has_same_source and row["build"] == build_record(decision.solution.kernels)
-
-
-def _is_legal(offer: Offer, config: Config, values: Mapping[str, Sequence[Any]]) -> bool:
-    knobs = offer.space.knobs
-    if config.keys() != {knob.id for knob in knobs}:
-        return False
-    if any(id in values and value not in values[id] for id, value in config.items()):
-        return False
+def has_tried_all(offer: Offer, trials: Iterable[Row], values: Values) -> bool:
+    """Whether there is a trial of the solver, and of each tiling and legal value that the user listed."""
+    tried = [_solver_config(row) for row in trials if row["solver"] == offer.solver.id]
+    space, points = offer.space, offer.space.listing.points
     if offer.is_tiled:
-        return config in map(offer.space.config, offer.space.listing.points)
-    takes_tiles = bool(offer.solver.tile_families)
-    return all(_allows(knob, config[knob.id], takes_tiles) for knob in knobs) and not offer.space.broken_rule(
-        config
-    )
+        return all(space.config(point) in tried for point in points)
+    for position, knob in enumerate(space.knobs):
+        legal = {knob.choices[index] for index in points[:, position]} if knob.id in values else set()
+        if not legal <= {config.get(knob.id) for config in tried}:
+            return False
+    return bool(tried)
 
 
-def _allows(knob: Knob, value: Any, takes_tiles: bool) -> bool:
-    """A value reaches generated source, and a history may come from anywhere."""
-    if takes_tiles and knob.type == "int64":  # a tile configuration may go beyond a knob's list
-        return type(value) is int and 0 < value < 2**31
+def _solver_config(row: Row) -> Config:
+    return {id: value for id, value in config_of(row).items() if id != BUSY_WAIT}
+
+
+def _legal_config(offer: Offer, stored: Config, values: Values) -> Config | None:
+    """Its values reach generated source, and a history may come from anywhere."""
+    space = offer.space
+    if stored.keys() != {knob.id for knob in space.knobs}:
+        return None
     try:
-        knob.check(value)
+        config = {knob.id: _checked(offer, knob, stored[knob.id]) for knob in space.knobs}
+        if any(id in values and value not in values[id] for id, value in config.items()):
+            return None
+        if offer.is_tiled:
+            return config if config in map(space.config, space.listing.points) else None
+        return None if space.broken_rule(config) else config
     except Error:
-        return False
-    return True
+        return None
+
+
+def _checked(offer: Offer, knob: Knob, value: Any) -> KnobValue:
+    # A tile configuration may go beyond a knob's list.
+    is_tile_size = offer.solver.tile_families and knob.type == "int64" and type(value) is int
+    return value if is_tile_size and 0 < value <= LARGEST_TILE else knob.check(value)

@@ -1,6 +1,7 @@
 """`wb.plan`."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from workbench.core.errors import Error
 from workbench.engines.selection import open_engine
+from workbench.engines.waiting import default_busy_wait_us
 from workbench.graph.dtypes import NUMPY_DTYPES
 from workbench.graph.fusion import fuse
 from workbench.graph.graph import Graph
@@ -16,19 +18,19 @@ from workbench.graph.tensors import TensorSpec
 from workbench.history.lookup import latest_trials
 from workbench.history.store import History, open_history
 from workbench.plans.arrays import Port
-from workbench.plans.choosing import Decision, by_heuristic, from_trials
+from workbench.plans.choosing import Decision, Values, by_heuristic, from_trials, has_tried_all
 from workbench.plans.memory import place_intermediates
 from workbench.plans.plan import Plan, Program, Step
 from workbench.solvers.offers import Offer, Request, without_empty
 from workbench.solvers.own.kernel import Kernel
 from workbench.solvers.own.problem import KernelProblem, memory_order
 from workbench.solvers.own.signature import Parameter, fit_argument
-from workbench.solvers.settings import BENCHMARKING, BUSY_WAIT, general_knobs
+from workbench.solvers.settings import BENCHMARKING, BUSY_WAIT
 from workbench.space.tiles import parse_one_or_many
 from workbench.tuning.options import Options
 from workbench.tuning.sweep import Sweeper
 
-Values = Mapping[str, Sequence[Any]]
+_HOW_TO_CHOOSE = f"Set {BENCHMARKING} to 1 to choose among several."
 
 
 def plan(
@@ -54,32 +56,32 @@ def plan(
     target = request.find_device(device)
     narrowed, values = request.narrow(target, knobs, tiles)
     may_measure = retune or values.get(BENCHMARKING) == [1]
-    for id, listed in values.items():
-        if len(listed) > 1 and (id in (BENCHMARKING, BUSY_WAIT) or not may_measure):
-            hint = (
-                "" if id in (BENCHMARKING, BUSY_WAIT) else f" Set {BENCHMARKING} to 1 to choose among them."
-            )
-            raise Error(f"A plan takes one value for {id}, not {listed}.{hint}")
-    if tiles is not None and len(parse_one_or_many(tiles)) > 1 and not may_measure:
-        raise Error(f"A plan takes one tile configuration. Set {BENCHMARKING} to 1 to choose among several.")
+    _refuse_lists(values, tiles, may_measure)
     # Setting a solver's knobs asks for that solver.
     candidates = [
         without_empty([offer for offer in offers if offer.is_narrowed] or offers) for offers in narrowed
     ]
-    decisions = [
-        None if retune else _without_measuring(offers, values, store, may_measure) for offers in candidates
-    ]
-    if unsolved := [
-        offers for offers, decision in zip(candidates, decisions, strict=True) if decision is None
-    ]:
-        measured = iter(
-            _measure(subject, unsolved, values, request, Sweeper(options, history, progress=progress))
-        )
-        decisions = [decision or next(measured) for decision in decisions]
-    chosen = [decision for decision in decisions if decision]
+    known = [None if retune else _without_measuring(each, values, store, may_measure) for each in candidates]
+    measured: list[Decision] = []
+    if unsolved := [offers for offers, decision in zip(candidates, known, strict=True) if decision is None]:
+        measured = _measure(subject, unsolved, values, request, Sweeper(options, history, progress=progress))
+    chosen = [decision or measured.pop(0) for decision in known]
+    for decision in chosen:
+        if decision.is_known_to_fail:
+            warnings.warn(str(decision.note), RuntimeWarning, stacklevel=2)
     program = _graph_program(subject, chosen) if isinstance(subject, Graph) else _kernel_program(chosen[0])
-    busy_wait_us = values.get(BUSY_WAIT, [general_knobs()[BUSY_WAIT].default])[0]
-    return Plan(program, open_engine(target), int(busy_wait_us))
+    busy_wait_us = int(values[BUSY_WAIT][0]) if BUSY_WAIT in values else default_busy_wait_us()
+    return Plan(program, open_engine(target), busy_wait_us)
+
+
+def _refuse_lists(values: Values, tiles: Any, may_measure: bool) -> None:
+    for id, listed in values.items():
+        if len(listed) > 1 and id in (BENCHMARKING, BUSY_WAIT):
+            raise Error(f"A plan takes one value for {id}, not {listed}.")
+        if len(listed) > 1 and not may_measure:
+            raise Error(f"A plan takes one value for {id}, not {listed}. {_HOW_TO_CHOOSE}")
+    if tiles is not None and len(parse_one_or_many(tiles)) > 1 and not may_measure:
+        raise Error(f"A plan takes one tile configuration. {_HOW_TO_CHOOSE}")
 
 
 def _without_measuring(
@@ -87,14 +89,15 @@ def _without_measuring(
 ) -> Decision | None:
     """None if the problem has to be tuned."""
     is_given, problem = offers[0].is_narrowed, offers[0].problem
-    if is_given and sum(offer.space.listing.size for offer in offers) == 1:
-        return by_heuristic(offers)
     trials = latest_trials(store.folder, problem.key, offers[0].device.name) if store else []
-    stored = from_trials(offers, trials, values, "given" if is_given and not may_measure else "stored")
+    if is_given and sum(offer.space.listing.size for offer in offers) == 1:
+        return by_heuristic(offers, trials)
     if not may_measure:
-        return stored or by_heuristic(offers)
-    has_met_all = {offer.solver.id for offer in offers} <= {row["solver"] for row in trials}
-    return stored if has_met_all else None
+        stored = from_trials(offers, trials, values, "given" if is_given else "stored")
+        return stored or by_heuristic(offers, trials)
+    if all(has_tried_all(offer, trials, values) for offer in offers):
+        return from_trials(offers, trials, values, "stored")
+    return None
 
 
 def _measure(

@@ -1,4 +1,4 @@
-"""From what a user asked for to what may be tried: for each problem, the solvers that apply and their spaces."""
+"""From what a user asked for to what may be tried: each problem's solvers, and their spaces."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -39,7 +39,9 @@ class Offer:
 
     @cached_property
     def guesses(self) -> list[Config]:
-        return self.solver.guess(self.problem, self.device, self.space)
+        """Best first. A solver with no idea gets the first legal config."""
+        guesses = self.solver.guess(self.problem, self.device, self.space)
+        return guesses or [self.space.config(self.space.listing.points[0])]
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,7 @@ class Request:
 
     def applicable(self, problem: AnyProblem, device: Device) -> list[Offer]:
         """Highest priority first. It is an error if there is none."""
-        needed = (
-            problem.nbytes if isinstance(problem, Problem) else sum(a.nbytes for a in problem.arrays.values())
-        )
+        needed = _bytes_of(problem)
         if needed > device.memory:
             raise LimitError(
                 f"The tensors of `{problem}` take {format_bytes(needed)}, over the limit of "
@@ -83,12 +83,7 @@ class Request:
             )
         offers, reasons = [], []
         for solver in self.solvers or [s for s in all_solvers() if s.engine == device.engine]:
-            is_foreign = solver.engine != device.engine
-            if (
-                reason := f"it is for the {solver.engine} engine"
-                if is_foreign
-                else solver.refusal(problem, device)
-            ):
+            if reason := _refusal(solver, problem, device):
                 reasons.append(f"{solver.id}: {reason}")
             else:
                 offers.append(Offer(problem, device, solver, _checked_space(solver, problem, device)))
@@ -115,6 +110,9 @@ class Request:
         """Each problem's offers under the user's knobs and tiles, and the knobs' checked values."""
         applicable = [self.applicable(problem, device) for problem in self.problems]
         table = _table(applicable)
+        for id in knobs if isinstance(knobs, Mapping) else ():
+            if id not in table:
+                raise self.unknown_knob(id, table, device)
         values = check_settings(knobs, table)
         tilings = [] if tiles is None else parse_one_or_many(tiles)
         if tilings and not any(problem.operation == "matmul" for problem in self.problems):
@@ -133,7 +131,21 @@ class Request:
                 )
                 offers = [replace(offer, space=offer.space.with_choices({}, [waits])) for offer in offers]
             narrowed.append(offers)
+        in_use = _table(narrowed)
+        if unused := [id for id in values if id not in in_use]:
+            raise Error(f"The knob {unused[0]} belongs to a solver that the tiles do not select.")
         return narrowed, values
+
+    def unknown_knob(self, id: Any, table: Mapping[str, Knob], device: Device) -> Error:
+        """The knob's solver may exist, and only not apply here."""
+        prefix = f"{id}".partition(".")[0]
+        owner = next((solver for solver in all_solvers() if solver.id == prefix), None)
+        problems = [problem for problem in self.problems if isinstance(problem, Problem)]
+        if owner is None or not problems or any(known.startswith(f"{prefix}.") for known in table):
+            return unknown("knob", id, table)
+        reasons = [_refusal(owner, problem, device) for problem in problems]
+        reason = reasons[0] if all(reasons) else "solver= leaves it out"
+        return Error(f"Unknown knob {id!r}: {owner.id} does not apply here, as {reason}.")
 
 
 def knobs(
@@ -177,6 +189,18 @@ def check_settings(
     return values
 
 
+def _bytes_of(problem: AnyProblem) -> int:
+    if isinstance(problem, Problem):
+        return problem.nbytes
+    return sum(array.nbytes for array in problem.arrays.values())
+
+
+def _refusal(solver: Solver, problem: AnyProblem, device: Device) -> str | None:
+    if solver.engine != device.engine:
+        return f"it is for the {solver.engine} engine"
+    return solver.refusal(problem, device)
+
+
 def _table(applicable: Sequence[Sequence[Offer]]) -> dict[str, Knob]:
     return general_knobs() | {
         knob.id: knob for offers in applicable for o in offers for knob in o.space.knobs
@@ -186,6 +210,9 @@ def _table(applicable: Sequence[Sequence[Offer]]) -> dict[str, Knob]:
 def _with_values(offer: Offer, values: Mapping[str, Sequence[KnobValue]]) -> Offer:
     if not any(knob.id in values for knob in offer.space.knobs):
         return offer
+    for knob in offer.space.knobs:  # its range may differ from one problem to the next
+        for value in values.get(knob.id, ()):
+            knob.check(value)
     space = offer.space.with_choices(values)
     try:
         space.listing  # noqa: B018

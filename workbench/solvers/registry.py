@@ -1,9 +1,10 @@
 """The solvers that exist: ours, those of other packages, and those registered while running."""
 
+import numbers
 import re
 import threading
 import warnings
-from functools import cache
+from collections.abc import Hashable
 from importlib.metadata import entry_points
 from typing import TypeVar
 
@@ -28,6 +29,7 @@ BUILT_IN: tuple[Solver, ...] = (
 )
 
 _RESERVED = ("global", "runtime", *(solver.id for solver in BUILT_IN))
+_installed: dict[str, Solver] | None = None  # by entry points; None until they are loaded
 _added: dict[str, Solver] = {}
 _loading = threading.RLock()
 
@@ -39,44 +41,53 @@ def register_solver(solver: Registered) -> Registered:
 
     The same id again replaces the earlier solver, as re-running a notebook cell should.
     """
-    instance = _instantiate(solver)
-    id = getattr(instance, "id", None)
-    if not isinstance(id, str) or not re.fullmatch(r"[A-Za-z]\w*", id):
-        raise Error(f"A solver needs an `id` of letters, digits and underscores, not {id!r}.")
-    if id in _RESERVED:
-        raise Error(f"The solver id {id!r} is reserved.")
-    if getattr(instance, "engine", None) not in ("cuda", "cpu"):
-        raise Error(f"Solver {id}: `engine` must be 'cuda' or 'cpu'.")
-    _added[id] = instance
+    instance = _checked(solver)
+    _added[instance.id] = instance
     return solver
 
 
 def unregister_solver(id: str) -> None:
+    """Undoes `register_solver`."""
     _added.pop(id, None)
 
 
 def all_solvers() -> list[Solver]:
     """Highest priority first."""
-    with _loading:
-        _load_entry_points()
-    return sorted([*BUILT_IN, *_added.values()], key=lambda solver: -solver.priority)
+    others = _entry_point_solvers() | _added
+    return sorted([*BUILT_IN, *others.values()], key=lambda solver: -solver.priority)
 
 
-def _instantiate(solver: object) -> Solver:
+def _checked(solver: object) -> Solver:
     if isinstance(solver, type) and issubclass(solver, Solver):
         try:
-            return solver()
+            solver = solver()
         except TypeError as error:
-            raise Error(f"Cannot make a {solver.__name__}: {error}.") from None
+            raise Error(f"Cannot make the solver: {error}.") from None
     if not isinstance(solver, Solver):
         raise Error(f"A solver must be a wb.Solver, or a subclass of it, not {solver!r}.")
+    id = getattr(solver, "id", None)
+    if not isinstance(id, str) or not re.fullmatch(r"[A-Za-z]\w*", id, re.ASCII):
+        raise Error(f"A solver needs an `id` of letters, digits and underscores, not {id!r}.")
+    if id in _RESERVED:
+        raise Error(f"The solver id {id!r} is reserved.")
+    if getattr(solver, "engine", None) not in ("cuda", "cpu"):
+        raise Error(f"Solver {id}: `engine` must be 'cuda' or 'cpu'.")
+    if not isinstance(solver.priority, numbers.Real):
+        raise Error(f"Solver {id}: `priority` must be a number, not {solver.priority!r}.")
+    if not isinstance(solver, Hashable):
+        raise Error(f"Solver {id} must be hashable. Make a dataclass frozen.")
     return solver
 
 
-@cache
-def _load_entry_points() -> None:
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
-        try:
-            register_solver(entry.load())
-        except Exception as error:  # one broken package must not take the other solvers with it
-            warnings.warn(f"Skipped the solver entry point {entry.name!r}: {error!r}", stacklevel=2)
+def _entry_point_solvers() -> dict[str, Solver]:
+    global _installed
+    with _loading:
+        if _installed is None:
+            _installed = {}  # first, since a package may ask for the solvers while it is imported
+            for entry in entry_points(group=ENTRY_POINT_GROUP):
+                try:
+                    solver = _checked(entry.load())
+                    _installed[solver.id] = solver
+                except Exception as error:  # one broken package must not take the other solvers with it
+                    warnings.warn(f"Skipped the solver entry point {entry.name!r}: {error!r}", stacklevel=2)
+        return _installed

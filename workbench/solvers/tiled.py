@@ -12,6 +12,9 @@ from workbench.space.space import EmptySpace, Space
 from workbench.space.tiles import LoweringConfig
 from workbench.space.tiling import Tiling, resolve
 
+# The rules multiply three sizes at most, so they cannot overflow.
+LARGEST_TILE = 1 << 20
+
 
 def tiling_of(problem: Problem, tiles: LoweringConfig) -> Tiling:
     *batch, m, n = problem.output.shape
@@ -66,19 +69,21 @@ def _configs(
     ids = {knob.id for knob in space.knobs}
     fixed = {f"{solver.id}.{name}": value for name, value in solver.from_tiling(problem, tiling).items()}
     fixed = {id: value for id, value in fixed.items() if id in ids}  # IREE allows keys of any name
-    for id in fixed.keys() & values.keys():
-        if list(values[id]) != [fixed[id]]:
-            raise Error(f"The tiles set {id} to {fixed[id]}, and knobs sets it to {list(values[id])}.")
+    for id, size in fixed.items():
+        if not 0 < size <= LARGEST_TILE:
+            raise Error(f"Tile {_label(tiling, id)}: {id} must be from 1 to {LARGEST_TILE}, not {size}.")
+        if id in values and list(values[id]) != [size]:
+            raise Error(f"The tiles set {id} to {size}, and knobs sets it to {list(values[id])}.")
     narrowed = space.with_choices({**space.all_values(), **values, **{id: [v] for id, v in fixed.items()}})
     try:
         points = narrowed.listing.points
     except EmptySpace as empty:
         names = empty.rule.names([*solver.settings(dict.fromkeys(ids)), *space.constants])
         involved = {id: value for id, value in fixed.items() if id.rpartition(".")[2] in names}
-        levels = dict.fromkeys(_label(tiling, id) for id in involved)
+        levels = " and ".join(dict.fromkeys(_label(tiling, id) for id in involved))
+        what = f"{levels} ({format_config(involved, solver.id)})" if involved else "configuration"
         raise Error(
-            f"Tile {' and '.join(levels) or 'configuration'} ({format_config(involved, solver.id)}) is illegal "
-            f"for {solver.id}: {empty.rule.reason}. The rule is {empty.rule.text}."
+            f"Tile {what} is illegal for {solver.id}: {empty.rule.reason}. The rule is {empty.rule.text}."
         ) from None
     swept = [id for id in values if id in ids]
     combinations = {tuple(narrowed.config(point)[id] for id in swept) for point in points} if swept else {()}
@@ -92,6 +97,6 @@ def _configs(
 
 def _label(tiling: Tiling, id: str) -> str:
     name = id.rpartition(".")[2]
-    if name in tiling.extras:
-        return f"key {name}"
-    return tiling.labels[2 if name == "block_k" else 0 if name.startswith("block_") else 1]
+    if name.startswith("block_"):
+        return tiling.labels[2 if name == "block_k" else 0]
+    return f"key {name}" if name in tiling.extras else tiling.labels[1]
