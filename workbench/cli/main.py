@@ -1,5 +1,6 @@
 """`workbench COMMAND`. Bad input gets one message and exit status 2, never a traceback."""
 
+import difflib
 import sys
 import warnings
 from collections.abc import Sequence
@@ -7,11 +8,15 @@ from typing import Annotated
 
 import typer
 
-from workbench.core.errors import Error
+from workbench.core.errors import Error, unknown
 from workbench.core.version import VERSION
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 _PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -96,7 +101,21 @@ def tune(
         reuse=not fresh,
     )
     selection = Selection(engine, device, solver or None, knob or [], tiles or None, scheduler)
-    raise typer.Exit(tune_problems(context.args, selection, options, history, label))
+    try:
+        status = tune_problems(context.args, selection, options, history, label)
+    except Error as error:
+        raise _misspelling(context, error) or error from None
+    raise typer.Exit(status)
+
+
+def _misspelling(context: typer.Context, error: Error) -> Error | None:
+    """An option that the command lacks is taken for benchdnn's, whose reader cannot suggest ours."""
+    ours = [name for parameter in context.command.params for name in parameter.opts]
+    for word in context.args:
+        name = word.partition("=")[0]
+        if f"Unknown option {name!r}" in str(error) and difflib.get_close_matches(name, ours, 1, 0.8):
+            return unknown("option", name, ours)
+    return None
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -2,11 +2,12 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.core.errors import Error, LimitError, Unsupported, unknown
+from workbench.core.errors import Error, LimitError, Unsupported
 from workbench.engines.selection import why_no_cuda
 from workbench.graph.graph import Graph
 from workbench.problems.reading import read_arguments
@@ -18,6 +19,7 @@ from workbench.tuning.station import Station
 from workbench.tuning.sweep import Sweeper
 
 _CONNECT_SECONDS = 10
+_CONVERTERS: dict[str, Callable[[str], Any]] = {"int64": int, "float64": float, "string": str}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,16 @@ class Selection:
     scheduler: str | None
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """A listed problem that has a graph."""
+
+    name: str
+    weight: float
+    graph: Graph
+    request: Request
+
+
 def tune_problems(
     words: Sequence[str], selection: Selection, options: Options, history: str | None, label: str | None
 ) -> int:
@@ -37,70 +49,71 @@ def tune_problems(
     listed = read_arguments(words) if words else []
     if not listed:
         raise Error("Give a matmul, such as 1024x1024:1024x1024, or a batch file that has one.")
-    skipped = [f"{item.name}: {item.reason}" for item in listed if item.graph is None]
-    runnable = [
-        (item, Request.of(item.graph, selection.engine, selection.solvers, will_check=False))
-        for item in listed
-        if item.graph
-    ]
-    if not runnable:
+    entries, skipped = [], []
+    for item in listed:
+        if item.graph is None:
+            skipped.append(f"{item.name}: {item.reason}")
+        else:
+            request = Request.of(item.graph, selection.engine, selection.solvers, will_check=False)
+            entries.append(_Entry(item.name, float(item.weight), item.graph, request))
+    if not entries:
         raise Error(f"No problem can be run. {skipped[0]}")
+    request, contests = entries[0].request, 0
     with (
         _client(selection.scheduler) as client,
         Sweeper(options, history, label=label, progress=sys.stderr.isatty(), on_summary=print) as sweeper,
     ):
-        for station in sweeper.open_stations(runnable[0][1], selection.device, client):
-            is_fallback = runnable[0][1].engine is None and client is None and station.device.engine == "cpu"
+        for station in sweeper.open_stations(request, selection.device, client):
+            contests += _add_problems(sweeper, station, entries, selection, skipped)
+            is_fallback = request.engine is None and client is None and station.device.engine == "cpu"
             print(f"Tuning with the {station.device}.", *([why_no_cuda()] if is_fallback else []), flush=True)
-            skipped += _add_problems(sweeper, station, runnable, selection)
         result = sweeper.run()
+    for entry in entries:
+        if not entry.request.problems:
+            print(f"{entry.name}: the result is empty, so there is nothing to tune.")
     for line in [*(f"Skipped {reason}" for reason in skipped), *result.notes]:
         print(line)
+    if result.interrupted:
+        print("Stopped early.")
     if sweeper.folder:
-        print(f"{'Stopped early. ' * result.interrupted}The history is in {sweeper.folder}")
-    is_solved = len(result.best) == len(result.frame.groupby(["problem", "device"])) > 0
-    return 130 if result.interrupted else 0 if is_solved and not skipped else 1
+        print(f"The history is in {sweeper.folder}")
+    return 130 if result.interrupted else 1 if skipped or len(result.best) < contests else 0
 
 
 def _add_problems(
-    sweeper: Sweeper, station: Station, runnable: Sequence[tuple[Any, Request]], selection: Selection
-) -> list[str]:
-    """A knob need only exist for one of the problems. Returns the reasons for skipping any."""
-    usable, skipped = [], []
-    for item, request in runnable:
+    sweeper: Sweeper, station: Station, entries: Sequence[_Entry], selection: Selection, skipped: list[str]
+) -> int:
+    """Counts the problems that it adds, and says in `skipped` why it left any out."""
+    device, usable = station.device, []
+    for entry in entries:
         try:
-            usable.append((item, request, request.knob_table(station.device)))
+            usable.append((entry, entry.request.knob_table(device)))
         except (Unsupported, LimitError) as error:
-            skipped.append(f"{item.name}: {error}")
+            skipped.append(f"{entry.name}: {error}")
     if not usable:
-        raise Error(f"No problem can be run. {skipped[0]}")
-    settings = _parse_knobs(
-        selection.knobs, {id: knob for _, _, table in usable for id, knob in table.items()}
-    )
-    seen = set()
-    for item, request, table in usable:
-        graph: Graph = item.graph
-        narrowed, values = (
-            request.narrow(
-                station.device, {id: v for id, v in settings.items() if id in table}, selection.tiles
-            )
-            if request.problems
-            else ([], {})
-        )
+        raise Error(f"No problem can be run. {skipped[-1]}")
+    # A knob need only exist for one of the problems.
+    knobs = {id: knob for _, table in usable for id, knob in table.items()}
+    settings = _parse_knobs(selection.knobs, knobs)
+    for id in settings:
+        if id not in knobs:
+            raise usable[0][0].request.unknown_knob(id, knobs, device)
+    # A problem that is listed twice is tuned once, with both weights.
+    weights: dict[str, float] = defaultdict(float)
+    for entry, _ in usable:
+        for problem in entry.request.problems:
+            weights[problem.key] += entry.weight
+    count = len(weights)
+    for entry, table in usable:
+        if not any(problem.key in weights for problem in entry.request.problems):
+            continue
+        own = {id: values for id, values in settings.items() if id in table}
+        narrowed, values = entry.request.narrow(device, own, selection.tiles)
         for offers in narrowed:
-            if offers[0].problem.key not in seen:
-                seen.add(offers[0].problem.key)
-                sweeper.add(
-                    graph,
-                    offers,
-                    station,
-                    values.get(BUSY_WAIT, []),
-                    problem_name=item.name,
-                    weight=float(item.weight),
-                )
-        if not request.problems:
-            print(f"{item.name}: the result is empty, so there is nothing to tune.")
-    return skipped
+            if (weight := weights.pop(offers[0].problem.key, None)) is not None:
+                waits = values.get(BUSY_WAIT, [])
+                sweeper.add(entry.graph, offers, station, waits, problem_name=entry.name, weight=weight)
+    return count
 
 
 def _parse_knobs(texts: Sequence[str], table: Mapping[str, Knob]) -> dict[str, list[Any]]:
@@ -109,12 +122,11 @@ def _parse_knobs(texts: Sequence[str], table: Mapping[str, Knob]) -> dict[str, l
         id, equals, values = text.partition("=")
         if not equals:
             raise Error(f"--knob takes ID=VALUE, or ID=VALUE,VALUE to sweep several, not {text!r}.")
-        if id not in table:
-            raise unknown("knob", id, table)
+        convert = _CONVERTERS[table[id].type] if id in table else str
         for word in values.split(","):
             value: Any = word
             with contextlib.suppress(ValueError):  # the knob's own check then names its type
-                value = {"int64": int, "float64": float, "string": str}[table[id].type](word)
+                value = convert(word)
             settings.setdefault(id, []).append(value)
     return settings
 
