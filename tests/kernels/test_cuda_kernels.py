@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from tuning.twins import N, X, by_knob, doubling, statuses, sweep
 
 import workbench as wb
-from tuning.twins import N, X, by_knob, doubling, statuses, sweep
 from workbench.engines.cuda.compiler import compile_cuda, find_disassembler, nvrtc_version
 from workbench.history.code import TrialCode
 

@@ -6,6 +6,9 @@ from workbench.core.errors import Error
 
 
 def register(shell: Any) -> None:
+    from IPython.core.magic import no_var_expand
+
+    @no_var_expand  # IPython would read a dict's braces as a format field
     def kernel(line: str, cell: str) -> Any:
         """%%kernel NAME args=..., knobs=..., block=..., grid=...
 
@@ -27,7 +30,8 @@ def register(shell: Any) -> None:
                 f"The options of %%kernel are Python keyword arguments, with commas: {error.msg}."
             ) from None
         try:
-            made = Kernel(cell, given.pop("name", variable), **given)
+            # The blank line stands for the magic's own, so that the compiler's line numbers are the cell's.
+            made = Kernel(f"\n{cell}", given.pop("name", variable), **given)
         except TypeError as error:
             raise Error(f"%%kernel: {error}.") from None
         shell.user_ns[variable] = made

@@ -1,7 +1,7 @@
 """Gathers a kernel's own headers, so that they are hashed, stored and sent along with it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from workbench.core import limits
@@ -31,8 +31,10 @@ def split_include_flags(flags: Sequence[str]) -> tuple[list[Path], tuple[str, ..
     return folders, tuple(others)
 
 
-def gather(text: str, filename: str, home: Path, folders: Sequence[Path]) -> tuple[str, dict[str, str]]:
-    """The text and its headers, with their includes rewritten to names in one flat folder.
+def gather(
+    text: str, taken: Collection[str], home: Path, folders: Sequence[Path]
+) -> tuple[str, dict[str, str]]:
+    """The text and its headers, with includes rewritten to names in one flat folder that are not `taken`.
 
     An include that is found in none of the folders is left for the compiler: it may be the system's.
     """
@@ -43,7 +45,7 @@ def gather(text: str, filename: str, home: Path, folders: Sequence[Path]) -> tup
         if path not in names:
             if depth > limits.INCLUDE_DEPTH:
                 raise Error(f"{path} is over the limit of {limits.INCLUDE_DEPTH} levels of includes.")
-            is_taken = path.name == filename or path.name in names.values()
+            is_taken = path.name in taken or path.name in names.values()
             names[path] = f"{len(names)}_{path.name}" if is_taken else path.name
             headers[names[path]] = rewrite(read_text(path), path.parent, depth)
         return names[path]

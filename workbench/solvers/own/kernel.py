@@ -23,6 +23,7 @@ from workbench.space.rules import Rule, call_with_names, wanted_names
 
 _IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
 _ENTRY = re.compile(rf"((?:{_IDENTIFIER}::)*{_IDENTIFIER})\s*(<[^\n]*>)?")
+_DEFINE_FLAG = re.compile(r"(?:^| )(?:-D|--define-macro)[ =]?(\w+)")
 
 
 class Kernel:
@@ -86,7 +87,8 @@ class Kernel:
         function = self.name.partition("<")[0].strip()
         source, engine = self._read_source()
         everything = "\n".join([*source.headers.values(), source.text])
-        parameters = read_parameters(everything, function.rpartition("::")[2], {k.id: k for k in self.knobs})
+        macros = {knob.id for knob in self.knobs} | set(_DEFINE_FLAG.findall(" ".join(self.flags)))
+        parameters = read_parameters(everything, function.rpartition("::")[2], macros)
         arguments = {
             name: _contiguous(v) for name, v in fit_arguments(function, parameters, self.args).items()
         }
@@ -102,16 +104,13 @@ class Kernel:
 
     def _read_source(self) -> tuple[KernelSource, str]:
         text = read_text(self.source) if isinstance(self.source, Path) else self.source
-        filename = self.source.name if isinstance(self.source, Path) else "kernel"
-        text, headers = gather(text, filename, self._home, self.include_dirs)
+        names = [self.source.name] * 2 if isinstance(self.source, Path) else ["kernel.c", "kernel.cu"]
+        text, headers = gather(text, names, self._home, self.include_dirs)
         is_cuda = any("__global__" in blank_comments(part) for part in (text, *headers.values()))
-        if not isinstance(self.source, Path):
-            filename += ".cu" if is_cuda else ".c"
         if not is_cuda and not re.fullmatch(_IDENTIFIER, self.name):
             raise Error(f"The source has no __global__, so it is C, where {self.name!r} cannot be a name.")
-        return KernelSource(
-            filename, text, self.name, headers, flags=self.flags
-        ), "cuda" if is_cuda else "cpu"
+        source = KernelSource(names[is_cuda], text, self.name, headers, flags=self.flags)
+        return source, "cuda" if is_cuda else "cpu"
 
     def _geometry(self, engine: str, names: list[str]) -> Geometry | None:
         if engine == "cpu":
@@ -260,7 +259,12 @@ def _expected(expect: Any, arrays: dict[str, np.ndarray], written: Sequence[str]
     for name, values in expect.items():
         if name not in arrays:
             raise Error(f"In expect: {unknown('array', name, arrays)}")
-        array, argument = np.asarray(values), arrays[name]
+        try:
+            array, argument = np.asarray(values), arrays[name]
+        except (TypeError, ValueError, RuntimeError) as error:  # ragged lists, and arrays on a GPU
+            raise Error(f"In expect: {name!r} cannot be read as a NumPy array: {error}") from None
+        if array.dtype.kind == "c" and argument.dtype.kind != "c":
+            raise Error(f"In expect: {name!r} is complex, and the argument is {argument.dtype}.")
         if not can_check(array.dtype) or not can_check(argument.dtype):
             raise Error(f"In expect: {name!r} must be an array of numbers, for an argument that is one.")
         if array.shape != argument.shape and not array.size == argument.size == 1:

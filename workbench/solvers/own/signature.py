@@ -5,7 +5,7 @@ which compares sizes.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,8 +39,11 @@ class Parameter:
     is_const: bool
 
 
-def read_parameters(text: str, entry: str, knobs: Mapping[str, Any]) -> list[Parameter] | None:
-    """None if the signature is made by macros, or differs from config to config."""
+def read_parameters(text: str, entry: str, knobs: Collection[str]) -> list[Parameter] | None:
+    """None if the signature is made by macros, or differs from config to config.
+
+    `knobs` names every macro that is defined outside the text.
+    """
     code = blank_comments(text)
     lists = set(re.findall(rf"\b{re.escape(entry)}\s*({_PARENTHESES})\s*\{{", code))
     if not lists and not re.search(rf"\b{re.escape(entry)}\b|##", code):
@@ -126,7 +129,7 @@ def _is_compatible(value: np.ndarray | np.generic, declared: np.dtype) -> bool:
     return is_bits or given.names is not None
 
 
-def _aliases(code: str, knobs: Mapping[str, Any]) -> dict[str, str]:
+def _aliases(code: str, knobs: Collection[str]) -> dict[str, str]:
     """Typedefs and macros with one definition, whose meaning therefore cannot depend on the config."""
     found = [(name, meaning) for meaning, name in re.findall(r"\btypedef\s+([\w\s*]+?)\s*\b(\w+)\s*;", code)]
     found += re.findall(r"\busing\s+(\w+)\s*=\s*([\w\s*]+);", code)
