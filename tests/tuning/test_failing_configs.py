@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 import pytest
+from tuning.twins import N, X, by_knob, doubling, statuses, sweep
 
 import workbench as wb
-from tuning.twins import N, X, by_knob, doubling, statuses, sweep
 
 SOURCE = """
 #ifndef __CUDACC__

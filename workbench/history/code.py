@@ -30,7 +30,9 @@ class TrialCode:
     @staticmethod
     def of(row: Mapping[str, Any], read_object: Callable[[str], str]) -> "TrialCode":
         if not isinstance(row["source_hash"], str):
-            raise Error(f"Trial {row['trial_id']} has no source: it is a baseline, or was replayed.")
+            raise Error(
+                f"Trial {row['trial_id']} has no source: it is a baseline, was replayed, or was refused."
+            )
         try:
             pairs = zip(json.loads(row["build"]), json.loads(read_object(row["source_hash"])), strict=True)
             kernels = tuple(
@@ -63,8 +65,12 @@ class TrialCode:
 
 
 def trial_id_of(trial: Any) -> str:
-    """Takes an id, or a row of a frame."""
-    try:
-        return trial if isinstance(trial, str) else str(trial.trial_id)
-    except AttributeError:
-        raise Error(f"A trial is its trial_id or its row of a frame, not {type(trial).__name__}.") from None
+    """Takes an id, a row as a dict or from a frame, or a frame of one row."""
+    id: Any = trial.get("trial_id") if isinstance(trial, Mapping) else getattr(trial, "trial_id", trial)
+    if isinstance(id, str):
+        return id
+    if not hasattr(id, "iloc"):
+        raise Error(f"A trial is its trial_id or its row of a frame, not {type(trial).__name__}.")
+    if len(id) != 1:
+        raise Error(f"A trial is one row, and this frame has {len(id)}. Choose one with .iloc.")
+    return str(id.iloc[0])

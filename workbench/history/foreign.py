@@ -36,6 +36,7 @@ def read_foreign(path: Path) -> list[Row]:
             rows = list(_t4_rows(document, name))
         else:
             raise Error("it is neither a Kernel Tuner cache nor a T4 results file")
+        rows = _spell_configs(rows)
     except KeyError as error:
         raise Error(f"Cannot read {path}: a record lacks the field {error}.") from None
     except (Error, TypeError, AttributeError, ValueError, OverflowError) as error:
@@ -69,7 +70,7 @@ def _kernel_tuner_rows(document: dict[str, Any], name: str) -> Iterator[Row]:
     for record in document["cache"].values():
         config = {key: record[key] for key in document["tune_params_keys"]}
         time = record.get("__error__") or record["time"]
-        yield common | _trial(config, time, record.get("times"), 1e3)
+        yield common | _trial(config, time, _samples(record.get("times")), 1e3)
 
 
 def _t4_rows(document: dict[str, Any], name: str) -> Iterator[Row]:
@@ -81,7 +82,7 @@ def _t4_rows(document: dict[str, Any], name: str) -> Iterator[Row]:
     common = {"problem": f"kernel {name}", "solver": name, "timing_method": "T4"}
     common["device"] = f"unnamed device of {name}"
     for record in document["results"]:
-        samples = (record.get("times") or {}).get("runtimes")
+        samples = _samples((record.get("times") or {}).get("runtimes"))
         time = record.get("invalidity", "correct")
         if time == "correct":
             times = [entry["value"] for entry in record.get("measurements", ()) if entry["name"] == "time"]
@@ -91,18 +92,39 @@ def _t4_rows(document: dict[str, Any], name: str) -> Iterator[Row]:
         yield common | _trial(record["configuration"], time, samples, scale)
 
 
-def _trial(config: dict[str, Any], time: Any, samples: Any, scale: float) -> Row:
+def _trial(config: dict[str, Any], time: Any, samples: list[float], scale: float) -> Row:
     """The time is the tuner's own figure, which is a mean."""
-    plain = {
-        key: value if isinstance(value, int | float | str) else json.dumps(value)
-        for key, value in config.items()
-    }
-    row = {"config": config_json(plain), "operation": "kernel"}
+    row = {"config": {**config}, "operation": "kernel"}
+    number = _number(time)
     # Old caches mark a failure by a time of 1e20.
-    if isinstance(time, int | float) and math.isfinite(time) and 0 < time < 1e19:
-        return row | {
-            "status": "ok",
-            "time_us": time * scale,
-            "samples_us": [s * scale for s in samples or ()],
-        }
-    return row | {"status": _STATUSES.get(str(time), "crashed"), "message": f"Recorded as {time}."}
+    if number is None or not 0 < number < 1e19:
+        return row | {"status": _STATUSES.get(str(time), "crashed"), "message": f"Recorded as {time}."}
+    return row | {"status": "ok", "time_us": number * scale, "samples_us": [s * scale for s in samples]}
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return None if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        return None
+
+
+def _samples(values: Any) -> list[float]:
+    """They only decide ties, so one that is no time is left out."""
+    numbers = map(_number, values if isinstance(values, list) else ())
+    return [number for number in numbers if number is not None and 0 < number < math.inf]
+
+
+def _spell_configs(rows: list[Row]) -> list[Row]:
+    """A knob's values are all numbers or all text, so a mixture such as [0, "auto", null] becomes text."""
+    is_text = {
+        key
+        for row in rows
+        for key, value in row["config"].items()
+        if not isinstance(value, int | float) or not math.isfinite(value)
+    }
+
+    def spell(key: str, value: Any) -> Any:
+        return json.dumps(value) if key in is_text and not isinstance(value, str) else value
+
+    return [row | {"config": config_json({k: spell(k, v) for k, v in row["config"].items()})} for row in rows]

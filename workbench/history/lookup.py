@@ -16,7 +16,7 @@ _RECENT_PARTS = 200
 
 
 def latest_trials(folder: Path, problem: str, device: str) -> list[Row]:
-    """The newest row of each distinct trial that was measured on this device and not forgotten, oldest first."""
+    """The newest row of each distinct trial measured on this device and not forgotten, oldest first."""
     while True:
         found = tuple(
             (path, tuple(index[problem]))

@@ -83,7 +83,7 @@ class History:
             {**{key: row[key] for key in _EXPORTED}, "config": config_of(row)} for row in self._winners()
         ]
         document = {"format": "workbench-winners", "version": 1, "winners": winners}
-        write_atomically(Path(path), json.dumps(document, indent=1).encode())
+        write_atomically(Path(path).expanduser(), json.dumps(document, indent=1).encode())
 
     def forget(self, subject: Graph | Kernel | str, *, device: str | None = None) -> int:
         """Retires the trials of a graph's problems, of a kernel, or of a problem's key, and counts them.

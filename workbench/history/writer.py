@@ -1,4 +1,4 @@
-"""Writes one run: small parts as it goes, so that a kill loses little, and one part in their place at the end."""
+"""Writes one run: small parts as it goes, so that a kill loses little, then one part in their place."""
 
 import contextlib
 import time

@@ -111,8 +111,8 @@ class Bench:
         )
         is_unwritten = slot.pristine is None and (found.view(np.uint8) == POISON).all()
         return (
-            f"{count} of {slot.buffer.nbytes // dtype.itemsize} elements of {slot.name} are wrong. The first, at "
-            f"offset {first}, {'was never written' if is_unwritten else f'is {found[0]!s}'}; "
+            f"{count} of {slot.buffer.nbytes // dtype.itemsize} elements of {slot.name} are wrong. "
+            f"The first, at offset {first}, {'was never written' if is_unwritten else f'is {found[0]!s}'}; "
             f"expected {expected[0]!s} (from {low[0]!s} to {high[0]!s})."
         )
 

@@ -88,7 +88,8 @@ class Child:
         except subprocess.TimeoutExpired:
             return "The process closed its connection."
         if code < 0:
-            how = f"died of {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+            name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+            how = f"died of {name} ({signal.strsignal(-code)})"
         else:
             how = f"exited with status {code}"
         with open(self._log_path, "rb") as log:

@@ -4,8 +4,10 @@ Only the sweeping process writes rows, and only from answers that it has receive
 can neither lose a row nor double one.
 """
 
+import math
 import socket
 import threading
+import time
 import uuid
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -49,10 +51,13 @@ class ClusterStation:
         self._workers: dict[str, Device] = {}
         self._assigned: dict[str, str] = {}
         self._load: dict[str, int] = defaultdict(int)
+        self._current = ""  # the id of the assignment whose answers are still wanted
+        self._roll: tuple[float, set[str]] = (-math.inf, set())
         self.width = self._recruit()
         self._waiting = ThreadPoolExecutor(_JOBS_IN_FLIGHT_PER_CORE * self.width, "workbench-cluster")
 
     def submit(self, assignment: Assignment, job: Job) -> Future[list[Outcome]]:
+        self._current = assignment.id
         return self._waiting.submit(self._run, assignment, job)
 
     def close(self) -> None:
@@ -75,7 +80,7 @@ class ClusterStation:
         return sum(sites[address][2] for address in self._workers)
 
     def _run(self, assignment: Assignment, job: Job) -> list[Outcome]:
-        while not self._stop.is_set():
+        while not self._stop.is_set() and assignment.id == self._current:
             with self._lock:
                 address = min(self._workers, key=self._load.__getitem__)
                 self._load[address] += 1
@@ -92,6 +97,8 @@ class ClusterStation:
 
     def _run_at(self, address: str, assignment: Assignment, job: Job) -> list[Outcome]:
         with self._lock:
+            if assignment.id != self._current:  # assigning it again would displace the next problem
+                raise Stopped
             if self._assigned.get(address) != assignment.id:
                 payload = cloudpickle.dumps(assignment)
                 self._client.run(_assign, self._token, self._workers[address], payload, workers=[address])
@@ -106,15 +113,25 @@ class ClusterStation:
             while not finished.wait(_POLL_SECONDS):
                 if self._stop.is_set():
                     raise Stopped
-                if address not in self._client.nthreads():
+                if not self._is_alive(address):
                     raise ConnectionError(f"{address} has left the cluster")
-            return task.result(timeout=_WORKER_WAIT_SECONDS)
+            if outcomes := task.result(timeout=_WORKER_WAIT_SECONDS):
+                return outcomes
+            raise Stopped if assignment.id != self._current else ConnectionError("it gave up the job")
         finally:
             task.cancel()
 
+    def _is_alive(self, address: str) -> bool:
+        """Hundreds of jobs may be waiting, so they share the scheduler's answer."""
+        with self._lock:
+            asked_at, addresses = self._roll
+            if address not in addresses or time.monotonic() - asked_at > _POLL_SECONDS:
+                self._roll = (time.monotonic(), set(self._client.nthreads()))
+            return address in self._roll[1]
+
     def _replace(self, address: str, cause: Exception) -> None:
         for _ in range(int(5 / _POLL_SECONDS)):  # the scheduler may learn of a death after we do
-            if address not in self._client.nthreads() or self._stop.wait(_POLL_SECONDS):
+            if not self._is_alive(address) or self._stop.wait(_POLL_SECONDS):
                 break
         else:
             raise Error(f"The Dask worker {address} failed: {cause!r}.") from cause

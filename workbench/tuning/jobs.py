@@ -44,6 +44,7 @@ class Job:
     candidates: Sequence[Candidate]
     is_final: bool = False
     leader_us: float | None = None
+    drops_losers: bool = True
     # For a kernel without `expect`: the config whose output the others must match.
     witness: Candidate | None = None
 

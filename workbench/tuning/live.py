@@ -1,11 +1,13 @@
 """A contest that is measured: it reuses stored trials, sends the rest to a station, and holds the final."""
 
+import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
+from workbench.core.errors import Error
 from workbench.core.files import digest
 from workbench.graph.problem import Problem
 from workbench.history.code import build_record, sources_object
@@ -18,7 +20,7 @@ from workbench.solvers.offers import Offer
 from workbench.solvers.own.problem import KernelProblem
 from workbench.solvers.settings import BUSY_WAIT, general_knobs
 from workbench.space.knobs import Config, config_json
-from workbench.tuning.jobs import Assignment, Candidate, Job, Outcome
+from workbench.tuning.jobs import Assignment, Candidate, Job, Outcome, failure, status_of
 from workbench.tuning.options import Options
 from workbench.tuning.run import Run
 from workbench.tuning.search import Contest, finished
@@ -30,6 +32,9 @@ _FINALIST_RATIO = 1.1
 _MOST_FINALS = 4
 # Part of every fingerprint: raise it when the method changes, so that old times are not reused.
 _METHOD_VERSION = 1
+_NO_TIME = dict.fromkeys(
+    ("time_us", "samples_us", "spread", "sampling", "max_error", "host_latency_us", "cpu_share")
+)
 
 
 class LiveContest(Contest):
@@ -75,6 +80,8 @@ class LiveContest(Contest):
         self._wants_baseline = options.baseline and isinstance(problem, Problem)
         self._pending_baseline: Future[Row] | None = None
         self._baseline: Row | None = None
+        if self._needs_witness:
+            self._recall_witness()
 
     def room(self, pending: int, learns: bool) -> int:
         width = self._station.width
@@ -87,25 +94,23 @@ class LiveContest(Contest):
         return free if free >= 4 else 0
 
     def stored(self) -> list[tuple[int, Config]]:
-        numbers = {arm.solver: number for number, arm in enumerate(self.arms)}
-        rows = sorted(self._stored.values(), key=lambda row: row["time_us"] or float("inf"))
-        known = ((numbers[row["solver"]], config_of(row), row) for row in rows if row["solver"] in numbers)
-        return [
-            (arm, config)
-            for arm, config, row in known
-            if self.arms[arm].allows(config)
-            and self._describe(arm, config)[1]["fingerprint"] == row["fingerprint"]
-        ]
+        known = sorted(self._reusable(), key=lambda found: found[2]["time_us"] or float("inf"))
+        return [(arm, config) for arm, config, _ in known]
 
     def submit(self, arm: int, config: Config) -> Future[Row]:
-        candidate, columns = self._describe(arm, config)
+        try:
+            candidate, columns = self._describe(arm, config)
+        except Error as error:  # such as a grid that is not a whole number for this config
+            refusal = failure(status_of(error) or "invalid", error)
+            return finished(self._columns | self._config_columns(arm, config) | refusal)
         self._candidates[columns["fingerprint"]] = candidate
         if stored := self._stored.get(columns["fingerprint"]):
             return finished(stored | {"reused": True, "is_default": columns["is_default"]})
         self._submit_baseline(may_reuse=False)
         # When waiting is what is swept, a slow kernel's host latency is wanted as much as a fast one's.
-        leader_us = None if BUSY_WAIT in config else self._leader_us
-        return self._measure(Job([candidate], leader_us=leader_us, witness=self._witness), columns)
+        drops_losers = BUSY_WAIT not in config
+        job = Job([candidate], leader_us=self._leader_us, drops_losers=drops_losers, witness=self._witness)
+        return self._measure(job, columns)
 
     def open(self, run: Run, deadline: float) -> None:
         if self._pending_baseline:
@@ -122,11 +127,11 @@ class LiveContest(Contest):
                 self._witness = self._candidates[row["fingerprint"]]
 
     def finish(self, run: Run, deadline: float) -> None:
-        """The fastest of many noisy times is biased low, so the leaders are timed afresh, with the baseline."""
+        """The fastest of many noisy times is biased low, so the leaders and baseline are timed afresh."""
         if self._witness:
             run.note(
-                f"With no `expect`, configs were checked against the first that ran ({config_json(self._witness.config)}). "
-                "They agree with it, but it may itself be wrong."
+                "With no `expect`, configs were checked against the first that ran "
+                f"({config_json(self._witness.config)}). They agree with it, but it may itself be wrong."
             )
         self._submit_baseline(may_reuse=True)
         self.open(run, deadline)
@@ -141,17 +146,48 @@ class LiveContest(Contest):
             close = [row for row in fresh if row["time_us"] <= _FINALIST_RATIO * fresh[0]["time_us"]]
             finalists += [row for row in close if row["sampling"] != "final"][:_FINALISTS]
             rows = finalists + baselines
-            job = Job(
-                [self._candidates[row["fingerprint"]] for row in rows], is_final=True, witness=self._witness
-            )
-            outcomes = run.wait_for(self._station.submit(self._assignment, job), deadline)
-            if outcomes[0]["status"] != "ok":
-                run.note(
-                    f"A finalist failed when it was run again, so do not trust the winner: {outcomes[0]['message']}"
-                )
+            outcomes = self._final(rows, run, deadline)
+            if outcomes[0]["status"] == "ok":
+                for row, outcome in zip(rows, outcomes, strict=True):
+                    run.revise(row, outcome)
+            elif self._disqualify(rows, outcomes[0], run, deadline):
+                fresh, baselines = ([r for r in group if r["status"] == "ok"] for group in (fresh, baselines))
+                finalists = [row for row in finalists if row["sampling"] == "final"]
+            else:
+                run.note(f"A finalist failed once, so do not trust the winner: {outcomes[0]['message']}")
                 break
-            for row, outcome in zip(rows, outcomes, strict=True):
-                run.revise(row, outcome)
+
+    def _final(self, rows: Sequence[Row], run: Run, deadline: float) -> list[Outcome]:
+        candidates = [self._candidates[row["fingerprint"]] for row in rows]
+        job = Job(candidates, is_final=True, witness=self._witness)
+        return run.wait_for(self._station.submit(self._assignment, job), deadline)
+
+    def _disqualify(self, rows: Sequence[Row], failed: Outcome, run: Run, deadline: float) -> bool:
+        """A final fails as a whole, so each entrant runs alone. False if none of them fails again."""
+        for row in rows:
+            outcome = failed if len(rows) == 1 else self._final([row], run, deadline)[0]
+            if outcome["status"] != "ok":
+                message = f"It passed once, then failed in the final. {outcome['message']}"
+                run.revise(row, _NO_TIME | outcome | {"message": message})
+        return any(row["status"] != "ok" for row in rows)
+
+    def _reusable(self) -> Iterator[tuple[int, Config, Row]]:
+        """The stored rows that this contest could ask for, oldest first."""
+        numbers = {arm.solver: number for number, arm in enumerate(self.arms)}
+        for row in self._stored.values():
+            arm, config = numbers.get(row["solver"]), config_of(row)
+            if arm is not None and self.arms[arm].allows(config):
+                with contextlib.suppress(Error):  # it becomes a row if it is asked for
+                    if self._describe(arm, config)[1]["fingerprint"] == row["fingerprint"]:
+                        yield arm, config, row
+
+    def _recall_witness(self) -> None:
+        """Stored verdicts hold only against a config that agreed with their own witness."""
+        for arm, config, row in self._reusable():
+            if row["status"] == "ok":
+                self._witness = self._describe(arm, config)[0]
+                return
+        self._stored = {key: row for key, row in self._stored.items() if row["status"] != "wrong"}
 
     def _common_columns(self) -> Row:
         problem, device = self._problem, self._device
@@ -187,6 +223,14 @@ class LiveContest(Contest):
         context = [self._columns[name] for name in ("problem", "device", "arch", "compiler", "timing_method")]
         return digest(json.dumps([*context, self._given_busy_wait, *parts]))
 
+    def _config_columns(self, arm: int, config: Config) -> Row:
+        return {
+            "solver": self.arms[arm].solver,
+            "config": config_json(config),
+            "is_baseline": False,
+            "is_default": arm == 0 and config in self.arms[0].guesses[:1],
+        }
+
     def _describe(self, arm: int, config: Config) -> tuple[Candidate, Row]:
         solver = self._offers[arm].solver
         own = {id: value for id, value in config.items() if id != BUSY_WAIT}
@@ -194,10 +238,7 @@ class LiveContest(Contest):
         candidate = Candidate(solver.id, own, solution.kernels, config.get(BUSY_WAIT, self._busy_wait))
         keys = [kernel.key for kernel in solution.kernels]
         return candidate, {
-            "solver": solver.id,
-            "config": config_json(config),
-            "is_baseline": False,
-            "is_default": arm == 0 and config == self.arms[0].guesses[0],
+            **self._config_columns(arm, config),
             "busy_wait_us": candidate.busy_wait_us,
             "workspace_bytes": solution.workspace_for_any_call,
             "source_hash": self._writer.add_object(sources_object(solution.kernels)),
@@ -228,7 +269,7 @@ class LiveContest(Contest):
                 if error := done.exception():
                     row.set_exception(error)
                 else:
-                    row.set_result(self._columns | columns | next(iter(done.result()), {}))
+                    row.set_result(self._columns | columns | done.result()[0])
 
         outcomes.add_done_callback(deliver)
         row.add_done_callback(lambda _: outcomes.cancel())

@@ -25,7 +25,7 @@ _NOT_REPLAYED = ("run_id", "label", "fingerprint", "source_hash", "graph_hash", 
 
 
 class Replay:
-    """A Kernel Tuner cache, a T4 file (either may be gzipped), or a history. Only recorded configs are legal."""
+    """A Kernel Tuner cache, a T4 file (plain or gzipped) or a history. Only recorded configs are legal."""
 
     def __init__(
         self, source: PathLike | History, *, problem: str | None = None, device: str | None = None
@@ -51,7 +51,9 @@ class Replay:
 
     def contests(self, solver: Any, knobs: Any, baseline: bool) -> list[Contest]:
         every = [arm for recording in self._recordings for arm in recording.arms]
-        names = [solver] if isinstance(solver, str) else solver
+        names = solver if isinstance(solver, list | tuple | set | None) else [solver]
+        if names is not None and not names:
+            raise Error("solver is an empty list. Leave it out to allow every solver.")
         for name in names or ():
             if name not in (known := dict.fromkeys(arm.solver for arm in every)):
                 raise unknown("recorded solver", name, known)

@@ -57,7 +57,7 @@ class SweepResult:
         return _to_frame([winner for _, winner in self._groups if winner], _BEST_COLUMNS)
 
     def code(self, trial: Any = None) -> TrialCode:
-        """A trial's `source`, `ptx` and `sass`. It takes the trial's row or id; by default, the first winner."""
+        """The `source`, `ptx` and `sass` of a trial, given as its row or id; by default, the first winner."""
         if trial is None:
             found = [winner for _, winner in self._groups if winner]
         else:

@@ -1,4 +1,4 @@
-"""A device with its compilers and its supervised worker. Jobs are compiled in parallel and measured in order."""
+"""A device with its compilers and supervised worker. Jobs compile in parallel and are measured in order."""
 
 import threading
 from collections.abc import Sequence
@@ -106,7 +106,7 @@ class LocalStation:
             return self._ask(2 * timeout * len(finalists), "final", finalists)
         (candidate,), problem = job.candidates, assignment.problem
         is_witness = isinstance(problem, KernelProblem) and problem.expected is None and job.witness is None
-        leader_us = self._leader_us(assignment, job) if candidate.solver else None
+        leader_us = self._leader_us(assignment, job) if candidate.solver and job.drops_losers else None
         outcome = self._ask(timeout, "measure", candidate, binaries[0], leader_us, is_witness=is_witness)
         self._note_time(assignment, candidate, outcome["time_us"], leader_us)
         return [outcome]
@@ -168,7 +168,7 @@ class LocalStation:
         self._worker, self._prepared, self._jobs_done = None, set(), 0
 
     def _environment(self) -> dict[str, str]:
-        """The baseline gets our thread count, and its idle threads sleep rather than spin through our turn."""
+        """The baseline gets our thread count, and its idle threads sleep rather than spin in our turn."""
         if self.device.engine != "cpu":
             return {}
         return {"OPENBLAS_NUM_THREADS": str(self.device.units), "OPENBLAS_THREAD_TIMEOUT": "4"}

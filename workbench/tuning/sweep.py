@@ -66,6 +66,10 @@ def sweep(
     )
     if not isinstance(label, str | None):
         raise Error(f"label must be text, not {label!r}.")
+    if not (on_trial is None or callable(on_trial)):
+        raise Error(f"on_trial must be a function of one row, not {on_trial!r}.")
+    if not (stop is None or hasattr(stop, "is_set")):
+        raise Error(f"stop must be a threading.Event, not {stop!r}.")
     with Sweeper(options, history, label=label, progress=progress, on_trial=on_trial, stop=stop) as sweeper:
         if isinstance(subject, Replay):
             for name, value in (("engine", engine), ("device", device), ("tiles", tiles), ("client", client)):

@@ -101,6 +101,8 @@ class Trials:
                 break
             first = turn % len(entrants)
             for entrant in entrants[first:] + entrants[:first]:
+                # The CPU's threads keep the last busy wait that they were given, which was another's.
+                self._meter.engine.run(lambda: None, self._meter.stream, entrant.candidate.busy_wait_us)
                 self._sample(entrant)
         conditions = self._meter.conditions()
         return [{"status": "ok", **sampling.summarise(e.samples, "final"), **conditions} for e in entrants]

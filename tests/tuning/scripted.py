@@ -1,0 +1,47 @@
+"""A station that answers from a script, for testing the sweep's decisions on invented times."""
+
+from concurrent.futures import Future
+
+from workbench.tuning import sampling
+from workbench.tuning.jobs import failure
+
+
+class Script:
+    """`first` and `final` map a config to its time, its samples, a failing status, or None for no answer."""
+
+    def __init__(self, monkeypatch):
+        self.first = lambda config: 100.0 + config.get("V", 0)
+        self.final = lambda config: self.first(config)
+        self.baseline_us = 50.0
+        self.jobs = []
+        monkeypatch.setattr("workbench.tuning.sweep.LocalStation", lambda device: _Station(self, device))
+
+    def measured(self, knob="V"):
+        """What has been run outside finals since this was last called."""
+        jobs, self.jobs = self.jobs, []
+        return [c.config[knob] for job in jobs if not job.is_final for c in job.candidates if c.solver]
+
+    def finals(self):
+        return [[c.config.get("V") for c in job.candidates] for job in self.jobs if job.is_final]
+
+
+class _Station:
+    width = 2
+
+    def __init__(self, script, device):
+        self._script, self.device = script, device
+
+    def submit(self, assignment, job):
+        script, future = self._script, Future()
+        script.jobs.append(job)
+        ask, how = (script.final, "final") if job.is_final else (script.first, "stable")
+        answers = [ask(c.config) if c.solver else script.baseline_us for c in job.candidates]
+        if failed := [answer for answer in answers if isinstance(answer, str)]:
+            future.set_result([failure(failed[0], "as scripted")])
+        elif None not in answers:
+            samples = (answer if isinstance(answer, list) else [answer] * 7 for answer in answers)
+            future.set_result([{"status": "ok", **sampling.summarise(each, how)} for each in samples])
+        return future
+
+    def close(self):
+        pass
