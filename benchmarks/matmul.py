@@ -25,7 +25,7 @@ import numpy as np
 import workbench as wb
 from workbench.engines.base import Buffer
 from workbench.engines.selection import find_device, open_meter
-from workbench.graph.dtypes import NUMPY_DTYPES
+from workbench.graph.dtypes import numpy_dtype
 from workbench.problems.reading import read_arguments
 from workbench.space.knobs import format_config
 
@@ -36,7 +36,7 @@ def gpu_calls(graph, plan, meter):
     import torch
 
     def random(spec):
-        dtype = getattr(torch, NUMPY_DTYPES[spec.dtype].name)
+        dtype = getattr(torch, numpy_dtype(spec.dtype).name)
         return torch.randn(spec.size, dtype=dtype, device="cuda").as_strided(spec.shape, spec.strides)
 
     torch.cuda.set_stream(torch.cuda.ExternalStream(meter.stream.handle))

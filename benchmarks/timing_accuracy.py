@@ -12,7 +12,7 @@ import sys
 import numpy as np
 
 import workbench as wb
-from workbench.graph.dtypes import NUMPY_DTYPES
+from workbench.graph.dtypes import numpy_dtype
 
 REPEATS, PROFILED_CALLS = 5, 7
 
@@ -38,7 +38,7 @@ def call_each_plan():
     rng = np.random.default_rng(0)
     for graph in GRAPHS:
         inputs = {
-            name: rng.standard_normal(tensor.shape, np.float32).astype(NUMPY_DTYPES[tensor.dtype])
+            name: rng.standard_normal(tensor.shape, np.float32).astype(numpy_dtype(tensor.dtype))
             for name, tensor in graph.inputs.items()
         }
         plan = wb.plan(graph, engine="cuda", history=False)

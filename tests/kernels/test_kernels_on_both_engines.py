@@ -54,6 +54,18 @@ def test_headers_constants_and_flags_reach_the_kernel(engine, tmp_path):
     assert set(result.code().kernels[0].headers) == {"outer.h", "inner.h"}
 
 
+def test_a_constant_too_large_for_its_array_is_not_written(engine):
+    source = """
+    #ifdef __CUDACC__
+    __constant__
+    #endif
+    float weights[2];
+    KERNEL twice(float *y, const float *x, int n) { EACH(i, n) y[i] = weights[1] * x[i]; }"""
+    frame = sweep(doubling(engine, source, constants={"weights": np.full(3, 2, np.float32)})).frame
+    assert set(frame.status) == {"invalid"}
+    assert "holds 8 bytes, and the array given for it has 12" in frame.message[0]
+
+
 def test_integer_outputs_are_exact_and_cannot_pass_unwritten(engine):
     source = """
     KERNEL count(int *minus, unsigned long long *large, unsigned char *small, int n) {

@@ -15,7 +15,7 @@ import workbench as wb
 from workbench.core.files import digest
 from workbench.engines.device import Device, cuda_arch
 from workbench.engines.selection import find_device
-from workbench.graph.dtypes import NUMPY_DTYPES
+from workbench.graph.dtypes import numpy_dtype
 from workbench.history.code import sources_object
 from workbench.history.writer import RunWriter
 from workbench.solvers.offers import Request
@@ -65,7 +65,7 @@ def inputs_of(graph, seed=0):
     random, arrays = np.random.default_rng(seed), {}
     for name, tensor in graph.inputs.items():
         arrays[name] = tensor.spec.empty()
-        arrays[name][...] = random.integers(-2, 3, tensor.shape).astype(NUMPY_DTYPES[tensor.dtype])
+        arrays[name][...] = random.integers(-2, 3, tensor.shape).astype(numpy_dtype(tensor.dtype))
     return arrays
 
 

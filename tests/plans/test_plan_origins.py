@@ -148,6 +148,16 @@ def test_benchmarking_tries_what_the_stored_rows_have_not(register):
     assert tuned() == ("stored", 5)
 
 
+def test_a_retune_replaces_winners_from_before_it():
+    for time_us in (0.001, 0.002):
+        store_trial({"block_m": 8, "block_n": 16, "tile_m": 1, "tile_n": 4, "block_k": 8}, GRAPH, time_us)
+    old = wb.plan(GRAPH, engine="cpu")
+    retuned = wb.plan(GRAPH, engine="cpu", retune=True, budget=1, progress=False)
+    later = wb.plan(GRAPH, engine="cpu")
+    assert (old.origins, retuned.origins, later.origins) == (["stored"], ["measured"], ["stored"])
+    assert later.configs == retuned.configs != old.configs
+
+
 def test_benchmarking_chooses_among_tiles():
     tiles = [[[8, 8], [4, 4], [0, 0, step]] for step in (5, 7)]
     with pytest.raises(wb.Error, match=r"one tile configuration. Set global.benchmarking"):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.errors import LimitError
 from workbench.engines.device import Device
 from workbench.engines.sources import Binary
 
@@ -55,6 +56,11 @@ class Function(ABC):
     def resources(self) -> dict[str, Any]:
         """History columns about the kernel, as it was last bound."""
         return {}
+
+
+def check_constant_fits(name: str, nbytes: int, values: np.ndarray) -> None:
+    if values.nbytes > nbytes:
+        raise LimitError(f"{name} holds {nbytes} bytes, and the array given for it has {values.nbytes}.")
 
 
 class Engine(ABC):

@@ -1,18 +1,15 @@
 """Element types, by oneDNN's names."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from workbench.core.errors import Unsupported, unknown
 
-NUMPY_DTYPES: dict[str, np.dtype] = {
-    "f32": np.dtype(np.float32),
-    "f16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-}
+# The dtypes that graphs compute in, with the bits of their fractions.
+DTYPES = {"f32": 23, "f16": 10, "bf16": 7}
 
 _SPELLINGS = {
     "float32": "f32",
@@ -42,11 +39,21 @@ def spell_dtype(dtype: Any) -> str:
 def dtype_name(dtype: Any) -> str:
     """The name of a dtype that graphs can compute in."""
     name = spell_dtype(dtype)
-    if name in NUMPY_DTYPES:
+    if name in DTYPES:
         return name
     if name in _SPELLINGS.values():
-        raise Unsupported(f"The dtype {name} is not supported. Supported: {', '.join(NUMPY_DTYPES)}.")
-    raise unknown("dtype", name, NUMPY_DTYPES)
+        raise Unsupported(f"The dtype {name} is not supported. Supported: {', '.join(DTYPES)}.")
+    raise unknown("dtype", name, DTYPES)
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype:
+    if name != "bf16":
+        return np.dtype({"f32": np.float32, "f16": np.float16}[name])
+    # Importing it can take most of a second, which every measuring process would otherwise pay.
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def promote(names: Iterable[str]) -> str:
@@ -56,7 +63,7 @@ def promote(names: Iterable[str]) -> str:
 
 
 def epsilon(name: str) -> float:
-    return float(ml_dtypes.finfo(NUMPY_DTYPES[name]).eps)
+    return 2.0 ** -DTYPES[name]
 
 
 def as_f32(number: float) -> float:

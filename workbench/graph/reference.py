@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.graph.dtypes import NUMPY_DTYPES, as_f32, epsilon
+from workbench.graph.dtypes import as_f32, epsilon, numpy_dtype
 from workbench.graph.pointwise import POINTWISE
 from workbench.graph.problem import Problem, Step
 
@@ -52,7 +52,7 @@ def reference_bounds(problem: Problem, inputs: Sequence[np.ndarray], allowed: To
     """Logical arrays in, logical arrays of the output's dtype out."""
     exact = np.zeros(())
     values = {f"x{index}": (array.astype(np.float64), exact) for index, array in enumerate(inputs)}
-    dtype = NUMPY_DTYPES[problem.output.dtype]
+    dtype = numpy_dtype(problem.output.dtype)
     with np.errstate(all="ignore"):
         if problem.operation == "matmul":
             values["t0"] = (values["x0"][0] @ values["x1"][0], exact + allowed.product)
@@ -74,7 +74,7 @@ def _apply(
 
     def evaluate(*arguments: np.ndarray) -> np.ndarray:
         if step.op == "cast":
-            return np.asarray(arguments[0], np.float32).astype(NUMPY_DTYPES[step.attributes[0]]).astype(float)
+            return np.asarray(arguments[0], np.float32).astype(numpy_dtype(step.attributes[0])).astype(float)
         return POINTWISE[step.op].evaluate(*arguments, *attributes)
 
     centres = [centre for centre, _ in operands]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import Error, Unsupported, whole_number
-from workbench.graph.dtypes import NUMPY_DTYPES
+from workbench.graph.dtypes import numpy_dtype
 
 Shape = tuple[int, ...]
 
@@ -58,7 +58,7 @@ class TensorSpec:
 
     @property
     def itemsize(self) -> int:
-        return NUMPY_DTYPES[self.dtype].itemsize
+        return numpy_dtype(self.dtype).itemsize
 
     @property
     def nbytes(self) -> int:
@@ -79,7 +79,7 @@ class TensorSpec:
         return memory.reshape([self.shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
 
     def empty(self) -> np.ndarray:
-        return self.view(np.empty(self.size, NUMPY_DTYPES[self.dtype]))
+        return self.view(np.empty(self.size, numpy_dtype(self.dtype)))
 
     def flatten(self, array: np.ndarray) -> np.ndarray:
         """A logical array's elements in memory order; a copy only if it is laid out otherwise."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import ipywidgets
 
 from workbench.core.errors import whole_number
-from workbench.graph.dtypes import NUMPY_DTYPES
+from workbench.graph.dtypes import DTYPES
 from workbench.graph.graph import Graph
 from workbench.panels.markup import field, tag
 from workbench.solvers.offers import AnyProblem
@@ -57,7 +57,7 @@ class MatmulForm(ipywidgets.Box):
             "batch": field("Batch", ipywidgets.IntText(1)),
             "a_layout": field("A (M×K)", ipywidgets.Dropdown(options=_LAYOUTS)).add_class("wb-wide"),
             "b_layout": field("B (K×N)", ipywidgets.Dropdown(options=_LAYOUTS)).add_class("wb-wide"),
-            "dtype": field("Dtype", ipywidgets.Dropdown(options=list(NUMPY_DTYPES), value=dtype)),
+            "dtype": field("Dtype", ipywidgets.Dropdown(options=list(DTYPES), value=dtype)),
             "bias": field("Bias", ipywidgets.Dropdown(options=[("no", False), ("yes", True)])),
             "activation": field(
                 "Activation", ipywidgets.Dropdown(options=[("none", ""), *((a, a) for a in _ACTIVATIONS)])

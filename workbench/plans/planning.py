@@ -11,10 +11,11 @@ import numpy as np
 from workbench.core.errors import Error
 from workbench.engines.selection import open_engine
 from workbench.engines.waiting import default_busy_wait_us
-from workbench.graph.dtypes import NUMPY_DTYPES
+from workbench.graph.dtypes import numpy_dtype
 from workbench.graph.fusion import fuse
 from workbench.graph.graph import Graph
 from workbench.graph.tensors import TensorSpec
+from workbench.history.edits import record_forgetting
 from workbench.history.lookup import latest_trials
 from workbench.history.store import History, open_history
 from workbench.plans.arrays import Port
@@ -65,6 +66,10 @@ def plan(
     measured: list[Decision] = []
     if unsolved := [offers for offers, decision in zip(candidates, known, strict=True) if decision is None]:
         measured = _measure(subject, unsolved, values, request, Sweeper(options, history, progress=progress))
+    if retune and store:
+        _retire_older_times(
+            store, unsolved, {decision.trial["run_id"] for decision in measured if decision.trial}
+        )
     chosen = [decision or measured.pop(0) for decision in known]
     for decision in chosen:
         if decision.is_known_to_fail:
@@ -122,9 +127,23 @@ def _measure(
     return decisions
 
 
+def _retire_older_times(store: History, tuned: list[list[Offer]], runs: set[str]) -> None:
+    """A re-tune says that conditions have changed, so a time from before it must not win again."""
+    # Forgetting a config's latest row uncovers the one before it.
+    while older := [
+        row["trial_id"]
+        for offers in tuned
+        for row in latest_trials(store.folder, offers[0].problem.key, offers[0].device.name)
+        if row["status"] == "ok"
+        and row["run_id"] not in runs
+        and row["solver"] in [offer.solver.id for offer in offers if not offer.is_narrowed]
+    ]:
+        record_forgetting(store.folder, older)
+
+
 def _graph_program(graph: Graph, decisions: list[Decision]) -> Program:
     def port(name: str, spec: TensorSpec, is_output: bool) -> Port:
-        return Port(name, spec.shape, NUMPY_DTYPES[spec.dtype], spec.order, is_output, not is_output)
+        return Port(name, spec.shape, numpy_dtype(spec.dtype), spec.order, is_output, not is_output)
 
     stages, of_problem = fuse(graph), {decision.offer.problem: decision for decision in decisions}
     ports = {name: port(name, tensor.spec, False) for name, tensor in graph.inputs.items()}

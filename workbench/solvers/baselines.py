@@ -12,7 +12,7 @@ from workbench.core.errors import Unsupported
 from workbench.engines.base import Launch
 from workbench.engines.cpu.engine import host_array
 from workbench.engines.device import Device
-from workbench.graph.dtypes import NUMPY_DTYPES
+from workbench.graph.dtypes import numpy_dtype
 from workbench.graph.pointwise import POINTWISE
 from workbench.graph.problem import Problem, Step
 from workbench.graph.tensors import TensorSpec
@@ -55,8 +55,12 @@ def bind_baseline(problem: Problem, device: Device, params: InvokeParams) -> Bou
 
 @cache
 def _numpy_blas() -> str:
-    name = np.show_config(mode="dicts")["Build Dependencies"]["blas"]["name"].lower()
-    return next((id for id in ("openblas", "accelerate", "mkl") if id in name), "numpy")
+    from threadpoolctl import threadpool_info
+
+    # conda's NumPy is built against a generic BLAS, so only what it has loaded tells which that is.
+    built = np.show_config(mode="dicts")["Build Dependencies"]["blas"]["name"].lower()
+    names = [built, *(library["internal_api"] for library in threadpool_info())]
+    return next((id for name in names for id in ("openblas", "accelerate", "mkl") if id in name), "numpy")
 
 
 def _has_plain_bias(problem: Problem) -> bool:
@@ -80,11 +84,11 @@ def _run_steps(steps: Sequence[tuple[str, Step]], values: dict[str, Any], apply:
 
 def _bind_numpy(problem: Problem, params: InvokeParams) -> BoundBaseline:
     def view(spec: TensorSpec, pointer: int) -> np.ndarray:
-        return spec.view(host_array(pointer, spec.nbytes, NUMPY_DTYPES[spec.dtype]))
+        return spec.view(host_array(pointer, spec.nbytes, numpy_dtype(spec.dtype)))
 
     def apply(step: Step, *operands: Any) -> np.ndarray:
         if step.op == "cast":
-            return operands[0].astype(NUMPY_DTYPES[step.attributes[0]]).astype(np.float32)
+            return operands[0].astype(numpy_dtype(step.attributes[0])).astype(np.float32)
         return POINTWISE[step.op].evaluate(*operands, *step.attributes)
 
     inputs, out = list(map(view, problem.inputs, params.inputs)), view(problem.output, params.outputs[0])

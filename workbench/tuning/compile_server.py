@@ -1,5 +1,7 @@
 """A process that compiles. NVRTC cannot be interrupted, so only a process lets a compile time out."""
 
+import os
+
 from workbench.core.errors import Error
 from workbench.engines.compiling import compile_kernel
 from workbench.engines.device import Device
@@ -16,4 +18,5 @@ def answer(request: tuple[KernelSource, Device] | None) -> Binary | Error | None
 
 
 if __name__ == "__main__":
+    os.nice(5)  # every core compiles, and the sweep and its worker must not queue behind them
     serve(answer)

@@ -8,7 +8,7 @@ import numpy as np
 from workbench.engines.base import Buffer, Meter
 from workbench.engines.compiling import compile_kernel
 from workbench.engines.sources import KernelSource
-from workbench.graph.dtypes import NUMPY_DTYPES
+from workbench.graph.dtypes import numpy_dtype
 from workbench.graph.problem import Problem
 from workbench.graph.reference import Bounds, reference_bounds, tolerance
 from workbench.solvers.base import InvokeParams
@@ -26,7 +26,7 @@ def problem_bench(meter: Meter, problem: Problem) -> Bench:
     for index, spec in enumerate(problem.inputs):
         slot = Slot(meter, f"input {index}", spec.nbytes, is_written=False)
         slot.pristine = meter.engine.allocate(spec.nbytes)
-        meter.fill_normal(slot.pristine.pointer, spec.size, NUMPY_DTYPES[spec.dtype], secrets.randbits(63))
+        meter.fill_normal(slot.pristine.pointer, spec.size, numpy_dtype(spec.dtype), secrets.randbits(63))
         inputs.append(slot)
     bench = Bench(meter, inputs, [Slot(meter, "the output", problem.output.nbytes, is_written=True)], [])
     bench.expect([problem_expectation(bench, problem, fused=True)])
@@ -37,7 +37,7 @@ def problem_expectation(bench: Bench, problem: Problem, *, fused: bool) -> Expec
     pointers = tuple(slot.pristine.pointer for slot in bench.inputs if slot.pristine)
     compute = device_bounds if bench.meter.engine.device.engine == "cuda" else _host_bounds
     bounds = compute(bench.meter, problem, pointers, fused)
-    return Expectation(bench.outputs[0], NUMPY_DTYPES[problem.output.dtype], bounds)
+    return Expectation(bench.outputs[0], numpy_dtype(problem.output.dtype), bounds)
 
 
 def device_bounds(meter: Meter, problem: Problem, inputs: tuple[int, ...], fused: bool) -> list[Buffer]:
@@ -55,7 +55,7 @@ def device_bounds(meter: Meter, problem: Problem, inputs: tuple[int, ...], fused
 
 def _host_bounds(meter: Meter, problem: Problem, inputs: tuple[int, ...], fused: bool) -> list[Buffer]:
     arrays = [
-        spec.view(download(meter, pointer, spec.size, NUMPY_DTYPES[spec.dtype]))
+        spec.view(download(meter, pointer, spec.size, numpy_dtype(spec.dtype)))
         for spec, pointer in zip(problem.inputs, inputs, strict=True)
     ]
     bounds = reference_bounds(problem, arrays, tolerance(problem, fused=fused))

@@ -107,7 +107,10 @@ def _summarise(rows: list[Row], winner: Row | None) -> str:
     trials = [row for row in rows if not row["is_baseline"]]
     counts = Counter(row["status"] for row in trials) + Counter(reused=sum(row["reused"] for row in trials))
     tally = ", ".join(f"{count} {status}" for status, count in counts.items())
-    lines = [f"{rows[0]['problem']} on {rows[0]['device']}", f"  {len(trials)} configs: {tally or 'none'}"]
+    lines = [
+        f"{rows[0]['problem']} on {rows[0]['device']}" + " (cpu engine)" * (rows[0]["engine"] == "cpu"),
+        f"  {len(trials)} config{'s' * (len(trials) != 1)}: {tally or 'none'}",
+    ]
     if winner is None:
         return "\n".join(lines + [f"  none passed; the first said: {row['message']}" for row in trials[:1]])
     figures = [format_time(winner["time_us"])]

@@ -53,7 +53,7 @@ class CpuMeter(Meter):
         restore()
         wall, cpu = time.perf_counter_ns(), time.thread_time_ns()
         self.engine.run(launch, None, busy_wait_us)
-        return {"cpu_share": (time.thread_time_ns() - cpu) / (time.perf_counter_ns() - wall)}
+        return {"cpu_share": min((time.thread_time_ns() - cpu) / (time.perf_counter_ns() - wall), 1)}
 
 
 def compare_arrays(actual: np.ndarray, expected: np.ndarray, low: np.ndarray, high: np.ndarray) -> Verdict:

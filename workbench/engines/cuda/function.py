@@ -12,7 +12,7 @@ import pycuda.driver as cuda
 from cuda.bindings import driver as bindings
 
 from workbench.core.errors import CompileError, Error, LimitError
-from workbench.engines.base import Function, KernelArgument, Launch
+from workbench.engines.base import Function, KernelArgument, Launch, check_constant_fits
 from workbench.engines.cuda.driver import Stream, checked
 from workbench.engines.device import Device
 from workbench.engines.sources import Binary
@@ -63,8 +63,7 @@ class CudaFunction(Function):
             raise CompileError(
                 f"The kernel has no __constant__ or __device__ array named {name!r}."
             ) from None
-        if values.nbytes > nbytes:
-            raise LimitError(f"{name} holds {nbytes} bytes, and the array given for it has {values.nbytes}.")
+        check_constant_fits(name, nbytes, values)
         twin_pointer, _ = checked(bindings.cuModuleGetGlobal(self._twin_module, name.encode()))
         for target in (pointer, twin_pointer):
             cuda.memcpy_htod(int(target), values.tobytes())

@@ -12,6 +12,7 @@ import numpy as np
 
 from workbench.core.errors import Error, positive_number, unknown
 from workbench.core.files import PathLike, read_text
+from workbench.engines.cpu.engine import size_declaration
 from workbench.engines.sources import KernelSource
 from workbench.solvers.own.includes import blank_comments, gather, split_include_flags
 from workbench.solvers.own.problem import KernelProblem, can_check
@@ -109,6 +110,8 @@ class Kernel:
         is_cuda = any("__global__" in blank_comments(part) for part in (text, *headers.values()))
         if not is_cuda and not re.fullmatch(_IDENTIFIER, self.name):
             raise Error(f"The source has no __global__, so it is C, where {self.name!r} cannot be a name.")
+        if not is_cuda:
+            text += "".join(map(size_declaration, self.constants))
         source = KernelSource(names[is_cuda], text, self.name, headers, flags=self.flags)
         return source, "cuda" if is_cuda else "cpu"
 

@@ -9,17 +9,17 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from workbench.core.errors import Error, unknown
+from workbench.graph.dtypes import numpy_dtype
 from workbench.solvers.own.includes import blank_comments
 
 _TYPES: dict[str, Any] = {
     "float": np.float32,
     "double": np.float64,
     **dict.fromkeys(("half", "__half", "_Float16"), np.float16),
-    **dict.fromkeys(("nv_bfloat16", "__nv_bfloat16"), ml_dtypes.bfloat16),
+    **dict.fromkeys(("nv_bfloat16", "__nv_bfloat16"), "bf16"),
     **dict.fromkeys(("bool", "_Bool"), np.bool_),
     **{"char": np.int8, "short": np.int16, "int": np.int32, "long": np.int64},
     **{"size_t": np.uint64, "ssize_t": np.int64, "ptrdiff_t": np.int64},
@@ -158,5 +158,5 @@ def _dtype(words: list[str]) -> np.dtype | None:
         core = ["int"]
     if len(core) != 1 or core[0] not in _TYPES:
         return None
-    dtype = np.dtype(_TYPES[core[0]])
+    dtype = numpy_dtype("bf16") if _TYPES[core[0]] == "bf16" else np.dtype(_TYPES[core[0]])
     return np.dtype(f"u{dtype.itemsize}") if "unsigned" in words else dtype
