@@ -59,9 +59,13 @@ def test_the_model_gets_nearer_the_optimum_than_random_search():
 
 def test_the_model_walks_a_space_too_large_to_list():
     arms = [Arm("only", grid(["(a + b) % 2 == 0"], **dict.fromkeys("abcdef", range(100))))]
-    tried = search("model", arms, bowl, 80)
-    assert all((config["a"] + config["b"]) % 2 == 0 for _, config in tried)
-    assert min(bowl(*pair) for pair in tried) < min(bowl(*pair) for pair in search("random", arms, bowl, 80))
+    best = {"model": [], "random": []}
+    for name, found in best.items():
+        for seed in range(3):
+            tried = search(name, arms, bowl, 80, seed)
+            assert all((config["a"] + config["b"]) % 2 == 0 for _, config in tried)
+            found.append(min(bowl(*pair) for pair in tried))
+    assert np.median(best["model"]) < np.median(best["random"]) / 2
 
 
 def test_the_model_tries_every_solver_and_then_feeds_the_fastest():

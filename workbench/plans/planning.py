@@ -67,9 +67,7 @@ def plan(
     if unsolved := [offers for offers, decision in zip(candidates, known, strict=True) if decision is None]:
         measured = _measure(subject, unsolved, values, request, Sweeper(options, history, progress=progress))
     if retune and store:
-        _retire_older_times(
-            store, unsolved, {decision.trial["run_id"] for decision in measured if decision.trial}
-        )
+        _retire_older_times(store, unsolved, {each.trial["run_id"] for each in measured if each.trial})
     chosen = [decision or measured.pop(0) for decision in known]
     for decision in chosen:
         if decision.is_known_to_fail:

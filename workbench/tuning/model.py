@@ -8,15 +8,17 @@ import numpy as np
 from workbench.space.space import Space
 from workbench.tuning.strategies import Arm, Choice, Strategy, in_turns
 
-_OPENING = 10  # choices made before there is a model
+_OPENING = 14  # choices made before there is a model
 _FEWEST_PER_ARM = 3
 _TREES = 24
 _POOL = 4096  # points scored at each step, beside the leaders' neighbours
 _LEADERS = 3
 # Scores are (best / time) to this power, so that the trees spend their splits on the fast configs.
 _SHARPNESS = 2
-_RANK_WEIGHT = 0.3
-_BOLDNESS = 1.5  # the weight of the trees' disagreement
+_RUNNER_UP_SCORE = 0.1  # the least that the config behind the leaders may score
+# The trees' disagreement counts once up to this many choices, and twice from double that: by then the
+# best region that they know of is worked out.
+_CAUTIOUS_CHOICES = 50
 _LOCAL_EVERY = 4  # one choice in this many is a neighbour of a leader
 
 
@@ -91,7 +93,7 @@ class ModelGuided(Strategy):
 
         times = self._times[number]
         known, unknown = self._encode(number, np.array(list(times), int)), self._encode(number, candidates)
-        scores = self._scores(np.array(list(times.values())), best)
+        scores = (best / np.array(list(times.values()))) ** self._sharpness(best)
         tree = ExtraTreeRegressor(random_state=np.random.RandomState(self.rng.integers(2**32)))
         with config_context(skip_parameter_validation=True):
             votes = np.array(
@@ -100,16 +102,14 @@ class ModelGuided(Strategy):
                     for _ in range(_TREES)
                 ]
             )
-        return votes.mean(axis=0) + _BOLDNESS * votes.std(axis=0)
+        boldness = np.clip(len(self.taken) / _CAUTIOUS_CHOICES, 1, 2)
+        return votes.mean(axis=0) + boldness * votes.std(axis=0)
 
-    def _scores(self, times: np.ndarray, best: float) -> np.ndarray:
-        """From 1 for the best to 0 for a failure.
-
-        Speed alone is flat when one config is far ahead, or when all are close, so rank counts too.
-        """
-        everything = np.sort([time for arm in self._times for time in arm.values()])
-        standing = np.where(times < np.inf, 1 - np.searchsorted(everything, times) / len(everything), 0)
-        return (1 - _RANK_WEIGHT) * (best / times) ** _SHARPNESS + _RANK_WEIGHT * standing ** (2 * _SHARPNESS)
+    def _sharpness(self, best: float) -> float:
+        """Less when one config is so far ahead that all the others would score 0, and teach nothing."""
+        passed = sorted(time for times in self._times for time in times.values() if time < np.inf)
+        lead = np.log(passed[min(_LEADERS, len(passed) - 1)] / best)
+        return min(_SHARPNESS, -np.log(_RUNNER_UP_SCORE) / lead) if lead else _SHARPNESS
 
     def _encode(self, number: int, points: np.ndarray) -> np.ndarray:
         columns = [table[points[:, position]] for position, table in self._features[number]]
