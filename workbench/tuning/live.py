@@ -89,8 +89,8 @@ class LiveContest(Contest):
             return 0 if pending else 1
         if self._device.engine == "cpu":  # compiling and timing take turns, so work goes in batches
             return 0 if pending else max(width, 4)
-        # Enough to keep every core compiling while the oldest is measured.
-        free = (max(width, 4) + 4 if learns else 4 * width) - pending
+        # Enough to keep every core compiling while the worker starts, or the oldest is measured.
+        free = (max(width, 4) + 4 if learns else 16 * width) - pending
         return free if free >= 4 else 0
 
     def stored(self) -> list[tuple[int, Config]]:
