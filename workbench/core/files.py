@@ -26,15 +26,17 @@ def digest(*parts: str | bytes | memoryview) -> str:
     return hasher.hexdigest()[:32]
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, *, is_durable: bool = True) -> None:
+    """A file that is not durable may be torn by a power cut, so its readers must verify it."""
     # The leading dot hides a half-written file from parquet readers.
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(temporary, "wb") as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+            if is_durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(temporary, path)
     except OSError as error:
         raise Error(f"Cannot write {path}: {error.strerror}.") from error

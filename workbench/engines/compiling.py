@@ -33,9 +33,9 @@ def compile_kernel(source: KernelSource, device: Device) -> Binary:
         return cached
     code, symbol, log = compile_cuda(source, device.arch) if device.engine == "cuda" else compile_c(source)
     path = _binary_path(source, device)
-    write_atomically(path, code)
+    write_atomically(path, code, is_durable=False)
     record = {"symbol": symbol, "log": log, "digest": digest(code)}
-    write_atomically(path.with_suffix(".json"), json.dumps(record).encode())
+    write_atomically(path.with_suffix(".json"), json.dumps(record).encode(), is_durable=False)
     return Binary(path, symbol, log)
 
 

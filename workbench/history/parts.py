@@ -38,7 +38,8 @@ def prepare(folder: Path) -> None:
                 return
         except DamagedPart:
             pass  # it holds no rows, so it is simply written again
-    write_atomically(folder / SCHEMA_FILE, _encode(SCHEMA.empty_table()))
+    # empty_table() would import pandas, ahead of a sweep's first compile.
+    write_atomically(folder / SCHEMA_FILE, _encode(pa.Table.from_batches([], SCHEMA)))
 
 
 def write_part(folder: Path, table: pa.Table) -> Path:

@@ -14,6 +14,18 @@ from workbench.tuning import locks
 from workbench.tuning.children import Child, ChildDied
 
 _START_SECONDS = 120
+# A compiler's heap is kept, in huge pages. Returning it costs the next compile 3000 page faults.
+_ALLOCATOR = {
+    "GLIBC_TUNABLES": ":".join(
+        f"glibc.malloc.{setting}"
+        for setting in (
+            "hugetlb=1",
+            "top_pad=0x2000000",
+            "mmap_threshold=0x2000000",
+            "trim_threshold=0x10000000",
+        )
+    )
+}
 
 
 class CompilePool:
@@ -38,7 +50,7 @@ class CompilePool:
             try:
                 child, is_new = self._idle.get_nowait(), False
             except queue.Empty:
-                child, is_new = Child("workbench.tuning.compile_server", self._stop), True
+                child, is_new = Child("workbench.tuning.compile_server", self._stop, _ALLOCATOR), True
             try:
                 if is_new:  # starting Python is not the kernel's fault, so it is outside the limit
                     child.request(pickle.dumps(None), _START_SECONDS)

@@ -1,6 +1,7 @@
 """NVRTC, which needs no driver: any machine can compile for any GPU."""
 
 import importlib.util
+import re
 import shutil
 import subprocess
 import tempfile
@@ -68,7 +69,9 @@ def find_disassembler() -> str | None:
 
 @contextmanager
 def _compiled(source: KernelSource, arch: str) -> Iterator[tuple[Any, Any]]:
-    options = [f"--gpu-architecture={arch}", "--ptxas-options=-v", *source.flags, *_toolkit_includes()]
+    options = [f"--gpu-architecture={arch}", "--ptxas-options=-v", *source.flags]
+    if _may_need_toolkit(source):
+        options += _toolkit_includes()
     if not any(flag.lstrip("-").startswith("std") for flag in source.flags):
         options.append("--std=c++17")
     if nvrtc_version() >= (12, 9):
@@ -88,6 +91,12 @@ def _compiled(source: KernelSource, arch: str) -> Iterator[tuple[Any, Any]]:
         yield nvrtc, program
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _may_need_toolkit(source: KernelSource) -> bool:
+    """Finding its headers costs a process 0.1 s."""
+    named = (name for text in source.files.values() for name in re.findall(r"include(.*)", text))
+    return bool(source.flags) or any(name.strip(' "') not in source.headers for name in named)
 
 
 @cache
