@@ -23,6 +23,7 @@ _EXPORTS = {
     "solvers.own.kernel": ("Kernel",),
     "solvers.registry": ("register_solver", "unregister_solver"),
     "history.store": ("History",),
+    "problems.generator": ("generate",),
     "problems.reading": ("read_problems",),
     "tuning.replay": ("Replay",),
     "tuning.result": ("SweepResult",),

@@ -1,0 +1,75 @@
+"""A region of matmul sizes, and distinct shapes drawn from it."""
+
+import math
+import random
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from workbench.core.errors import Error, whole_number
+from workbench.graph.tensors import Shape
+
+_TUPLE = r"\(([0-9]{1,15}(?:,[0-9]{1,15})*)\)"
+_FORM = "A region is (min):(max):(align), each [batch,...]m,n,k: (64,64,64):(4096,4096,4096):(16,16,16)."
+_MOST_SIZES = 13  # a tensor has at most 12 axes
+_PATIENCE = 1_000
+
+
+class Region:
+    def __init__(self, region: str | Sequence[Sequence[int]]) -> None:
+        least, most, steps = _read_tuples(region)
+        if not len(least) == len(most) == len(steps):
+            raise Error(f"The region's tuples have {len(least)}, {len(most)} and {len(steps)} sizes. {_FORM}")
+        if not 3 <= len(least) <= _MOST_SIZES:
+            raise Error(f"A region's tuples have 3 to {_MOST_SIZES} sizes, not {len(least)}. {_FORM}")
+        self.text = ":".join(f"({','.join(map(str, sizes))})" for sizes in (least, most, steps))
+        self.rank = len(least) - 1
+        self._bounds = list(zip(least, most, strict=True))
+        names = [*["the batch"] * (len(least) - 3), "m", "n", "k"]
+        self._sizes = list(map(_legal_sizes, names, least, most, steps))
+        self.count = math.prod(map(len, self._sizes))
+
+    def shapes(self, rng: random.Random) -> Iterator[Shape]:
+        """Every shape of the region once, as ([batch, ...] m, n, k)."""
+        seen: set[Shape] = set()
+        misses = 0
+        while len(seen) < self.count:
+            # A log-uniform draw all but never finds the last shapes of a small region.
+            shape = self._draw(rng) if misses < _PATIENCE else tuple(map(rng.choice, self._sizes))
+            if shape in seen:
+                misses += 1
+            else:
+                misses = 0 if misses < _PATIENCE else misses
+                seen.add(shape)
+                yield shape
+
+    def _draw(self, rng: random.Random) -> Shape:
+        """Uses the generator as synthdnn does, so that the same options give the same shapes."""
+        shape = []
+        for (least, most), sizes in zip(self._bounds, self._sizes, strict=True):
+            size = round(2 ** rng.uniform(math.log2(least), math.log2(most))) if least < most else least
+            shape.append(min(max(size - size % sizes.step, sizes[0]), sizes[-1]))
+        return tuple(shape)
+
+
+def _read_tuples(region: Any) -> list[Shape]:
+    tuples = region
+    if isinstance(region, str):
+        found = re.fullmatch(":".join([_TUPLE] * 3), re.sub(r"\s*([(),:])\s*", r"\1", region))
+        tuples = found and [tuple(map(int, sizes.split(","))) for sizes in found.groups()]
+    is_triple = isinstance(tuples, list | tuple) and len(tuples) == 3
+    if not is_triple or not all(isinstance(sizes, list | tuple) for sizes in tuples):
+        raise Error(f"Cannot read the region {region!r}. {_FORM}")
+    return [tuple(whole_number("Each number of a region", size, 1) for size in sizes) for sizes in tuples]
+
+
+def _legal_sizes(name: str, least: int, most: int, step: int) -> range:
+    if least > most:
+        raise Error(f"The region's minimum for {name}, {least}, is above its maximum, {most}.")
+    if most >= 10**15:
+        raise Error(f"The region's maximum for {name}, {most}, is more than any device can hold.")
+    if least == most:
+        return range(least, least + 1)
+    if sizes := range(least + -least % step, most + 1, step):
+        return sizes
+    raise Error(f"The region has no size for {name}: no multiple of {step} lies from {least} to {most}.")
