@@ -1,5 +1,20 @@
 """Functions from data to a plotly figure."""
 
-from workbench.plots.search import progress
+from workbench.plots.account import limits
+from workbench.plots.knobs import heat_map, importance, parallel_coordinates
+from workbench.plots.resources import roofline, workspace
+from workbench.plots.roofs import Roofs
+from workbench.plots.search import progress, samples, trend
 
-__all__ = ["progress"]
+__all__ = [
+    "Roofs",
+    "heat_map",
+    "importance",
+    "limits",
+    "parallel_coordinates",
+    "progress",
+    "roofline",
+    "samples",
+    "trend",
+    "workspace",
+]

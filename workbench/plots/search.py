@@ -1,4 +1,4 @@
-"""How a search went, trial by trial."""
+"""How a search went, trial by trial, and how a problem has fared from run to run."""
 
 from typing import Any
 
@@ -6,26 +6,12 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.core.errors import Error, unknown
-from workbench.core.units import format_time
-from workbench.history.winners import config_of
+from workbench.core.errors import Error
 from workbench.plots import style
+from workbench.plots.trials import config_labels, flag, ids, passed, points, rows_of, thinned
 from workbench.solvers.baselines import baseline_name
-from workbench.space.knobs import format_config
 
-_COLUMNS = (
-    "problem",
-    "device",
-    "solver",
-    "config",
-    "status",
-    "message",
-    "time_us",
-    "is_baseline",
-    "is_default",
-)
-# SVG markers slow a page down beyond this many, and a page has only a few WebGL contexts to spend.
-_MOST_SVG_MARKERS = 3000
+_MOST_FAILURES = 1000
 
 
 def progress(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
@@ -33,23 +19,26 @@ def progress(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
 
     `frame` holds trials of one device, such as `result.frame`. `problem` is needed if it holds several.
     """
-    rows = _rows_of(frame, problem)
-    is_baseline = rows["is_baseline"].fillna(False).astype(bool)
-    baselines = rows[is_baseline & (rows["status"] == "ok")]
-    trials = rows[~is_baseline].assign(number=lambda kept: np.arange(1, len(kept) + 1))
-    timed, failed = trials[trials["status"] == "ok"], trials[trials["status"] != "ok"]
+    rows = rows_of(frame, problem, ("message", "is_default"))
+    baselines = passed(rows, baselines=True)
+    trials = rows[~flag(rows, "is_baseline")].assign(number=lambda kept: np.arange(1, len(kept) + 1))
+    timed, failed = passed(trials), trials[trials["status"] != "ok"]
     unit, size = style.time_unit(rows["time_us"].min() if len(timed) or len(baselines) else 0)
     last = max(len(trials), 5)
+    drawn = thinned(timed, keep=flag(timed, "is_default"))
+
+    def markers(name: str, group: pd.DataFrame, marker: dict[str, Any]) -> dict[str, Any]:
+        return points(name, group, group["number"], group["time_us"] / size, marker)
 
     traces = [
-        _markers(style.plain(solver), group, size, style.series_marker(index))
-        for index, (solver, group) in enumerate(timed.groupby("solver", sort=False))
+        markers(solver, group, style.series_marker(index))
+        for index, (solver, group) in enumerate(drawn.groupby("solver", sort=False))
     ]
     if len(timed):
         traces.append(_best_so_far(timed, len(trials), size))
-    if len(defaults := timed[timed["is_default"].fillna(False).astype(bool)]):
+    if len(defaults := drawn[flag(drawn, "is_default")]):
         ring = {"symbol": "circle-open", "size": 15, "color": style.NEUTRAL, "line": {"width": 1.5}}
-        traces.append(_markers("default", defaults, size, ring) | {"hoverinfo": "skip"})
+        traces.append(markers("default", defaults, ring) | {"hoverinfo": "skip"})
     if len(baselines):
         traces.append(_baseline(baselines.iloc[-1], last, size))
     layout: dict[str, Any] = {
@@ -58,60 +47,84 @@ def progress(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
             "range": [0.5 - last / 100, last * 1.01 + 0.5],
             "showgrid": False,
         },
-        "yaxis": {
-            "title": {"text": f"Time ({unit}, log scale)"},
-            "type": "log",
-            "minorloglabels": "complete",
-        },
+        "yaxis": _time_axis("Time", unit, rows["time_us"]),
     }
-    # Over a decade or two, plotly would label every digit, and 7, 8 and 9 would overlap.
-    if len(timed) + len(baselines) == 1 or 5 < rows["time_us"].max() / rows["time_us"].min() < 1000:
-        layout["yaxis"]["dtick"] = "D2"
     if last < 10:
         layout["xaxis"]["dtick"] = 1
-    if len(failed):
+    if len(crosses := thinned(failed, _MOST_FAILURES)):
         # A failure has no time, so it gets a strip of its own above the slowest trial.
-        traces.append(_failures(failed))
+        traces.append(_failures(crosses))
         layout["yaxis"]["domain"] = [0, 0.9]
         layout["yaxis2"] = {"domain": [0.92, 1], "tickvals": [0], "ticktext": ["failed"], "fixedrange": True}
-    return style.figure(traces, showlegend=True, **layout)
+    notes = style.thinning_note(len(drawn) + len(crosses), len(timed) + len(failed))
+    return style.figure(traces, showlegend=True, annotations=notes, **layout)
 
 
-def _rows_of(frame: pd.DataFrame, problem: str | None) -> pd.DataFrame:
-    if not isinstance(frame, pd.DataFrame) or not set(_COLUMNS) <= set(frame.columns):
-        raise Error(f"Expected a frame of trials, such as result.frame, with {', '.join(_COLUMNS)}.")
-    problems = list(frame["problem"].unique())
-    if problem is None and len(problems) > 1:
-        raise Error(f"The frame holds {len(problems)} problems. Name one, such as problem={problems[0]!r}.")
-    if problem is not None and problem not in problems:
-        raise unknown("problem", problem, problems)
-    rows = frame if problem is None else frame[frame["problem"] == problem]
-    if len(devices := rows["device"].unique()) > 1:
-        raise Error(f"Times from different devices cannot be ranked together: {', '.join(devices)}.")
-    return rows
+def samples(trial: Any) -> go.Figure:
+    """The samples behind one trial's time. `trial` is its row."""
+    taken = trial["samples_us"]
+    if not isinstance(taken, list | np.ndarray) or not len(taken):
+        raise Error("This trial has no samples.")
+    unit, size = style.time_unit(trial["time_us"])
+    numbers = list(range(1, len(taken) + 1))
+    dots = {"mode": "markers", "name": "sample", "x": numbers, "y": [time / size for time in taken]}
+    line = {"mode": "lines", "name": "median", "x": [0.5, len(taken) + 0.5], "hoverinfo": "skip"}
+    return style.figure(
+        [
+            dots | {"marker": style.series_marker(0), "hovertemplate": f"%{{y:.4g}} {unit}<extra></extra>"},
+            line | {"y": [trial["time_us"] / size] * 2, "line": {"color": style.BEST, "width": 1.5}},
+        ],
+        xaxis={"title": {"text": "Sample"}, "showgrid": False, "dtick": 1 if len(taken) < 10 else None},
+        yaxis={"title": {"text": f"Time ({unit})"}},
+    )
 
 
-def _configs(trials: pd.DataFrame) -> list[str]:
-    pairs = zip(trials["config"], trials["solver"], strict=True)
-    return [style.wrapped(format_config(config_of({"config": config}), solver)) for config, solver in pairs]
+def trend(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
+    """A problem's best time in each run, oldest first, beside the baseline's in that run."""
+    rows = rows_of(frame, problem, ("run_id", "timestamp", "label", "timing_method"))
+    starts = rows.groupby("run_id")["timestamp"].min().sort_values()
+    rows = rows.assign(run=rows["run_id"].map(pd.Series(np.arange(1, len(starts) + 1), starts.index)))
+    ours, baselines = (
+        timed.sort_values(["run", "time_us"]).drop_duplicates("run")
+        for timed in (passed(rows), passed(rows, baselines=True))
+    )
+    unit, size = style.time_unit(ours["time_us"].min() if len(ours) else 0)
+
+    def line(name: str, best: pd.DataFrame, marker: dict[str, Any], dash: str) -> dict[str, Any]:
+        trace = points(name, best, best["run"], best["time_us"] / size, marker)
+        labels = zip(best["timestamp"], best["label"].fillna(""), trace["hovertext"], strict=True)
+        return trace | {
+            "mode": "lines+markers",
+            "line": {"color": marker["color"], "width": 1.5, "dash": dash},
+            "hovertext": [
+                f"{at:%Y-%m-%d %H:%M} UTC {style.plain(tag)}<br>{text}" for at, tag, text in labels
+            ],
+        }
+
+    # Times taken by different methods are not steps of one line.
+    methods = ours.groupby(ours["timing_method"].fillna(""), sort=False)
+    traces = [
+        line(f"best, {method}" if len(methods) > 1 else "best", best, style.series_marker(index), "solid")
+        for index, (method, best) in enumerate(methods)
+    ]
+    for solver, best in baselines.groupby("solver"):
+        marker = {"color": style.NEUTRAL, "symbol": "cross", "size": 7}
+        traces.append(line(f"{baseline_name(solver)} (baseline)", best, marker, "dash"))
+    runs = {"title": {"text": "Run, oldest first"}, "showgrid": False, "range": [0.5, len(starts) + 0.5]}
+    return style.figure(
+        traces,
+        showlegend=True,
+        xaxis=runs | {"dtick": 1 if len(starts) < 15 else None},
+        yaxis={"title": {"text": f"Best time ({unit})"}, "rangemode": "tozero"},
+    )
 
 
-def _markers(name: str, trials: pd.DataFrame, size: float, marker: dict[str, Any]) -> dict[str, Any]:
-    labels = zip(trials["number"], trials["time_us"], _configs(trials), strict=True)
-    return {
-        "type": "scatter" if len(trials) <= _MOST_SVG_MARKERS else "scattergl",
-        "mode": "markers",
-        "name": name,
-        "x": trials["number"].tolist(),
-        "y": (trials["time_us"] / size).tolist(),
-        "marker": marker,
-        "hovertext": [f"<b>{format_time(time)}</b>, trial {n}<br>{config}" for n, time, config in labels],
-        "hoverinfo": "text",
-    }
+def _time_axis(what: str, unit: str, times: pd.Series) -> dict[str, Any]:
+    return style.log_axis(f"{what} ({unit}, log scale)", times.min(), times.max())
 
 
 def _best_so_far(timed: pd.DataFrame, trials: int, size: float) -> dict[str, Any]:
-    best = timed.assign(time_us=timed["time_us"].cummin()).drop_duplicates("time_us")
+    best = timed[["number"]].assign(time_us=timed["time_us"].cummin()).drop_duplicates("time_us")
     times = (best["time_us"] / size).tolist()
     return {
         "mode": "lines",
@@ -136,7 +149,7 @@ def _baseline(row: pd.Series, last: int, size: float) -> dict[str, Any]:
 
 def _failures(failed: pd.DataFrame) -> dict[str, Any]:
     labels = zip(
-        failed["number"], failed["status"], _configs(failed), failed["message"].fillna(""), strict=True
+        failed["number"], failed["status"], config_labels(failed), failed["message"].fillna(""), strict=True
     )
     return {
         "mode": "markers",
@@ -144,10 +157,11 @@ def _failures(failed: pd.DataFrame) -> dict[str, Any]:
         "showlegend": False,
         "x": failed["number"].tolist(),
         "y": [0] * len(failed),
+        "customdata": ids(failed),
         "yaxis": "y2",
         "marker": {"color": style.FAILED, "symbol": "x", "size": 8},
         "hovertext": [
-            f"<b>{style.plain(status)}</b>, trial {n}<br>{config}<br>{style.wrapped(message)}"
+            f"<b>{style.plain(status)}</b>, trial {n}<br>{config}<br>{style.wrapped(message[:400])}"
             for n, status, config, message in labels
         ],
         "hoverinfo": "text",

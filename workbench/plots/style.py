@@ -16,6 +16,10 @@ _SERIES = (
     ("#cc79a7", "square"),
     ("#56b4e9", "triangle-up"),
 )
+# Bright is fast. Viridis keeps its order in grey, and for colour-blind readers.
+FAST_TO_SLOW = "Viridis_r"
+# SVG markers slow a page down beyond this many, and a page has only a few WebGL contexts to spend.
+_MOST_SVG_MARKERS = 3000
 _GRID = "rgba(128, 128, 128, 0.18)"
 _CLEAR = "rgba(0, 0, 0, 0)"
 
@@ -51,6 +55,30 @@ def series_marker(index: int) -> dict[str, Any]:
     return {"color": colour, "symbol": symbol, "size": 7, "opacity": 0.85}
 
 
+def winner_marker() -> dict[str, Any]:
+    return {"color": BEST, "symbol": "star", "size": 15}
+
+
+def scatter_type(markers: int) -> str:
+    return "scatter" if markers <= _MOST_SVG_MARKERS else "scattergl"
+
+
+def log_axis(title: str, low: float, high: float) -> dict[str, Any]:
+    axis: dict[str, Any] = {"title": {"text": title}, "type": "log", "minorloglabels": "complete"}
+    # Over a decade or two, plotly would label every digit, and 7, 8 and 9 would overlap.
+    if low > 0 and (low == high or high / low > 5):
+        axis["dtick"] = "D2" if high / low < 1000 else 1
+    return axis
+
+
+def thinning_note(drawn: int, total: int) -> list[dict[str, Any]]:
+    """Annotations that own up to a figure's leaving trials out."""
+    text = f"{drawn:,} of {total:,} trials are drawn, the fastest among them"
+    place = {"xref": "paper", "yref": "paper", "x": 1, "y": 0, "xanchor": "right", "yanchor": "top"}
+    note = {"text": text, "showarrow": False, "yshift": -24, "font": {"size": 10}, **place}
+    return [note] if drawn < total else []
+
+
 def plain(text: object) -> str:
     """Plotly reads tags in labels, and MathJax what lies between dollar signs. A user's words are neither."""
     return html.escape(str(text), quote=False).replace("$", "&#36;")
@@ -58,6 +86,8 @@ def plain(text: object) -> str:
 
 def wrapped(text: object, lines: int = 6) -> str:
     """Plain text for a hover label, which does not wrap by itself."""
+    if len(str(text)) <= 60:
+        return plain(text)
     return "<br>".join(map(plain, textwrap.wrap(str(text), 60, max_lines=lines, placeholder=" …")))
 
 

@@ -1,0 +1,220 @@
+"""How a solver's knobs bear on its time."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench.core.errors import Error, unknown
+from workbench.history.winners import config_of
+from workbench.plots import style
+from workbench.plots.trials import passed, rows_of, thinned
+
+_FEWEST_TO_FIT = 8
+_MOST_FITTED = 2000
+_MOST_LINES = 2000
+_MOST_LABELLED_CELLS = 150
+_MOST_TICKS = 16
+
+
+@dataclass(frozen=True)
+class KnobTable:
+    """One solver's passing trials of one problem, with a column for each knob that varies among them."""
+
+    solver: str
+    time_us: pd.Series
+    knobs: pd.DataFrame  # by short name; each is an ordered categorical
+
+    @staticmethod
+    def of(frame: pd.DataFrame, problem: str | None = None, solver: str | None = None) -> "KnobTable":
+        """The solver is the winner's unless another is named."""
+        timed = passed(rows_of(frame, problem)[["solver", "config", "status", "time_us", "is_baseline"]])
+        if timed.empty:
+            raise Error("No config passed, so there are no times to compare.")
+        solver = solver or timed.at[timed["time_us"].idxmin(), "solver"]
+        if solver not in (known := list(timed["solver"].unique())):
+            raise unknown("solver", solver, known)
+        timed = timed[timed["solver"] == solver]
+        codes, texts = pd.factorize(timed["config"].fillna("{}"))
+        knobs = {
+            name.removeprefix(f"{solver}."): levels.take(codes)
+            for name, column in pd.DataFrame(_parsed(texts.tolist()), dtype=object).items()
+            if len((levels := _levels(column)).categories) > 1
+        }
+        times = timed["time_us"].reset_index(drop=True)
+        return KnobTable(solver, times, pd.DataFrame(knobs, index=times.index))
+
+    @cached_property
+    def shares(self) -> pd.Series:
+        """Each knob's share of the variation in log time that a random forest explains, largest first."""
+        self._require_a_swept_knob()
+        if len(self.time_us) < _FEWEST_TO_FIT:
+            raise Error(
+                f"Ranking knobs takes {_FEWEST_TO_FIT} passing trials; there are {len(self.time_us)}."
+            )
+        from sklearn.ensemble import RandomForestRegressor
+
+        rows = np.random.default_rng(0).permutation(len(self.time_us))[:_MOST_FITTED]
+        forest = RandomForestRegressor(30, min_samples_leaf=2, max_depth=10, random_state=0)
+        forest.fit(self._codes.to_numpy()[rows], np.log(self.time_us.to_numpy()[rows]))
+        return pd.Series(forest.feature_importances_, self.knobs.columns).sort_values(ascending=False)
+
+    def leading_knobs(self) -> list[str]:
+        """Those that matter most first, where there are trials enough to tell."""
+        can_rank = len(self.time_us) >= _FEWEST_TO_FIT and len(self.knobs.columns)
+        return list(self.shares.index if can_rank else self.knobs.columns)
+
+    def importance(self) -> go.Figure:
+        shares = self.shares[::-1] * 100
+        bars = {
+            "type": "bar",
+            "orientation": "h",
+            "x": shares.tolist(),
+            "y": list(map(style.plain, shares.index)),
+        }
+        looks = {"marker": {"color": style.series_marker(0)["color"]}, "textposition": "outside"}
+        return style.figure(
+            [bars | looks | {"texttemplate": "%{x:.0f}%", "hoverinfo": "skip", "cliponaxis": False}],
+            xaxis={"title": {"text": "Share of the variation in time (%)"}, "range": [0, shares.max() * 1.2]},
+            yaxis={"title": {"text": "Knob"}, "type": "category"},
+            margin={"t": 8},
+        )
+
+    def heat_map(self, x: str | None = None, y: str | None = None) -> go.Figure:
+        self._require_a_swept_knob()
+        x, y = (name and self._short(name) for name in (x, y))
+        others = iter([] if x and y else [name for name in self.leading_knobs() if name not in (x, y)])
+        x, y = x or next(others, y), y or next(others, None)
+        across = self.knobs[x].cat
+        down = self.knobs[y].cat if y and y != x else pd.Series([""] * len(self.knobs), dtype="category").cat
+        best = np.full((len(down.categories), len(across.categories)), np.nan)
+        np.fmin.at(best, (down.codes.to_numpy(), across.codes.to_numpy()), self.time_us.to_numpy())
+        unit, size = style.time_unit(self.time_us.min())
+        cells = {
+            "type": "heatmap",
+            "z": [[None if np.isnan(log) else log for log in row] for row in np.log(best / size).tolist()],
+            "text": [["" if np.isnan(time) else _brief(time / size) for time in row] for row in best],
+            "texttemplate": "%{text}" if best.size <= _MOST_LABELLED_CELLS else None,
+            "hovertemplate": f"%{{text}} {unit}<extra></extra>",
+            "hoverongaps": False,
+            "xgap": 2,
+            "ygap": 2,
+            **_time_colours(f"Best time ({unit})", best / size),
+        }
+        row, column = np.unravel_index(np.nanargmin(best), best.shape)
+        box = {"x0": column - 0.5, "x1": column + 0.5, "y0": row - 0.5, "y1": row + 0.5}
+        return style.figure(
+            [cells],
+            xaxis=_knob_axis(x, across.categories),
+            yaxis=_knob_axis(y, down.categories) if y and y != x else {"visible": False},
+            shapes=[{"type": "rect", "line": {"color": style.FAILED, "width": 2.5}, **box}],
+            margin={"t": 8},
+        )
+
+    def parallel_coordinates(self) -> go.Figure:
+        self._require_a_swept_knob()
+        # Later lines cover earlier ones, so the fastest go last.
+        drawn = thinned(self.time_us.to_frame(), _MOST_LINES).sort_values("time_us", ascending=False)
+        unit, size = style.time_unit(self.time_us.min())
+        times = drawn["time_us"].to_numpy() / size
+        axes = [
+            {"label": style.plain(name), "values": codes[drawn.index].tolist()}
+            | _ticks(self.knobs[name].cat.categories)
+            for name, codes in self._codes.items()
+        ]
+        axes.append({"label": f"Time ({unit})", "values": np.log(times).tolist(), **_log_ticks(times)})
+        line = {"color": np.log(times).tolist(), "colorscale": style.FAST_TO_SLOW}
+        return style.figure(
+            [
+                {
+                    "type": "parcoords",
+                    "dimensions": axes,
+                    "line": line,
+                    "rangefont": {"color": "rgba(0,0,0,0)"},
+                }
+            ],
+            annotations=style.thinning_note(len(drawn), len(self.time_us)),
+            margin={"l": 50, "r": 50, "t": 48, "b": 16 if len(drawn) == len(self.time_us) else 42},
+        )
+
+    @cached_property
+    def _codes(self) -> pd.DataFrame:
+        return pd.DataFrame({name: column.cat.codes for name, column in self.knobs.items()})
+
+    def _require_a_swept_knob(self) -> None:
+        if self.knobs.columns.empty:
+            raise Error(f"No knob of {self.solver} took more than one value in the trials that passed.")
+
+    def _short(self, name: str) -> str:
+        if (short := str(name).removeprefix(f"{self.solver}.")) not in self.knobs:
+            raise unknown("swept knob", name, self.knobs.columns)
+        return short
+
+
+def heat_map(
+    frame: pd.DataFrame,
+    x: str | None = None,
+    y: str | None = None,
+    *,
+    problem: str | None = None,
+    solver: str | None = None,
+) -> go.Figure:
+    """The best time at each pair of values of two knobs: by default, the two that matter most."""
+    return KnobTable.of(frame, problem, solver).heat_map(x, y)
+
+
+def parallel_coordinates(
+    frame: pd.DataFrame, *, problem: str | None = None, solver: str | None = None
+) -> go.Figure:
+    """A line for each trial, through its knobs' values to its time."""
+    return KnobTable.of(frame, problem, solver).parallel_coordinates()
+
+
+def importance(frame: pd.DataFrame, *, problem: str | None = None, solver: str | None = None) -> go.Figure:
+    """How much of the variation in time each knob accounts for, among the configs that were tried."""
+    return KnobTable.of(frame, problem, solver).importance()
+
+
+def _parsed(texts: list[str]) -> list[dict[str, Any]]:
+    """One call to the parser is several times faster than one for each, but a stray text spoils it."""
+    try:
+        configs = json.loads(f"[{','.join(texts)}]")
+        kinds = {type(value) for config in configs for value in config.values()}
+        if len(configs) == len(texts) and kinds <= {int, float, str}:
+            return configs
+    except (ValueError, AttributeError, RecursionError):
+        pass
+    return [config_of({"config": text}) for text in texts]
+
+
+def _levels(column: pd.Series) -> pd.Categorical:
+    """Numbers in order, then text. A config that lacks the knob counts as a value of its own."""
+    filled = column.where(column.notna(), "unset")
+    return pd.Categorical(filled, sorted(set(filled), key=lambda value: (isinstance(value, str), value)))
+
+
+def _brief(number: float) -> str:
+    return f"{number:.3g}" if number < 100 else f"{number:.0f}"
+
+
+def _ticks(values: pd.Index) -> dict[str, Any]:
+    places = list(range(0, len(values), -(-len(values) // _MOST_TICKS)))
+    return {"tickvals": places, "ticktext": [style.plain(values[place]) for place in places]}
+
+
+def _knob_axis(name: str | None, values: pd.Index) -> dict[str, Any]:
+    return {"title": {"text": style.plain(name)}, "showgrid": False, **_ticks(values)}
+
+
+def _log_ticks(times: np.ndarray) -> dict[str, Any]:
+    marks = np.unique(np.geomspace(np.nanmin(times), np.nanmax(times), 5))
+    return {"tickvals": np.log(marks).tolist(), "ticktext": list(map(_brief, marks))}
+
+
+def _time_colours(title: str, times: np.ndarray) -> dict[str, Any]:
+    bar = {"title": {"text": title, "side": "right"}, "thickness": 10, "outlinewidth": 0, **_log_ticks(times)}
+    return {"colorscale": style.FAST_TO_SLOW, "colorbar": bar}
