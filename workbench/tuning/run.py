@@ -73,10 +73,13 @@ class Run:
         if text not in self.notes:
             self.notes.append(text)
 
+    def check_stop(self) -> None:
+        if self._stop and self._stop.is_set():
+            raise Stopped
+
     def wait_for(self, future: Future[T], deadline: float) -> T:
         while True:
-            if self._stop and self._stop.is_set():
-                raise Stopped
+            self.check_stop()
             if time.monotonic() > deadline:
                 raise OutOfTime
             if future.done() or wait([future], _POLL_SECONDS).done:

@@ -34,6 +34,12 @@ class Station(Protocol):
         """Ends all work within a moment, and leaves no process behind."""
 
 
+class SetUpError(Error):
+    """A problem's buffers or reference could not be made, so none of its configs can run."""
+
+    is_over_limit = False
+
+
 class _Failed(Exception):
     def __init__(self, outcome: Outcome, is_doubtful: bool = False) -> None:
         self.outcome, self.is_doubtful = outcome, is_doubtful
@@ -130,9 +136,10 @@ class LocalStation:
         try:
             self._once(assignment.id, _SET_UP_SECONDS, "assign", self.device, assignment)
         except _Failed as failed:
-            raise Error(
-                f"Cannot set up `{assignment.problem}` on {self.device.name}: {failed.outcome['message']}"
-            ) from None
+            message = failed.outcome["message"]
+            error = SetUpError(f"Cannot set up `{assignment.problem}` on {self.device.name}: {message}")
+            error.is_over_limit = failed.outcome["status"] == "invalid" or "MemoryError" in message
+            raise error from None
 
     def _once(self, name: str, timeout: float, action: str, *arguments: Any) -> None:
         if name not in self._prepared:
