@@ -1,11 +1,14 @@
 """Keeps tests out of the user's folders, seeds hypothesis, and skips what needs a GPU where there is none."""
 
 import os
+import shlex
 import tempfile
+import warnings
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from workbench.cli.main import main
 from workbench.engines.selection import why_no_cuda
 
 settings.register_profile(
@@ -49,3 +52,17 @@ def history(tmp_path, monkeypatch):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def engine(request):
     return request.param
+
+
+@pytest.fixture
+def workbench(capsys, monkeypatch, tmp_path):
+    """Runs a command line in this process, and gives its status, output and errors."""
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        with pytest.raises(SystemExit) as exit:
+            main(shlex.split(line))
+        return exit.value.code, *capsys.readouterr()
+
+    return run

@@ -31,6 +31,7 @@ _EXPORTS = {
     "plans.explain": ("explain",),
     "plans.plan": ("Plan",),
     "plans.planning": ("plan",),
+    "batches.collecting": ("collect",),
     "panels.workbench": ("Workbench",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

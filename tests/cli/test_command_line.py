@@ -1,31 +1,14 @@
 import json
-import shlex
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
 
 import workbench as wb
-from workbench.cli.main import main
 from workbench.tuning.run import Run
 
 SMALL = "16x16:16x16"
-
-
-@pytest.fixture
-def workbench(capsys, monkeypatch, tmp_path):
-    """Runs a command line in this process, and gives its status, output and errors."""
-    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        with pytest.raises(SystemExit) as exit:
-            main(shlex.split(line))
-        return exit.value.code, *capsys.readouterr()
-
-    return run
 
 
 def trials(folder=None):

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from workbench.cli.sets import collect, matmul
 from workbench.core.errors import Error, unknown
 from workbench.core.version import VERSION
 
@@ -108,41 +109,8 @@ def tune(
     raise typer.Exit(status)
 
 
-@app.command()
-def matmul(
-    batch_file: Annotated[
-        str | None, typer.Option("--batch-file", "-b", metavar="FILE", help="Default: standard output.")
-    ] = None,
-    types: Annotated[
-        str, typer.Option("--types", "-t", help="Patterns such as *f16, *:[su]4:%0 or f32:f32:f32(tf32).")
-    ] = "*",
-    layouts: Annotated[
-        str, typer.Option("--layouts", "-l", help="all, or a list of stag:wtag:dtag.")
-    ] = "all",
-    iter_mode: Annotated[str, typer.Option("--iter-mode", "-m", help="zip or product.")] = "zip",
-    region: Annotated[
-        str | None,
-        typer.Option(
-            "--region",
-            "-r",
-            help="(min):(max):(align), each [batch,]m,n,k. Default: (1,1,1,1):(8,8192,8192,8192):(1,1,1,1).",
-        ),
-    ] = None,
-    samples: Annotated[
-        int, typer.Option("--samples", "-s", help="Problems; in a product, for each layout and type.")
-    ] = 1000,
-    seed: Annotated[int | None, typer.Option(help="Draws another set. Default: synthdnn's shapes.")] = None,
-) -> None:
-    """Generate a benchdnn batch file of random matmuls, the same on every run."""
-    from workbench.problems.generator import DEFAULT_REGION, batch_text, write_batch
-
-    text = batch_text(types, layouts, iter_mode, DEFAULT_REGION if region is None else region, samples, seed)
-    if batch_file is None:
-        sys.stdout.write(text)
-        return
-    print(f"workbench: generating batch file: {batch_file}", flush=True)
-    write_batch(batch_file, text)
-    print("workbench: generation complete")
+app.command()(matmul)
+app.command()(collect)
 
 
 def _misspelling(context: typer.Context, error: Error) -> Error | None:

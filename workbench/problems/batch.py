@@ -34,7 +34,8 @@ _MOST_PATTERN = 1_000
 class BatchReader:
     """Counts problems as it reads and makes them only at the end, so a runaway set is refused at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int | None = None) -> None:
+        self._most = most or limits.PROBLEMS_IN_SET
         self._settings: options.Settings = {}
         self._pattern: re.Pattern[str] | None = None
         self._listed: list[tuple[Descriptor, options.Settings, int]] = []
@@ -119,15 +120,13 @@ class BatchReader:
             # As in benchdnn, the first miss drops the rest of this descriptor's product.
             printed = (options.format_choice(choice) + text for choice in options.choices(self._settings))
             matching = itertools.takewhile(pattern.search, printed)
-            if count <= limits.PROBLEMS_IN_SET:
+            if count <= self._most:
                 count = sum(1 for _ in matching)
             elif not any(matching):
                 count = 0
         self._count += count
-        if self._count > limits.PROBLEMS_IN_SET:
-            raise Error(
-                f"The set reaches {self._count:,} problems here, and the limit is {limits.PROBLEMS_IN_SET:,}."
-            )
+        if self._count > self._most:
+            raise Error(f"The set reaches {self._count:,} problems here, and the limit is {self._most:,}.")
         self._unused = None
         if count:
             self._listed.append((descriptor, self._settings, count))

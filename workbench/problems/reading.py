@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from workbench.core.errors import Error
-from workbench.core.files import PathLike, plain_line_ends
+from workbench.core.files import PathLike, plain_line_ends, read_text
 from workbench.problems.batch import BatchReader
 from workbench.problems.listed import ListedProblem
 from workbench.problems.matmul import is_descriptor
 from workbench.problems.tokens import Token, split_tokens
 
-__all__ = ["ListedProblem", "read_arguments", "read_problems"]
+__all__ = ["ListedProblem", "is_plain_batch", "read_arguments", "read_problems", "read_reproducer"]
 
 
 def read_problems(source: PathLike) -> list[ListedProblem]:
@@ -39,6 +40,26 @@ def read_arguments(tokens: Sequence[str]) -> list[ListedProblem]:
         else:
             reader.read(token._replace(line=0) for token in split_tokens(word, "The command line"))
     return reader.finish()
+
+
+def read_reproducer(text: str) -> ListedProblem:
+    """The one problem that a line of a log names."""
+    tokens = [Token(word, "In the reproducer", 0) for word in text.split()]
+    if any(token.text.startswith(("--batch=", "--match=")) for token in tokens):
+        raise Error("A reproducer names one problem, so it has no --batch or --match.")
+    reader = BatchReader(most=1)
+    reader.read(tokens)
+    for problem in reader.finish():
+        return problem
+    raise Error("The reproducer has no descriptor.")
+
+
+def is_plain_batch(source: PathLike) -> bool:
+    """Whether it is a file that benchdnn itself can read."""
+    path = Path(os.path.expanduser(source))
+    return os.path.isfile(path) and plain_line_ends(path.read_bytes().decode(errors="replace")) == read_text(
+        path
+    )
 
 
 def _names_a_file(text: str) -> bool:

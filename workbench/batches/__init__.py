@@ -1,0 +1,1 @@
+"""Collecting a problem set, and the logs of synthdnn and benchdnn."""

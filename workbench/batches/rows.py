@@ -1,0 +1,52 @@
+"""What a history row says about a listed problem, whether or not it has a graph."""
+
+import math
+import re
+
+from workbench.graph.fusion import fuse
+from workbench.graph.graph import Graph
+from workbench.graph.problem import Problem
+from workbench.graph.tensors import broadcast_shapes, row_major
+from workbench.history.schema import Row
+from workbench.problems.listed import ListedProblem
+from workbench.problems.matmul import read_descriptor
+
+
+def main_problem(problems: list[Problem]) -> Problem:
+    """The one that a graph of several is about."""
+    return max(problems, key=lambda problem: (problem.operation != "pointwise", problem.flops))
+
+
+def traffic(graph: Graph) -> float:
+    """Bytes of inputs and outputs."""
+    read = sum(tensor.spec.nbytes for tensor in graph.inputs.values())
+    return float(read + sum(output.spec.nbytes for output in graph.outputs.values()))
+
+
+def whole_columns(listed: ListedProblem) -> Row:
+    """For one row that stands for all of it. Where it is a single problem, the key is that problem's."""
+    named = {"problem_name": listed.name, "weight": float(listed.weight)}
+    *words, descriptor = (word for word in listed.text.split() if not word.startswith("--attr-scratchpad="))
+    key = " ".join([listed.driver, re.split("_?n", descriptor)[0], *words])
+    if listed.graph and (problems := [stage.problem for stage in fuse(listed.graph)]):
+        main = main_problem(problems)
+        whole = {"problem": key, "bytes": traffic(listed.graph)} if len(problems) > 1 else {}
+        return named | {"problem": main.key} | main.columns() | whole
+    columns = _matmul_columns(words, descriptor) if listed.driver == "matmul" else {}
+    return named | {"problem": key, "operation": listed.driver} | columns
+
+
+def _matmul_columns(words: list[str], descriptor: str) -> Row:
+    given = dict(word.removeprefix("--").split("=", 1) for word in words)
+    sizes = read_descriptor(descriptor)
+    (m, k), n = sizes.src[-2:], sizes.wei[-1]
+    batch = math.prod(broadcast_shapes([sizes.src[:-2], sizes.wei[:-2]]) or ())
+    tags = [given.get(name, "any") for name in ("stag", "wtag", "dtag")]
+    fpmath = f"({given['attr-fpmath']})" if "attr-fpmath" in given else ""
+    columns = {
+        "dtypes": given.get("dt", "f32:f32:f32") + fpmath,
+        "layouts": ":".join(row_major(len(sizes.src)) if tag == "any" else tag for tag in tags),
+    }
+    if batch >= 2**63:  # no column holds it
+        return columns
+    return columns | {"batch": batch, "m": m, "n": n, "k": k, "flops": 2.0 * batch * m * n * k}

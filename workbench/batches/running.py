@@ -1,0 +1,183 @@
+"""Runs a set's problems on our solvers: one checked, timed config for each, or a sweep."""
+
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from workbench.batches.rows import main_problem, traffic, whole_columns
+from workbench.batches.settings import Settings
+from workbench.batches.verdicts import Collection, Verdict
+from workbench.core.errors import Error, Unsupported
+from workbench.graph.fusion import fuse
+from workbench.graph.problem import Problem
+from workbench.history.lookup import latest_trials
+from workbench.history.schema import Row
+from workbench.plans.choosing import by_heuristic, from_trials
+from workbench.problems.listed import ListedProblem
+from workbench.solvers.offers import Offer, Request, without_empty
+from workbench.tuning.jobs import failure
+from workbench.tuning.live import LiveContest
+from workbench.tuning.options import Options
+from workbench.tuning.run import Run
+from workbench.tuning.search import search
+from workbench.tuning.station import SetUpError, Station
+from workbench.tuning.strategies import Random
+
+# Waits for one part of a problem, and gives where its config came from and the rows that it made.
+_Part = Callable[[], tuple[str | None, list[Row]]]
+
+
+class Runner:
+    def __init__(
+        self, settings: Settings, options: Options, station: Station, run: Run, collection: Collection
+    ) -> None:
+        self._settings, self._station, self._run, self._collection = settings, station, run, collection
+        # A strategy that learns would read the history for hints, which one config has no use for.
+        self._options = options if settings.tune else replace(options, strategy=Random)
+        self._device = station.device
+        self._folder: Path | None = collection.folder
+        self._earlier: dict[tuple[str, str], list[Row]] = defaultdict(list)
+        self._said_at = time.monotonic()
+
+    def run(self, problems: Sequence[ListedProblem], earlier: Iterable[Row]) -> None:
+        """`earlier` holds the rows of the run that this one continues."""
+        for row in earlier:
+            self._earlier[row["problem"], row["problem_name"]].append(row)
+        # Every shape compiles its own kernels, so later problems compile while this one is measured.
+        # A final would have to wait behind them, and then set its problem up again.
+        ahead = 0 if self._settings.tune or self._options.baseline else 2 * self._station.width
+        pending: deque[Callable[[], None]] = deque()
+        for index, listed in enumerate(problems):
+            pending.append(partial(self._conclude, index, listed, self._start(listed)))
+            if len(pending) > ahead:
+                pending.popleft()()
+        while pending:
+            pending.popleft()()
+
+    def _start(self, listed: ListedProblem) -> list[_Part]:
+        if listed.graph is None:
+            return [self._skip(listed, listed.reason)]
+        problems = [stage.problem for stage in fuse(listed.graph)]
+        try:
+            offers = [self._offers(problem, problem is main_problem(problems)) for problem in problems]
+        except Error as error:
+            return [self._skip(listed, error)]
+        graph_hash = self._run.writer.add_object(listed.graph.to_json())
+        columns = {"problem_name": listed.name, "weight": float(listed.weight), "graph_hash": graph_hash}
+        return [
+            self._recall(problem.key, listed.name) or self._measure(problem, each, columns)
+            for problem, each in zip(problems, offers, strict=True)
+        ]
+
+    def _offers(self, problem: Problem, is_filtered: bool) -> list[Offer]:
+        offers = without_empty(
+            Request([problem], None, self._device.engine).applicable(problem, self._device)
+        )
+        if allowed := [o for o in offers if not is_filtered or self._settings.allows(o.solver.id)]:
+            return allowed
+        ids = ", ".join(offer.solver.id for offer in offers)
+        raise Unsupported(f"Skip-impl option hit: the filter leaves none of {ids}.")
+
+    def _skip(self, listed: ListedProblem, reason: object) -> _Part:
+        columns = whole_columns(listed)
+        return self._recall(columns["problem"], listed.name) or (
+            lambda: (None, [self._record_failure(columns, "unsupported", reason)])
+        )
+
+    def _recall(self, key: str, name: str) -> _Part | None:
+        rows = self._earlier.get((key, name), [])
+        ours = [row for row in rows if not row["is_baseline"]]
+        if not ours:
+            return None
+        if self._settings.tune and ours[-1]["solver"] is not None:
+            if not any(row["sampling"] == "final" for row in ours):  # the sweep was cut short
+                return None
+        else:  # a problem that is listed twice has a row for each time
+            rows.remove(ours[0])
+            rows = [ours[0], *(row for row in rows if row["is_baseline"])]
+        return lambda: (None, [row | {"reused": True} for row in rows])
+
+    def _measure(self, problem: Problem, offers: list[Offer], columns: Row) -> _Part:
+        run, columns = self._run, columns | {"run_id": self._collection.run_id}
+        contest = LiveContest(offers, self._station, self._options, run.writer, self._folder, None, columns)
+        if self._settings.tune:
+            origin = "measured"
+
+            def measure() -> None:
+                search(contest, self._options, run, math.inf)
+
+        else:
+            trials = latest_trials(self._folder, problem.key, self._device.name) if self._folder else []
+            decision = from_trials(offers, trials, {}, "stored") or by_heuristic(offers, trials)
+            origin, future = decision.origin, contest.submit(offers.index(decision.offer), decision.config)
+
+            def measure() -> None:
+                contest.open(run, math.inf)
+                contest.observe(run.record(run.wait_for(future, math.inf)))
+                if self._options.baseline:
+                    contest.finish(run, math.inf)
+
+        def finish() -> tuple[str, list[Row]]:
+            first = len(run.rows)
+            try:
+                measure()
+            except SetUpError as error:
+                status = "unsupported" if error.is_over_limit else "crashed"
+                self._record_failure({"problem": problem.key} | problem.columns() | columns, status, error)
+            return origin, run.rows[first:]
+
+        return finish
+
+    def _record_failure(self, columns: Row, status: str, reason: object) -> Row:
+        device = self._device
+        where = {"origin": "measured", "engine": device.engine, "device": device.name, "arch": device.arch}
+        flags = {"run_id": self._collection.run_id, "is_baseline": False, "is_default": False}
+        return self._run.record(columns | where | flags | failure(status, reason))
+
+    def _conclude(self, index: int, listed: ListedProblem, parts: list[_Part]) -> None:
+        self._run.check_stop()
+        verdict = _verdict(index, listed, [part() for part in parts])
+        engine = "--engine=gpu " if self._device.engine == "cuda" else ""
+        is_perf, now = self._settings.is_perf, time.monotonic()
+        options = f"{f'--mode=F {engine}--cold-cache=all ' if is_perf else engine}--{listed.driver}"
+        self._collection.say(verdict.status_line(options, 1e3 * (now - self._said_at)))
+        if is_perf and verdict.time_us is not None:
+            self._collection.say(verdict.sample_line(options, self._settings.name))
+        self._said_at = now
+        self._collection.add(verdict)
+
+
+def _verdict(index: int, listed: ListedProblem, parts: list[tuple[str | None, list[Row]]]) -> Verdict:
+    verdict = Verdict(index, listed.name, listed.weight, "PASSED", listed.text)
+    if not parts:  # an empty result needs no kernel
+        return verdict
+    chosen = [min((row for row in rows if not row["is_baseline"]), key=_rank) for _, rows in parts]
+    main = max(chosen, key=lambda row: (row["status"] != "ok", row["operation"] != "pointwise", row["flops"]))
+    verdict = replace(
+        verdict,
+        solver=main["solver"],
+        origin=parts[chosen.index(main)][0],
+        resumed=all(row["reused"] for row in chosen),
+    )
+    if main["status"] == "unsupported":
+        return replace(verdict, status="SKIPPED", reason=main["message"], origin=None)
+    if main["status"] != "ok":
+        return replace(verdict, status="FAILED", reason=f"{main['status']}: {main['message']}")
+    assert listed.graph
+    time_us = sum(row["time_us"] for row in chosen)
+    baselines = [next((r["time_us"] for r in reversed(rows) if r["is_baseline"]), None) for _, rows in parts]
+    return replace(
+        verdict,
+        time_us=time_us,
+        gflops=main["flops"] / time_us / 1e3,
+        gbw=traffic(listed.graph) / time_us / 1e3,
+        baseline_us=None if None in baselines else sum(filter(None, baselines)),
+    )
+
+
+def _rank(row: Row) -> float:
+    return row["time_us"] if row["status"] == "ok" else math.inf
