@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,7 @@ def _kernel_tuner_rows(document: dict[str, Any], name: str) -> Iterator[Row]:
     for record in document["cache"].values():
         config = {key: record[key] for key in document["tune_params_keys"]}
         time = record.get("__error__") or record["time"]
-        yield common | _trial(config, time, _samples(record.get("times")), 1e3)
+        yield common | _trial(config, time, _samples(record.get("times")), 1e3) | _timestamp(record)
 
 
 def _t4_rows(document: dict[str, Any], name: str) -> Iterator[Row]:
@@ -89,7 +90,7 @@ def _t4_rows(document: dict[str, Any], name: str) -> Iterator[Row]:
             if not times and not samples:
                 raise Error("a correct result has no measurement named 'time'")
             time = times[0] if times else sum(samples) / len(samples)
-        yield common | _trial(record["configuration"], time, samples, scale)
+        yield common | _trial(record["configuration"], time, samples, scale) | _timestamp(record)
 
 
 def _trial(config: dict[str, Any], time: Any, samples: list[float], scale: float) -> Row:
@@ -100,6 +101,14 @@ def _trial(config: dict[str, Any], time: Any, samples: list[float], scale: float
     if number is None or not 0 < number < 1e19:
         return row | {"status": _STATUSES.get(str(time), "crashed"), "message": f"Recorded as {time}."}
     return row | {"status": "ok", "time_us": number * scale, "samples_us": [s * scale for s in samples]}
+
+
+def _timestamp(record: dict[str, Any]) -> Row:
+    try:
+        moment = datetime.fromisoformat(record["timestamp"])
+    except (KeyError, TypeError, ValueError):
+        return {}
+    return {"timestamp": moment if moment.tzinfo else moment.replace(tzinfo=UTC)}
 
 
 def _number(value: Any) -> float | None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.history import parts
-from workbench.history.edits import forgotten_ids, list_edits
+from workbench.history.edits import list_edits, read_edits
 from workbench.history.schema import Row, conform
 
 _RECENT_PARTS = 200
@@ -62,6 +62,6 @@ def _latest(
         return []
     table = pa.concat_tables(tables)
     usable = pc.and_(pc.equal(table["device"], device), pc.equal(table["origin"], "measured"))
-    forgotten = pc.is_in(table["trial_id"], pa.array(forgotten_ids(edits), pa.string()))
-    table = table.filter(pc.and_not(usable, forgotten))
+    changes = read_edits(edits)
+    table = changes.relabel(table.filter(pc.and_not(usable, changes.is_forgotten(table))))
     return parts.last_of_each(table, ["fingerprint", "solver", "config"]).to_pylist()

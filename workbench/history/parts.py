@@ -4,7 +4,7 @@ import os
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -21,7 +21,11 @@ from workbench.history.schema import FORMAT_VERSION, SCHEMA, VERSION_KEY, confor
 # pandas takes a folder's columns from its first file, so an empty one with all of them sorts first.
 SCHEMA_FILE = "0-schema.parquet"
 
+IDENTITY = ("trial_id", "timestamp", "revision")
+ROWS_PER_PART = 1 << 18
+
 _ROWS_PER_GROUP = 1 << 16
+_NAMES_IN_ONE_READ = 200
 _MOST_RETRIES = 100
 
 T = TypeVar("T")
@@ -39,19 +43,22 @@ def prepare(folder: Path) -> None:
         except DamagedPart:
             pass  # it holds no rows, so it is simply written again
     # empty_table() would import pandas, ahead of a sweep's first compile.
-    write_atomically(folder / SCHEMA_FILE, _encode(pa.Table.from_batches([], SCHEMA)))
+    write_atomically(folder / SCHEMA_FILE, encode(pa.Table.from_batches([], SCHEMA)))
 
 
 def write_part(folder: Path, table: pa.Table) -> Path:
     # Names sort by age.
     path = folder / f"part-{time.time_ns():020d}-{uuid.uuid4().hex[:12]}.parquet"
-    write_atomically(path, _encode(table))
+    write_atomically(path, encode(table))
     return path
 
 
 def list_parts(folder: Path) -> list[str]:
     try:
         names = os.listdir(folder)
+        # A long listing takes several reads, and may miss both a new part and the one that it replaces.
+        if len(names) > _NAMES_IN_ONE_READ:
+            names = list({*names, *os.listdir(folder)})
     except FileNotFoundError:
         return []
     except OSError as error:
@@ -63,9 +70,10 @@ def list_parts(folder: Path) -> list[str]:
 
 
 @contextmanager
-def opened(path: str) -> Iterator[pq.ParquetFile]:
+def opened(path: str, content: bytes | None = None) -> Iterator[pq.ParquetFile]:
+    source = path if content is None else pa.BufferReader(content)
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        with pq.ParquetFile(source, page_checksum_verification=True) as file:
             version = int((file.metadata.metadata or {}).get(VERSION_KEY, FORMAT_VERSION))
             if version > FORMAT_VERSION:
                 raise Error(
@@ -84,9 +92,9 @@ def opened(path: str) -> Iterator[pq.ParquetFile]:
         raise DamagedPart(f"Skipped the damaged history part {path}: {cause}") from None
 
 
-def read_part(path: str) -> pa.Table:
+def read_part(path: str, columns: Sequence[str] | None = None) -> pa.Table:
     with opened(path) as file:
-        return conform(file.read())
+        return conform(file.read(columns), columns)
 
 
 def read_each(folder: Path, read: Callable[[str], T], newest: int | None = None) -> list[T]:
@@ -113,13 +121,29 @@ def read_each(folder: Path, read: Callable[[str], T], newest: int | None = None)
 
 def last_of_each(table: pa.Table, keys: list[str]) -> pa.Table:
     """In time order, the latest row for each value of `keys`. A trial's revisions share their time."""
-    order = pc.sort_indices(table, [("timestamp", "ascending"), ("revision", "ascending")])
-    ranked = table.select(keys).take(order).append_column("rank", pa.array(np.arange(len(table))))
+    return rows_at(table, latest_places(table, keys))
+
+
+def each_once(table: pa.Table) -> pa.Table:
+    return last_of_each(table, ["trial_id"])
+
+
+def latest_places(table: pa.Table, keys: Sequence[str] = ("trial_id",)) -> np.ndarray:
+    order = pc.sort_indices(table, [("timestamp", "ascending"), ("revision", "ascending")]).to_numpy()
+    ranked = rows_at(table.select(keys), order).append_column("rank", pa.array(np.arange(len(table))))
     last = ranked.group_by(keys).aggregate([("rank", "max")])["rank_max"]
-    return table.take(order.take(np.sort(last.to_numpy())))
+    return order[np.sort(last.to_numpy())].astype(np.int64)
 
 
-def _encode(table: pa.Table) -> bytes:
+def rows_at(table: pa.Table, places: np.ndarray) -> pa.Table:
+    """Long stretches of consecutive rows, as in a compacted history, are not copied."""
+    breaks = np.flatnonzero(np.diff(places) != 1) + 1
+    if not len(places) or len(breaks) > len(places) // 1000:
+        return table.take(places)
+    return pa.concat_tables(table.slice(run[0], len(run)) for run in np.split(places, breaks))
+
+
+def encode(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, row_group_size=_ROWS_PER_GROUP, compression="zstd", write_page_checksum=True)
     return sink.getvalue().to_pybytes()

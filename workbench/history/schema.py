@@ -85,12 +85,13 @@ def to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(list(rows), SCHEMA)
 
 
-def conform(table: pa.Table) -> pa.Table:
-    """A part's table under today's schema: columns that it lacks are null."""
-    if table.schema.equals(SCHEMA):
+def conform(table: pa.Table, names: Sequence[str] | None = None) -> pa.Table:
+    """A part's table under today's schema, or those columns of it: the ones that it lacks are null."""
+    schema = SCHEMA if names is None else pa.schema(map(SCHEMA.field, names), SCHEMA.metadata)
+    if table.schema.equals(schema):
         return table
     present = set(table.column_names)
     columns = [
-        table[f.name].cast(f.type) if f.name in present else pa.nulls(len(table), f.type) for f in SCHEMA
+        table[f.name].cast(f.type) if f.name in present else pa.nulls(len(table), f.type) for f in schema
     ]
-    return pa.Table.from_arrays(columns, schema=SCHEMA)
+    return pa.Table.from_arrays(columns, schema=schema)

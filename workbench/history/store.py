@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,15 +15,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.core.errors import Error
-from workbench.core.files import PathLike, digest, write_atomically
+from workbench.core.files import PathLike, write_atomically
 from workbench.core.folders import history_folder
-from workbench.graph.fusion import problems_of
 from workbench.graph.graph import Graph
-from workbench.history import parts
+from workbench.history.bundle import Bundle
 from workbench.history.code import TrialCode, trial_id_of
-from workbench.history.edits import forgotten_ids, list_edits, record_forgetting
+from workbench.history.compaction import Compaction, compact
+from workbench.history.edits import record_forgetting, record_label
+from workbench.history.embedded import is_report, read_report
 from workbench.history.lookup import latest_trials
+from workbench.history.objects import read_object
 from workbench.history.schema import SCHEMA, Row, to_table
+from workbench.history.selection import COLUMNS, find_runs, problem_keys, select
+from workbench.history.sources import read_import, read_source
+from workbench.history.spreadsheet import to_csv, with_knob_columns
+from workbench.history.steps import STEP_INPUTS, find_steps
 from workbench.history.winners import config_of, ranked
 from workbench.solvers.own.kernel import Kernel
 
@@ -31,47 +40,77 @@ _EXPORTED = ("problem", "engine", "device", "solver", "time_us", "compiler", "so
 
 
 class History:
-    """Opening one creates nothing, and a folder that does not exist is an empty history."""
+    """A folder, or a report, which is read-only. A folder that does not exist is an empty history.
+
+    `path` is what was opened, and `folder` where the parts are: a report's are unpacked for the time being.
+    """
 
     def __init__(self, folder: PathLike | History | None = None) -> None:
         if isinstance(folder, History):
-            folder = folder.folder
+            folder = folder.path
         if not isinstance(folder, str | os.PathLike | None) or folder == "":
             raise Error(f"A history is a folder, not {folder!r}.")
-        self.folder: Path = (history_folder() if folder is None else Path(folder).expanduser()).absolute()
-        if self.folder.exists() and not self.folder.is_dir():
-            raise Error(f"A history is a folder, and {self.folder} is a file.")
+        self.path: Path = (history_folder() if folder is None else Path(folder).expanduser()).absolute()
+        self.folder: Path = self.path
+        if is_report(self.path):
+            bundle = read_report(self.path)
+            self.folder = Path(tempfile.mkdtemp(prefix="workbench-report-"))
+            weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+            bundle.add_to(self.folder)
+        elif os.path.exists(self.path) and not self.path.is_dir():
+            raise Error(
+                f"A history is a folder or an HTML report, and {self.path} is a file of another kind."
+            )
 
     def __repr__(self) -> str:
-        return f"History({str(self.folder)!r})"
+        return f"History({str(self.path)!r})"
 
     def frame(self) -> pd.DataFrame:
         """Every trial once, oldest first. `forgotten` marks those that `forget` has retired."""
-        table = self._table()
-        return table.append_column("forgotten", self._is_forgotten(table)).to_pandas()
+        return self.query()
+
+    def query(
+        self, *, columns: Sequence[str] | None = None, knobs: bool = False, **where: Any
+    ) -> pd.DataFrame:
+        """The trials that match every filter. `knobs=True` adds a column for each knob.
+
+        A filter is a column with a value or a list of them, or `run`, `since` or `until`. `problem` also
+        takes a problem's name, a graph or a kernel.
+        """
+        names = COLUMNS if columns is None else [columns] if isinstance(columns, str) else list(columns)
+        table = select(self.folder, [*names, "config"] if knobs else names, where)
+        return (with_knob_columns(table) if knobs else table).to_pandas()
 
     def rows(self) -> list[Row]:
         """Every trial once, oldest first, as dicts."""
-        return self._table().to_pylist()
+        return select(self.folder, SCHEMA.names).to_pylist()
+
+    def bundle(self, **where: Any) -> Bundle:
+        """What `query` would give, with its sources, graphs and edits: a source for a merge or a report."""
+        return Bundle.of_folder(self.folder, where)
 
     def runs(self) -> pd.DataFrame:
         """A row for each problem of each run, newest first."""
-        frame = self.frame()
-        is_baseline = frame["is_baseline"].eq(True)
-        frame = frame.assign(
-            trials=~is_baseline,
-            best_us=frame["time_us"].mask(is_baseline),
-            baseline_us=frame["time_us"].where(is_baseline),
-        )
+        keys = ["run_id", "problem", "device"]
+        table = select(self.folder, [*keys, "label", "timestamp", "is_baseline", "time_us"])
+        is_baseline, no_time = table["is_baseline"].fill_null(False), pa.scalar(None, pa.float64())
         columns = {
-            "label": "first",
-            "timestamp": "min",
-            "trials": "sum",
-            "best_us": "min",
-            "baseline_us": "min",
+            "label": (table["label"], "max"),
+            "timestamp": (table["timestamp"], "min"),
+            "trials": (pc.invert(is_baseline).cast(pa.int64()), "sum"),
+            "best_us": (pc.if_else(is_baseline, no_time, table["time_us"]), "min"),
+            "baseline_us": (pc.if_else(is_baseline, table["time_us"], no_time), "min"),
         }
-        runs = frame.groupby(["run_id", "problem", "device"], dropna=False).agg(columns).reset_index()
-        return runs.sort_values("timestamp", ascending=False, ignore_index=True)
+        table = pa.table(
+            {key: table[key] for key in keys} | {n: column for n, (column, _) in columns.items()}
+        )
+        runs = table.group_by(keys).aggregate([(name, how) for name, (_, how) in columns.items()])
+        runs = runs.rename_columns([*keys, *columns])
+        return runs.sort_by([("timestamp", "descending"), *((key, "ascending") for key in keys)]).to_pandas()
+
+    def steps(self, *, threshold: float | None = None, **where: Any) -> pd.DataFrame:
+        """A row for each lasting change in a problem's best time over the runs, under `query`'s filters."""
+        return find_steps(select(self.folder, STEP_INPUTS, where), threshold)
 
     def winners(self) -> pd.DataFrame:
         """The stored winner of each problem on each device."""
@@ -85,73 +124,108 @@ class History:
         document = {"format": "workbench-winners", "version": 1, "winners": winners}
         write_atomically(Path(path).expanduser(), json.dumps(document, indent=1).encode())
 
+    def export(self, path: PathLike, **where: Any) -> int:
+        """Writes the trials that `query` would give to a `.csv` file or a history, and counts them."""
+        if not isinstance(path, str | os.PathLike) or path == "":
+            raise Error(f"export writes to a folder or a .csv file, not {path!r}.")
+        target = Path(path).expanduser()
+        if target.suffix.lower() in (".html", ".htm", ".md", ".parquet", ".json", ".xlsx"):
+            raise Error(
+                f"export writes a folder or a .csv file, not {target.name}. wb.report writes reports."
+            )
+        if target.suffix.lower() != ".csv":
+            bundle = self.bundle(**where)
+            History(target).merge(bundle)
+            return len(bundle.table)
+        table = select(self.folder, where=where)
+        write_atomically(target, to_csv(table))
+        return len(table)
+
+    def merge(self, *sources: Any) -> int:
+        """Adds the trials of histories, reports, sweep results or tuners' files, and counts the new ones.
+
+        Every source is read before anything is written. Merging the same again changes nothing.
+        """
+        folder = self.writable_folder()
+        listed = [s for source in sources for s in (source if isinstance(source, list | tuple) else [source])]
+        return Bundle.joined([read_source(source) for source in listed]).add_to(folder) if listed else 0
+
+    def import_results(
+        self,
+        path: PathLike,
+        *,
+        label: str | None = None,
+        problem: str | None = None,
+        device: str | None = None,
+    ) -> int:
+        """Merges a Kernel Tuner cache or a T4 file. T4 records no problem or device, so they may be named."""
+        if not isinstance(path, str | os.PathLike):
+            raise Error(f"import_results reads a file, not {type(path).__name__}.")
+        names = {"label": label, "problem": problem, "device": device}
+        return self.merge(read_import(Path(path).expanduser(), **{k: _text(k, v) for k, v in names.items()}))
+
+    def label(self, run: str, label: str | None) -> int:
+        """Renames the runs that an id, a label or `latest` names, and counts them. None removes the label."""
+        ids = find_runs(self.writable_folder(), run)
+        record_label(self.folder, ids, _text("label", label))
+        return len(ids)
+
+    def compact(self) -> Compaction:
+        """Joins the parts into a few large ones. Sweeps may carry on, and a kill loses nothing."""
+        return compact(self.writable_folder())
+
     def forget(self, subject: Graph | Kernel | str, *, device: str | None = None) -> int:
         """Retires the trials of a graph's problems, of a kernel, or of a problem's key, and counts them.
 
         They stay in the history, but choose no plan and are not reused. `device` is a device's name.
         """
-        if isinstance(subject, Graph):
-            keys = [problem.key for problem in problems_of(subject)]
-        elif isinstance(subject, Kernel | str):
-            keys = [subject if isinstance(subject, str) else subject.snapshot(evaluate_expect=False)[0].key]
-        else:
+        if not isinstance(subject, Graph | Kernel | str):
             raise Error(f"forget takes a graph, a kernel or a problem's key, not {type(subject).__name__}.")
-        table = self._table()
-        chosen = pc.and_not(
-            pc.is_in(table["problem"], pa.array(keys, pa.string())), self._is_forgotten(table)
-        )
-        if device is not None:
-            chosen = pc.and_(chosen, pc.equal(table["device"], str(device)))
-        if ids := table["trial_id"].filter(chosen).to_pylist():
+        keys = problem_keys(subject)
+        where = {"problem": keys, "forgotten": False} | ({} if device is None else {"device": str(device)})
+        rows = select(self.writable_folder(), ["trial_id", "problem"], where).to_pylist()
+        if ids := [row["trial_id"] for row in rows if row["problem"] in keys]:
             record_forgetting(self.folder, ids)
         return len(ids)
 
     def code(self, trial: Any) -> TrialCode:
         """A trial's `source`, `ptx` and `sass`. It takes the trial's row or id."""
-        return TrialCode.of(self._row(trial), self._read_object)
+        return TrialCode.of(self._row(trial), lambda hash: read_object(self.folder, hash))
 
     def graph(self, trial: Any) -> Graph:
         """The graph that a trial's problem came from."""
         row = self._row(trial)
         if row["graph_hash"] is None:
             raise Error(f"Trial {row['trial_id']} has no graph: it is of a kernel, or was replayed.")
-        return Graph.from_json(self._read_object(row["graph_hash"]))
+        return Graph.from_json(read_object(self.folder, row["graph_hash"]))
 
-    def _table(self) -> pa.Table:
-        tables = parts.read_each(self.folder, parts.read_part)
-        return parts.last_of_each(pa.concat_tables(tables), ["trial_id"]) if tables else SCHEMA.empty_table()
-
-    def _is_forgotten(self, table: pa.Table) -> pa.ChunkedArray:
-        return pc.is_in(table["trial_id"], pa.array(forgotten_ids(list_edits(self.folder)), pa.string()))
+    def writable_folder(self) -> Path:
+        if self.folder != self.path:
+            raise Error(f"{self.path} is a report, which is read-only. Merge it into a history folder first.")
+        return self.folder
 
     def _winners(self) -> list[Row]:
-        pairs = self._table().group_by(["problem", "device"], use_threads=False).aggregate([]).drop_null()
+        table = select(self.folder, ["problem", "device"])
+        pairs = table.group_by(["problem", "device"], use_threads=False).aggregate([]).drop_null()
         return [row for pair in pairs.to_pylist() for row in ranked(latest_trials(self.folder, **pair))[:1]]
 
     def _row(self, trial: Any) -> Row:
-        table, id = self._table(), trial_id_of(trial)
-        for row in table.filter(pc.equal(table["trial_id"], id)).to_pylist():
+        id = trial_id_of(trial)
+        for row in select(self.folder, SCHEMA.names, {"trial_id": id}).to_pylist():
             return row
-        raise Error(f"The history {self.folder} has no trial {id!r}.")
-
-    def _read_object(self, hash: str) -> str:
-        path = object_path(self.folder, hash)
-        try:
-            content = path.read_bytes()
-        except OSError as error:
-            raise Error(f"Cannot read {path}: {error.strerror}.") from None
-        if digest(content) != hash:
-            raise Error(f"{path} is damaged: its content does not match its name.")
-        return content.decode()
-
-
-def object_path(folder: Path, hash: str) -> Path:
-    # A row from elsewhere must not be able to name a file outside the folder.
-    if not re.fullmatch("[0-9a-f]{32}", hash):
-        raise Error(f"{hash!r} is not the hash of an object.")
-    return folder / "_objects" / hash
+        raise Error(f"The history {self.path} has no trial {id!r}.")
 
 
 def open_history(history: Any) -> History | None:
-    """The `history=` option: a folder, False for none, or None for the default one."""
-    return None if history is False else History(None if history is True else history)
+    """The `history=` option of what stores trials: a folder, False for none, or None for the default."""
+    if history is False:
+        return None
+    store = History(None if history is True else history)
+    store.writable_folder()
+    return store
+
+
+def _text(what: str, value: Any) -> str | None:
+    if not isinstance(value, str | None):
+        raise Error(f"{what} must be text, not {value!r}.")
+    return value and value.encode(errors="replace").decode()

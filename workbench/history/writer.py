@@ -4,10 +4,10 @@ import contextlib
 import time
 from pathlib import Path
 
-from workbench.core.files import digest, write_atomically
-from workbench.history import parts
+from workbench.core.files import digest
+from workbench.history import locks, parts
+from workbench.history.objects import add_objects
 from workbench.history.schema import Row, to_table
-from workbench.history.store import object_path
 
 _FLUSH_SECONDS = 0.25
 
@@ -23,6 +23,7 @@ class RunWriter:
         self._unsaved_objects: list[str] = []
         self._parts: list[Path] = []
         self._flushed_at = 0.0
+        self._running = contextlib.ExitStack()
 
     def open(self) -> None:
         """Finds a folder that cannot be written before anything is measured."""
@@ -44,8 +45,14 @@ class RunWriter:
     def flush_if_due(self) -> None:
         if self._folder and self._unsaved_rows and time.monotonic() - self._flushed_at >= _FLUSH_SECONDS:
             self._parts.append(self._publish(self._folder, self._unsaved_rows))
+            if len(self._parts) == 1:  # tells a compaction to leave this run's parts alone
+                self._running.enter_context(locks.held(self._parts[0]))
 
     def close(self) -> None:
+        with self._running:
+            self._join_parts()
+
+    def _join_parts(self) -> None:
         if self._folder and (self._unsaved_rows or len(self._parts) > 1):
             pieces, self._parts = self._parts, [self._publish(self._folder, list(self._rows.values()))]
             for path in pieces:
@@ -54,9 +61,7 @@ class RunWriter:
 
     def _publish(self, folder: Path, rows: list[Row]) -> Path:
         # Objects first: no row may name one that is missing.
-        for hash in self._unsaved_objects:
-            if not (path := object_path(folder, hash)).exists():
-                write_atomically(path, self.objects[hash].encode())
+        add_objects(folder, {hash: self.objects[hash] for hash in self._unsaved_objects})
         part = parts.write_part(folder, to_table(rows))
         self._unsaved_rows, self._unsaved_objects, self._flushed_at = [], [], time.monotonic()
         return part

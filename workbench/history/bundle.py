@@ -1,0 +1,93 @@
+"""Trials on their way into a history, a comparison or a report, with the objects and edits that go along."""
+
+import functools
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from workbench.core.errors import Error
+from workbench.history import locks, parts
+from workbench.history.edits import Edits, edits_of
+from workbench.history.objects import OBJECT_COLUMNS, add_objects, read_object
+from workbench.history.schema import SCHEMA, Row
+from workbench.history.selection import select
+
+# Times can be ranked together only where all of these are equal.
+CONTEST = ("problem", "device", "timing_method")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """`table` has each trial once, oldest first. `find_object` gives None for a hash that it lacks."""
+
+    table: pa.Table
+    find_object: Callable[[str], str | None] = lambda _: None
+    edits: Edits = field(default_factory=Edits)
+
+    @staticmethod
+    def of_folder(folder: Path, where: Mapping[str, Any] = {}) -> "Bundle":
+        table, edits = select(folder, SCHEMA.names, where), edits_of(folder)
+        return Bundle(table, functools.partial(_find_in, folder), edits.about(table) if where else edits)
+
+    @staticmethod
+    def joined(bundles: Sequence["Bundle"]) -> "Bundle":
+        def find_object(hash: str) -> str | None:
+            return next(
+                (text for hashes, b in owners if hash in hashes if (text := b.find_object(hash))), None
+            )
+
+        owners = [(set(bundle._hashes()), bundle) for bundle in bundles]
+        edits = Edits({name: record for b in bundles for name, record in b.edits.records.items()})
+        table = parts.each_once(pa.concat_tables(bundle.table for bundle in bundles))
+        return Bundle(edits.relabel(table), find_object, edits)
+
+    def objects(self) -> dict[str, str]:
+        return {hash: text for hash in self._hashes() if (text := self.find_object(hash)) is not None}
+
+    def contests(self) -> Iterator[list[Row]]:
+        return contests_of(self.table.append_column("forgotten", self.edits.is_forgotten(self.table)))
+
+    def add_to(self, folder: Path) -> int:
+        """Counts the trials that were new to the folder, or newer than its own."""
+        parts.prepare(folder)
+        with locks.held(folder):
+            present = select(folder, ["trial_id", "revision"])
+            place = pc.index_in(self.table["trial_id"], present["trial_id"].combine_chunks())
+            stored = present["revision"].fill_null(0).take(place).fill_null(-1)
+            new = self.table.filter(pc.greater(self.table["revision"].fill_null(0), stored))
+            # Rows last: none may name a missing object, or be seen without the edit that forgets it.
+            add_objects(folder, self.objects())
+            self.edits.add_to(folder)
+            for start in range(0, len(new), parts.ROWS_PER_PART):
+                parts.write_part(folder, new.slice(start, parts.ROWS_PER_PART))
+        return len(new)
+
+    def _hashes(self) -> list[str]:
+        return [
+            hash for name in OBJECT_COLUMNS for hash in pc.unique(self.table[name]).drop_null().to_pylist()
+        ]
+
+
+def contests_of(table: pa.Table) -> Iterator[list[Row]]:
+    """The rows of each problem, device and timing method, in the table's order."""
+    keys = table.select(CONTEST).append_column("row", pa.array(np.arange(len(table))))
+    groups = keys.group_by(CONTEST, use_threads=False).aggregate([("row", "list"), ("row", "min")])
+    members = groups.sort_by("row_min")["row_list"].combine_chunks()
+    grouped, ends = table.take(members.flatten()), members.offsets.to_pylist()
+    for start, end in itertools.pairwise(ends):
+        yield grouped.slice(start, end - start).to_pylist()
+
+
+def _find_in(folder: Path, hash: str) -> str | None:
+    try:
+        return read_object(folder, hash)
+    except Error as error:
+        warnings.warn(f"Left out a source or graph. {error}", stacklevel=2)
+        return None

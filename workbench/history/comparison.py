@@ -1,0 +1,251 @@
+"""`wb.compare`: pairs the problems of two runs, and says which are faster or slower beyond the noise."""
+
+from __future__ import annotations
+
+import html
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from workbench.core.errors import Error
+from workbench.core.units import format_time
+from workbench.history import noise, standings, text
+from workbench.history.bundle import Bundle
+from workbench.history.naming import read_named
+from workbench.history.schema import Row
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Worst first. `failed` and `fixed` are for a problem on which no config passed in one of the runs.
+VERDICTS = ("failed", "slower", "unclear", "faster", "fixed", "same")
+_REGRESSIONS = ("failed", "slower")
+# Noise that could hide a change this much beyond the threshold makes a pair unclear, not the same.
+_HIDDEN_CHANGE = 0.07
+_SIDE_COLUMNS = ("device", "solver", "config", "trial_id")
+
+
+@dataclass(frozen=True)
+class _Standing:
+    """One side's current trials of a problem, on one device by one method."""
+
+    trials: list[Row]
+    baseline: Row | None
+
+
+@dataclass(frozen=True)
+class _Pair:
+    base: list[Row]
+    new: list[Row]
+    baseline_change: float | None
+
+    @staticmethod
+    def of(base: _Standing, new: _Standing) -> _Pair:
+        change = base.baseline and new.baseline and new.baseline["time_us"] / base.baseline["time_us"] - 1
+        return _Pair(base.trials, new.trials, change if isinstance(change, float) else None)
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        return self.setting, self.base[0]["operation"]
+
+    @property
+    def setting(self) -> tuple[Any, ...] | None:
+        """The device and timing method, or None if the sides differ in one."""
+        base, new = _setting(self.base), _setting(self.new)
+        return base if base == new else None
+
+    def repeats(self) -> list[float]:
+        """How much each trial that both sides measured with the same code has moved."""
+        before = {
+            row["fingerprint"]: row for row in self.base if row["fingerprint"] and standings.is_timed(row)
+        }
+        return [
+            math.log(row["time_us"] / old["time_us"])
+            for row in self.new
+            if standings.is_timed(row)
+            if (old := before.get(row["fingerprint"])) and old["trial_id"] != row["trial_id"]
+        ]
+
+
+class Comparison:
+    """`frame` has a row for each pair. `only_base` and `only_new` list the problems that have no partner."""
+
+    def __init__(self, rows: Sequence[Row], only_base: list[str], only_new: list[str]) -> None:
+        self.rows, self.only_base, self.only_new = list(rows), only_base, only_new
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self.rows).astype(
+            dict.fromkeys(("base_us", "new_us", "change", "noise", "baseline_change"), float)
+        )
+
+    @property
+    def has_regression(self) -> bool:
+        return any(row["verdict"] in _REGRESSIONS for row in self.rows)
+
+    @property
+    def headline(self) -> str:
+        counts = Counter(row["verdict"] for row in self.rows)
+        tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
+        line = f"{text.counted(len(self.rows), 'problem')}: {tally}."
+        changes = [row["change"] for row in self.rows if row["is_comparable"] and row["change"] is not None]
+        if len(changes) > 1:
+            mean = statistics.geometric_mean([1 + change for change in changes]) - 1
+            line += f" The geometric mean of the times moved by {mean:+.1%}."
+        return line
+
+    def summary(self) -> str:
+        return "\n".join([self.headline, "", text.plain_table(self.cells()), *self.notes])
+
+    def markdown(self) -> str:
+        notes = map(text.markdown_text, self.notes)
+        return "\n\n".join([f"**{self.headline}**", text.markdown_table(self.cells()), *notes]) + "\n"
+
+    @property
+    def notes(self) -> list[str]:
+        unpaired = {"base": self.only_base, "new": self.only_new}
+        return [f"Only in the {side} run: {text.some(names)}." for side, names in unpaired.items() if names]
+
+    def cells(self) -> list[dict[str, str]]:
+        """The pairs as people read them, worst first."""
+        rows = sorted(self.rows, key=lambda row: (VERDICTS.index(row["verdict"]), -abs(row["change"] or 0)))
+        return [
+            {
+                "Verdict": row["verdict"],
+                "Base": format_time(row["base_us"]) if row["base_us"] else "–",
+                "New": format_time(row["new_us"]) if row["new_us"] else "–",
+                "Change": "–" if row["change"] is None else f"{row['change']:+.1%}",
+                "Noise": "–" if row["noise"] is None else f"±{row['noise']:.1%}",
+                "Problem": str(row["problem"]),
+                "What changed": row["changed"],
+                "Note": row["note"],
+            }
+            for row in rows
+        ]
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
+        return f"<p><b>{self.headline}</b></p>{text.html_table(self.cells())}{notes}"
+
+
+def compare(base: Any, new: Any, *, history: Any = None, threshold: float | None = None) -> Comparison:
+    """Calls each problem's best time faster, slower, same or unclear. docs/comparing.md gives the rules.
+
+    Each side is a sweep's result, a history, a report, a frame of trials, or the label or id of a run in
+    `history`. A change below `threshold`, by default 0.03, is never faster or slower.
+    """
+    least = noise.least_change(threshold)
+    before, after = (_by_problem(read_named(source, history)) for source in (base, new))
+    for side, problems in (("base", before), ("new", after)):
+        if not problems:
+            raise Error(f"The {side} side holds no trials to compare.")
+    pairs = [pair for key in before if key in after for pair in _pairs(before[key], after[key])]
+    if not pairs:
+        raise Error(
+            f"The two sides have no problem in common. The base has {text.some(before, 3)}, "
+            f"and the new one {text.some(after, 3)}."
+        )
+    repeats: dict[Any, list[float]] = defaultdict(list)
+    for pair in pairs:
+        repeats[pair.kind] += pair.repeats()
+    scatters = {kind: noise.scatter(changes) for kind, changes in repeats.items()}
+    rows = [_judge(pair, least, scatters[pair.kind]) for pair in pairs]
+    return Comparison(rows, [k for k in before if k not in after], [k for k in after if k not in before])
+
+
+def _by_problem(bundle: Bundle) -> dict[str, list[_Standing]]:
+    problems = defaultdict(list)
+    for rows in bundle.contests():
+        if trials := standings.current(rows):
+            baseline = standings.partner(standings.fastest(trials), [r for r in rows if r["is_baseline"]])
+            problems[rows[0]["problem"]].append(_Standing(trials, baseline))
+    return problems
+
+
+def _setting(rows: list[Row]) -> tuple[Any, ...]:
+    return rows[0]["device"], rows[0]["timing_method"]
+
+
+def _pairs(base: list[_Standing], new: list[_Standing]) -> list[_Pair]:
+    """Like with like. Only where there is none is another device or method shown."""
+    alike = [_Pair.of(a, b) for a in base for b in new if _setting(a.trials) == _setting(b.trials)]
+    return alike or [_Pair.of(base[-1], standing) for standing in new]
+
+
+def _judge(pair: _Pair, least: float, scatter: float | None) -> Row:
+    bests = standings.fastest(pair.base), standings.fastest(pair.new)
+    base, new = bests[0] or pair.base[0], bests[1] or pair.new[0]
+    change = margin = None
+    if all(bests):
+        change = math.log(new["time_us"] / base["time_us"])
+        margin = noise.between_runs(base, new, scatter)
+        verdict, note = _verdict(pair, base, new, change, margin, least)
+    elif bests[0] and standings.continues(pair.new, pair.base):
+        verdict, note = "unclear", _continuation("new")
+    elif any(bests):
+        side, failure = ("new", new) if bests[0] else ("base", base)
+        verdict, note = "failed" if bests[0] else "fixed", f"No {side} config passed: {failure['status']}."
+    else:
+        verdict, note = "unclear", "No config passed in either."
+    if pair.setting is None:
+        what = "device" if base["device"] != new["device"] else "timing method"
+        verdict, note, margin = "unclear", f"Not comparable: another {what}.", None
+    return {
+        "problem": base["problem"],
+        "problem_name": new["problem_name"],
+        "verdict": verdict,
+        "base_us": bests[0] and base["time_us"],
+        "new_us": bests[1] and new["time_us"],
+        "change": None if change is None else math.expm1(change),
+        "noise": None if margin is None else math.expm1(margin),
+        "baseline_change": pair.baseline_change,
+        "changed": ", ".join(standings.differences(base, new, pair.base, pair.new)),
+        "note": note,
+        "is_comparable": pair.setting is not None,
+        **{
+            f"{side}_{name}": row[name]
+            for name in _SIDE_COLUMNS
+            for side, row in (("base", base), ("new", new))
+        },
+    }
+
+
+def _verdict(pair: _Pair, base: Row, new: Row, change: float, margin: float, least: float) -> tuple[str, str]:
+    if base["trial_id"] == new["trial_id"] and not change:
+        return "same", "Both sides hold the same stored trial."
+    if abs(change) > least and abs(noise.firm_change(base, new)) > margin:
+        sides = {"new": pair.new, "base": pair.base}
+        slow, fast = ("new", "base") if change > 0 else ("base", "new")
+        if standings.continues(sides[slow], sides[fast]):
+            return "unclear", _continuation(slow)
+        tried = {(row["solver"], row["config"]): row for row in pair.new}.get(
+            (base["solver"], base["config"])
+        )
+        if change < 0 or (tried and standings.is_timed(tried)):
+            drifted = pair.baseline_change or 0
+            note = f"The vendor's library moved by {drifted:+.0%} too, so the machine may be the cause."
+            return "slower" if change > 0 else "faster", note * (math.log1p(drifted) / change > 0.5)
+        return (
+            "slower",
+            f"The base's best config {'is now ' + tried['status'] if tried else 'was not tried'}.",
+        )
+    if noise.interval(base, new) is None:
+        return "unclear", "There are too few samples."
+    if margin > least + _HIDDEN_CHANGE:
+        return "unclear", "The noise could hide a change."
+    if abs(change) > max(least, noise.drift(base)):
+        return "unclear", "The change is within the noise."
+    return "same", ""
+
+
+def _continuation(side: str) -> str:
+    return f"The {side} run only added configs to stored ones. Sweep with reuse=False (--fresh)."

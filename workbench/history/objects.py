@@ -1,0 +1,34 @@
+"""`_objects/`: each source and graph once, named by its hash."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from workbench.core.errors import Error
+from workbench.core.files import digest, write_atomically
+
+OBJECT_COLUMNS = ("source_hash", "graph_hash")
+
+
+def object_path(folder: Path, hash: str) -> Path:
+    # A row from elsewhere must not be able to name a file outside the folder.
+    if not re.fullmatch("[0-9a-f]{32}", hash):
+        raise Error(f"{hash!r} is not the hash of an object.")
+    return folder / "_objects" / hash
+
+
+def read_object(folder: Path, hash: str) -> str:
+    path = object_path(folder, hash)
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise Error(f"Cannot read {path}: {error.strerror}.") from None
+    if digest(content) != hash:
+        raise Error(f"{path} is damaged: its content does not match its name.")
+    return content.decode(errors="replace")
+
+
+def add_objects(folder: Path, objects: Mapping[str, str]) -> None:
+    for hash, text in objects.items():
+        if not (path := object_path(folder, hash)).exists():
+            write_atomically(path, text.encode())

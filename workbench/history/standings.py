@@ -1,0 +1,107 @@
+"""The best among trials that can be ranked together, and what differs between two bests."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.history.schema import Row
+
+# A GPU's clock moves by a step or two with temperature, which is no news.
+_CLOCK_TOLERANCE = 0.02
+_SETTINGS = {
+    "device": "device",
+    "timing_method": "timing method",
+    "compiler": "compiler",
+    "driver": "driver",
+    "workbench_version": "workbench",
+    "busy_wait_us": "busy wait",
+}
+
+
+def is_timed(row: Row) -> bool:
+    return row["status"] == "ok" and 0 < (row["time_us"] or 0) < math.inf
+
+
+def fastest(rows: Sequence[Row]) -> Row | None:
+    return min(filter(is_timed, rows), key=lambda row: row["time_us"], default=None)
+
+
+def partner(best: Row | None, candidates: Sequence[Row]) -> Row | None:
+    """The default or baseline to hold `best` against: that of its own run, or else the newest."""
+    timed = [row for row in candidates if is_timed(row)]
+    alongside = [row for row in timed if best and row["run_id"] == best["run_id"]]
+    return (alongside or timed)[-1] if timed else None
+
+
+def preferred(rows: Sequence[Row]) -> list[Row]:
+    """Forgotten rows and replayed copies count only where there is nothing else."""
+    kept = [row for row in rows if not row["forgotten"]] or rows
+    return [row for row in kept if row["origin"] != "replayed"] or list(kept)
+
+
+def current(rows: Sequence[Row]) -> list[Row]:
+    """Each config's newest trial, unless its code has been replaced: its time would hide a regression."""
+    newest: dict[Any, Row] = {}
+    versions: dict[Any, tuple[Any, ...]] = {}
+    replaced = set()
+    for row in preferred(rows):
+        if not row["is_baseline"]:
+            newest[row["solver"], row["config"]] = row
+            # A built-in solver's files may differ from config to config. A user's kernel has one source.
+            code = row["solver"], None if row["operation"] == "kernel" else row["config"]
+            replaced.add(versions.get(code))
+            versions[code] = _version(row)
+            replaced.discard(versions[code])
+    return [row for row in newest.values() if _version(row) not in replaced]
+
+
+def continues(rows: Sequence[Row], other: Sequence[Row]) -> bool:
+    """Whether `rows` only add configs to `other`. Reused trials, the default first, are not stored again."""
+    best = fastest(other)
+    if best is None or any(row["is_default"] for row in rows) or not any(row["is_default"] for row in other):
+        return False
+    own = [row for row in rows if row["solver"] == best["solver"]]
+    is_same_code = not own or _version(best) in map(_version, own)
+    return is_same_code and all(row["config"] != best["config"] for row in own)
+
+
+def differences(base: Row, new: Row, base_rows: Sequence[Row], new_rows: Sequence[Row]) -> list[str]:
+    """What was not the same for two trials. The rows are those that each was the best of."""
+    found = [
+        f"{name} ({base[column]} → {new[column]})"
+        for column, name in _SETTINGS.items()
+        if None not in (base[column], new[column]) and base[column] != new[column]
+    ]
+    # The fingerprint covers the source, and survives a report's removal of names from its comments.
+    is_same_build = {row["fingerprint"] for row in base_rows} & {row["fingerprint"] for row in new_rows} - {
+        None
+    }
+    old, now = (
+        {row["source_hash"] for row in rows if row["solver"] == base["solver"]} - {None}
+        for rows in (base_rows, new_rows)
+    )
+    if old and now and not old & now and not is_same_build:
+        found.append("source")
+    if base["solver"] != new["solver"]:
+        found.append(f"solver ({base['solver']} → {new['solver']})")
+    else:
+        found += ["flags"] * (None not in (base["build"], new["build"]) and _flags(base) != _flags(new))
+        found += ["config"] * (base["config"] != new["config"])
+    for column, name in (("core_clock_mhz", "core"), ("memory_clock_mhz", "memory")):
+        if base[column] and new[column] and abs(new[column] / base[column] - 1) > _CLOCK_TOLERANCE:
+            found.append(f"{name} clocks ({base[column]} → {new[column]} MHz)")
+    if (base["throttle"] or "") != (new["throttle"] or ""):
+        found.append(f"throttling ({base['throttle'] or 'none'} → {new['throttle'] or 'none'})")
+    return found
+
+
+def _version(row: Row) -> tuple[Any, ...]:
+    return row["solver"], row["source_hash"], row["compiler"], row["driver"]
+
+
+def _flags(row: Row) -> set[str]:
+    try:
+        return {str(flag) for kernel in json.loads(row["build"]) for flag in kernel["flags"]}
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return set()
