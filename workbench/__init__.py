@@ -22,6 +22,7 @@ _EXPORTS = {
     "solvers.offers": ("knobs",),
     "solvers.own.kernel": ("Kernel",),
     "solvers.registry": ("register_solver", "unregister_solver"),
+    "history.comparison": ("Comparison", "compare"),
     "history.store": ("History",),
     "problems.generator": ("generate",),
     "problems.reading": ("read_problems",),

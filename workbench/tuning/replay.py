@@ -9,6 +9,7 @@ from typing import Any
 
 from workbench.core.errors import Error, unknown
 from workbench.core.files import PathLike
+from workbench.history.embedded import is_report
 from workbench.history.foreign import read_foreign
 from workbench.history.schema import Row
 from workbench.history.store import History
@@ -32,8 +33,9 @@ class Replay:
     ) -> None:
         if not isinstance(source, str | os.PathLike | History):
             raise Error(f"A Replay reads a file or a history, not {type(source).__name__}.")
-        self.source = source.folder if isinstance(source, History) else Path(source).expanduser()
-        rows = History(self.source).rows() if self.source.is_dir() else read_foreign(self.source)
+        self.source = source.path if isinstance(source, History) else Path(source).expanduser()
+        is_history = self.source.is_dir() or is_report(self.source)
+        rows = History(self.source).rows() if is_history else read_foreign(self.source)
         for column, wanted in (("problem", problem), ("device", device)):
             known = dict.fromkeys(row[column] for row in rows)
             if wanted is not None and wanted not in known:
