@@ -93,6 +93,7 @@ def collect(
                 Runner(settings, options, station, run, collection).run(listed, earlier)
         except (KeyboardInterrupt, Stopped):
             collection.interrupted = True
+        collection.rows = earlier + run.rows
         if benchdnn is None:
             collection.say(collection.tally())
     return collection

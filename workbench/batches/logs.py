@@ -148,25 +148,32 @@ def _number(text: str) -> float:
     return number if 0 < number < math.inf else 0.0
 
 
+def has_records(text: str) -> bool:
+    return bool(
+        re.search(r"^ *(?:sample,|perf,|Template entries: |Output template: )| __REPRO: ", text, re.M)
+    )
+
+
 def log_rows(text: str, source: str) -> list[Row]:
     """A log's perf records as history rows; of a log that has none, its status lines."""
     parser, troubles = LogParser(), []
     records: list[Row] = []
     statuses: dict[tuple[int | None, str], Row] = {}  # benchdnn repeats its failures at the end
+    failed = None  # the problem of the status line before, whose record then holds no valid time
     for number, line in enumerate(text.split("\n"), 1):
         try:
-            if entry := parser.parse(line):
-                if entry.figures is not None:
-                    records.append(entry.columns())
-                elif not records or entry.status != "PASSED":
-                    statuses[entry.index, entry.reproducer] = entry.columns()
+            entry = parser.parse(line)
+            row = entry.columns() if entry else {}
         except Error as error:
             troubles.append(f"{source}, line {number}: {error}")
-    rows = list(statuses.values())
-    if records:
-        failed = [row for row in rows if row["status"] != "ok"]
-        explained = {row["problem"] for row in failed}
-        rows = [row for row in records if row["status"] == "ok" or row["problem"] not in explained] + failed
+            continue
+        if entry and entry.figures is None:
+            statuses[entry.index, entry.reproducer] = row
+            failed = None if row["status"] == "ok" else row["problem"]
+        elif entry:
+            records += [row] if row["problem"] != failed else []
+            failed = None
+    rows = records + [row for row in statuses.values() if not records or row["status"] != "ok"]
     if not rows:
         raise Error(troubles[0] if troubles else f"{source} has no record of synthdnn's or benchdnn's.")
     if troubles:

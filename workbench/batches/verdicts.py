@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workbench.history.schema import Row
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -60,6 +62,7 @@ class Collection:
     ) -> None:
         self.run_id, self.folder = run_id, folder
         self.verdicts: list[Verdict] = []
+        self.rows: list[Row] = []  # as the history has them
         self.notes: list[str] = []
         self.interrupted = False
         self.error: str | None = None  # why benchdnn failed as a whole

@@ -4,6 +4,7 @@ from workbench.plots.account import limits
 from workbench.plots.knobs import heat_map, importance, parallel_coordinates
 from workbench.plots.resources import roofline, workspace
 from workbench.plots.roofs import Roofs
+from workbench.plots.scatter import scatter
 from workbench.plots.search import progress, samples, trend
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "progress",
     "roofline",
     "samples",
+    "scatter",
     "trend",
     "workspace",
 ]

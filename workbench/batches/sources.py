@@ -1,0 +1,117 @@
+"""Reads logs and histories, mixed, as named series of timed problems."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from workbench.batches.logs import has_records, log_rows
+from workbench.core.errors import Error
+from workbench.core.files import PathLike, digest, read_text
+from workbench.history.schema import Row, to_table
+from workbench.history.store import History
+from workbench.solvers.baselines import baseline_name
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OTHER_SUFFIXES = (".html", ".htm", ".parquet", ".json")
+
+
+def is_log(source: Any) -> bool:
+    """Whether it is a file that holds synthdnn's or benchdnn's records."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    path = Path(source).expanduser()
+    is_candidate = os.path.isfile(path) and not set(path.suffixes) & set(_OTHER_SUFFIXES)
+    return is_candidate and has_records(read_text(path))
+
+
+def read_log(name: PathLike) -> list[Row]:
+    """History rows, in a run for each name in the log. Records with no name take the file's."""
+    path = Path(name).expanduser()
+    text = read_text(path)
+    rows, content = log_rows(text, str(path)), digest(path.name, text)
+    written = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    # A status line has no name, so it goes with the records if they have only one.
+    names = {row["label"] for row in rows if row["timing_method"]}
+    unnamed = (names.pop() if len(names) == 1 else None) or path.name
+    for number, row in enumerate(rows):
+        label = row["label"] or unnamed
+        row |= {"trial_id": digest(content, str(number)), "run_id": digest(content, label)[:16]}
+        row |= {"label": label, "revision": 0, "timestamp": written + timedelta(microseconds=number)}
+    return rows
+
+
+def read_sources(*sources: Any) -> pd.DataFrame:
+    """The best time of each problem in each series, in the history's columns and `series`.
+
+    A source is a log, a history, a collection, a sweep's result or a frame of trials. It has a series for
+    each label and device, and another for a library timed beside ours. Series keep their sources' order.
+    """
+    import pandas as pd
+
+    if not sources:
+        raise Error("Give at least one source: a log or a history.")
+    found = []
+    for number, source in enumerate(sources, 1):
+        place = source.folder if isinstance(source, History) else source
+        path = Path(place) if isinstance(place, str | os.PathLike) else None
+        short, full = (path.absolute().name, str(path)) if path else [f"source {number}"] * 2
+        for name, best in _series(_trials(source), short):
+            found.append(([name, name if name == short else f"{name} ({short})", f"{name} ({full})"], best))
+    if not found:
+        raise Error("No source has a time: every problem failed, was skipped, or was only checked.")
+    names = _distinct([candidates for candidates, _ in found])
+    frames = [best.assign(series=name) for name, (_, best) in zip(names, found, strict=True)]
+    return pd.concat(frames, ignore_index=True)
+
+
+def _trials(source: Any) -> pd.DataFrame:
+    if hasattr(source, "verdicts"):
+        return to_table(source.rows).to_pandas()
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if not os.path.exists(path):
+            raise Error(f"There is no log or history at {path}.")
+        if not path.is_dir() and path.suffix not in (".html", ".htm"):
+            return to_table(read_log(path)).to_pandas()
+        source = History(path)
+    frame = source.frame() if isinstance(source, History) else getattr(source, "frame", source)
+    if not {"problem", "status", "time_us", "run_id"} <= set(getattr(frame, "columns", ())):
+        raise Error(
+            f"A source is a log, a history, a result or a frame of trials, not {type(source).__name__}."
+        )
+    return frame
+
+
+def _series(trials: pd.DataFrame, unlabelled: str) -> list[tuple[str, pd.DataFrame]]:
+    timed = trials[trials["status"].eq("ok") & trials["time_us"].gt(0)]
+    is_baseline = timed["is_baseline"].eq(True)
+    timed = timed.assign(
+        label=timed["label"].fillna(unlabelled), device=timed["device"].fillna(""), is_baseline=is_baseline
+    )
+    found = []
+    for label, labelled in timed.groupby("label", sort=False):
+        for (is_library, device), rows in labelled.groupby(["is_baseline", "device"]):
+            details = [device] * (labelled["device"].nunique() > 1)
+            if is_library and not labelled["is_baseline"].all():
+                details.append(baseline_name(rows["solver"].mode()[0]))
+            newest = rows["run_id"].eq(rows.groupby("problem")["run_id"].transform("last"))
+            best = rows[newest].sort_values("time_us", kind="stable").drop_duplicates("problem").sort_index()
+            found.append((", ".join([str(label), *details]), best))
+    return found
+
+
+def _distinct(candidates: list[list[str]]) -> list[str]:
+    """Each series' shortest name that no other shares. The same source twice is numbered."""
+    counts = [Counter(level) for level in zip(*candidates, strict=True)]
+    return [
+        next(
+            (name for name, count in zip(names, counts, strict=True) if count[name] == 1), f"{names[0]} #{n}"
+        )
+        for n, names in enumerate(candidates, 1)
+    ]
