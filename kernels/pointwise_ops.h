@@ -1,5 +1,5 @@
 // The pointwise operations in f32, for both engines. workbench/graph/pointwise.py says what each means.
-// The engine's numbers header supplies INLINE, the roundings, expf32, tanhf32, erff32 and gate.
+// The engine's numbers header supplies INLINE, the roundings, expf32, tanhf32, erff32, rsqrtf32 and gate.
 #pragma once
 
 INLINE float op_add(float a, float b) { return a + b; }
@@ -14,6 +14,19 @@ INLINE float op_max(float a, float b) { return (a > b) | (a != a) ? a : b; }
 INLINE float op_relu(float x, float slope, float lower_clip, float upper_clip) {
   const float below = slope == 0.0f ? lower_clip : lower_clip + slope * (x - lower_clip);
   return x < lower_clip ? below : x > upper_clip ? upper_clip : x;
+}
+
+INLINE float op_relu_backward(float loss, float x, float slope, float lower_clip, float upper_clip) {
+  return x <= lower_clip ? (slope == 0.0f ? 0.0f : slope * loss) : x >= upper_clip ? 0.0f : loss;
+}
+
+// Subtracting the mean first keeps the digits that folding it into the bias would lose.
+INLINE float op_batchnorm_inference_inv(float x, float mean, float inv_variance, float scale, float bias) {
+  return (x - mean) * (inv_variance * scale) + bias;
+}
+
+INLINE float op_batchnorm_inference(float x, float mean, float variance, float scale, float bias, float eps) {
+  return op_batchnorm_inference_inv(x, mean, rsqrtf32(variance + eps), scale, bias);
 }
 
 INLINE float op_gelu_erf(float x) { return 0.5f * x * (1.0f + erff32(x * 0.70710678f)); }

@@ -70,6 +70,7 @@ INLINE float expf32(float x) {
   return series * float_of((uint32_t)(half + 127) << 23) * float_of((uint32_t)(n - half + 127) << 23);
 }
 
+INLINE float rsqrtf32(float x) { return 1.0f / sqrtf(x); }
 INLINE float gate(float x) { return 1.0f / (1.0f + expf32(-x)); }
 
 // Near 0 the exponential form cancels, so the series takes over.

@@ -71,6 +71,7 @@ template <class T> INLINE void widen_pair(unsigned pair, float& low, float& high
 
 INLINE float expf32(float x) { return expf(x); }
 INLINE float tanhf32(float x) { return tanhf(x); }
+INLINE float rsqrtf32(float x) { return rsqrtf(x); }
 INLINE float erff32(float x) { return erff(x); }
 
 // The logistic function to within a rounding error of 1, which is all that a factor of x needs.

@@ -18,6 +18,7 @@ FORMULAS = {
     "min": lambda a, b: np.where(a < b, a, b),
     "max": lambda a, b: np.where(a > b, a, b),
     "relu": lambda x: x * (x > 0),
+    "relu_backward": lambda loss, x: loss * (x > 0),
     "gelu_erf": lambda x: x / 2 * (1 + np.vectorize(math.erf, [x.dtype])(x * 0.5**0.5)),
     "gelu_tanh": lambda x: x / (1 + np.exp(-((8 / math.pi) ** 0.5) * (x + 0.044715 * x**3))),
     "swish": lambda x: x / (1 + np.exp(-x)),
@@ -70,7 +71,7 @@ def test_tf32_and_f16_arithmetic_are_outside():
     assert inside(a @ b, bounds).mean() < 0.2
 
 
-@pytest.mark.parametrize("op", POINTWISE)
+@pytest.mark.parametrize("op", [op for op in POINTWISE if not POINTWISE[op].is_per_channel])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_each_operation_admits_f32_and_not_a_wrong_value(op, dtype):
     inputs, bounds = checked(lambda g, *xs: g.node(op, *xs), dtype, *[(500,)] * POINTWISE[op].arity)

@@ -2,88 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from workbench.core import limits
-from workbench.core.errors import Error
+from workbench.core.errors import Error, unknown
 from workbench.core.files import PathLike, read_text, write_atomically
+from workbench.graph.attributes import parse_number
 from workbench.graph.dtypes import dtype_name
-from workbench.graph.inference import infer, parse_number
-from workbench.graph.tensors import Shape, TensorSpec, parse_layout
-
-
-@dataclass(frozen=True, eq=False)
-class Tensor:
-    """A node of a graph: an input, or an operation and its result."""
-
-    graph: Graph = field(repr=False)
-    name: str
-    op: str
-    operands: tuple[Tensor | float, ...] = field(repr=False)
-    attributes: Mapping[str, Any] = field(repr=False)
-    spec: TensorSpec
-
-    # Makes `np.float32(2) * tensor` defer to our operators.
-    __array_ufunc__ = None
-
-    @property
-    def shape(self) -> Shape:
-        return self.spec.shape
-
-    @property
-    def dtype(self) -> str:
-        return self.spec.dtype
-
-    @property
-    def layout(self) -> str:
-        return self.spec.layout
-
-    @property
-    def strides(self) -> Shape:
-        """In elements."""
-        return self.spec.strides
-
-    @property
-    def T(self) -> Tensor:
-        return self.graph.transpose(self)
-
-    def __add__(self, other: Value) -> Tensor:
-        return self.graph.add(self, other)
-
-    def __radd__(self, other: float) -> Tensor:
-        return self.graph.add(other, self)
-
-    def __sub__(self, other: Value) -> Tensor:
-        return self.graph.sub(self, other)
-
-    def __rsub__(self, other: float) -> Tensor:
-        return self.graph.sub(other, self)
-
-    def __mul__(self, other: Value) -> Tensor:
-        return self.graph.mul(self, other)
-
-    def __rmul__(self, other: float) -> Tensor:
-        return self.graph.mul(other, self)
-
-    def __truediv__(self, other: Value) -> Tensor:
-        return self.graph.div(self, other)
-
-    def __rtruediv__(self, other: float) -> Tensor:
-        return self.graph.div(other, self)
-
-    def __matmul__(self, other: Tensor) -> Tensor:
-        return self.graph.matmul(self, other)
-
-    def __neg__(self) -> Tensor:
-        return self.graph.mul(self, -1.0)
-
-
-Value = Tensor | float
+from workbench.graph.inference import infer, statistics_of
+from workbench.graph.node import Tensor, Value
+from workbench.graph.pointwise import POINTWISE
+from workbench.graph.problem import ON_IMAGES
+from workbench.graph.shorthands import Shorthands
+from workbench.graph.tensors import TensorSpec, parse_layout
 
 
 @dataclass(frozen=True)
@@ -92,7 +28,7 @@ class Output:
     spec: TensorSpec
 
 
-class Graph:
+class Graph(Shorthands):
     """Tensors and operations. Each call checks its node at once, and a refused call changes nothing."""
 
     def __init__(self, name: str = "graph") -> None:
@@ -124,20 +60,21 @@ class Graph:
         return self.node("tensor", name=name, shape=shape, dtype=dtype, layout=layout, constant=constant)
 
     def output(self, name: str, tensor: Tensor, *, dtype: Any = None, layout: str | None = None) -> Tensor:
-        """Marks a result. It is row-major and of the tensor's dtype unless told otherwise."""
+        """Marks a result. Unless told otherwise it has the tensor's dtype, and is row-major or an image."""
         try:
             _check_name(name, [*self.outputs, *self.inputs])
             if not isinstance(tensor, Tensor) or tensor.graph is not self:
                 raise Error(f"It must be a tensor of this graph, not {tensor!r}.")
             stored = tensor.dtype if dtype is None else dtype_name(dtype)
-            spec = TensorSpec(tensor.shape, stored, parse_layout(layout, len(tensor.shape)))
+            tag = tensor.layout if layout is None and tensor.is_image else layout
+            spec = TensorSpec(tensor.shape, stored, parse_layout(tag, len(tensor.shape)))
         except Error as error:
             raise type(error)(f"Output {name!r}: {error}") from None
         self.outputs[name] = Output(tensor, spec)
         return tensor
 
     def node(self, op: str, /, *operands: Value, name: str | None = None, **attributes: Any) -> Tensor:
-        """Adds any operation by its name. The methods below are its shorthands."""
+        """Adds any operation by its name. The other methods are its shorthands."""
         name = self._free_name(op) if name is None else name
         try:
             _check_name(name, [*self.nodes, *(self.outputs if op == "tensor" else ())])
@@ -145,84 +82,28 @@ class Graph:
                 raise Error(f"A graph has at most {limits.GRAPH_NODES:,} nodes.")
             values = tuple(self._operand(operand) for operand in operands)
             specs = [value.spec if isinstance(value, Tensor) else value for value in values]
+            if op == "statistic" and len(values) == 1:
+                specs = [_statistic(values[0], attributes.get("which"))]
             spec, attributes = infer(op, specs, attributes)
         except Error as error:
             used = ", ".join(repr(operand.name) for operand in operands if isinstance(operand, Tensor))
             raise type(error)(f"Node {name!r} ({op}{f' of {used}' if used else ''}): {error}") from None
-        self.nodes[name] = Tensor(self, name, op, values, attributes, spec)
+        statistics, is_image = statistics_of(op, specs), _is_image(op, values, spec)
+        self.nodes[name] = Tensor(self, name, op, values, attributes, spec, statistics, is_image)
         return self.nodes[name]
 
-    def matmul(self, a: Tensor, b: Tensor, *, dtype: Any = None, name: str | None = None) -> Tensor:
-        """(..., M, K) by (..., K, N), accumulated in f32. Batch axes broadcast."""
-        return self.node("matmul", a, b, name=name, dtype=dtype)
-
-    def add(self, a: Value, b: Value, *, name: str | None = None) -> Tensor:
-        return self.node("add", a, b, name=name)
-
-    def sub(self, a: Value, b: Value, *, name: str | None = None) -> Tensor:
-        return self.node("sub", a, b, name=name)
-
-    def mul(self, a: Value, b: Value, *, name: str | None = None) -> Tensor:
-        return self.node("mul", a, b, name=name)
-
-    def div(self, a: Value, b: Value, *, name: str | None = None) -> Tensor:
-        return self.node("div", a, b, name=name)
-
-    def min(self, a: Value, b: Value, *, name: str | None = None) -> Tensor:
-        return self.node("min", a, b, name=name)
-
-    def max(self, a: Value, b: Value, *, name: str | None = None) -> Tensor:
-        return self.node("max", a, b, name=name)
-
-    def relu(
-        self,
-        x: Tensor,
-        *,
-        negative_slope: float = 0.0,
-        lower_clip: float = 0.0,
-        upper_clip: float | None = None,
-        name: str | None = None,
-    ) -> Tensor:
-        """Below `lower_clip` the result leaves it with `negative_slope`; it never exceeds `upper_clip`."""
-        return self.node(
-            "relu", x, name=name, negative_slope=negative_slope, lower_clip=lower_clip, upper_clip=upper_clip
-        )
-
-    def gelu_erf(self, x: Tensor, *, name: str | None = None) -> Tensor:
-        return self.node("gelu_erf", x, name=name)
-
-    def gelu_tanh(self, x: Tensor, *, name: str | None = None) -> Tensor:
-        return self.node("gelu_tanh", x, name=name)
-
-    def swish(self, x: Tensor, *, beta: float = 1.0, name: str | None = None) -> Tensor:
-        return self.node("swish", x, name=name, beta=beta)
-
-    def sigmoid(self, x: Tensor, *, name: str | None = None) -> Tensor:
-        return self.node("sigmoid", x, name=name)
-
-    def tanh(self, x: Tensor, *, name: str | None = None) -> Tensor:
-        return self.node("tanh", x, name=name)
-
-    def exp(self, x: Tensor, *, name: str | None = None) -> Tensor:
-        return self.node("exp", x, name=name)
-
-    def abs(self, x: Tensor, *, name: str | None = None) -> Tensor:
-        return self.node("abs", x, name=name)
-
-    def sqrt(self, x: Tensor, *, name: str | None = None) -> Tensor:
-        return self.node("sqrt", x, name=name)
-
-    def cast(self, x: Tensor, dtype: Any, *, name: str | None = None) -> Tensor:
-        """Rounds to `dtype`, also in the middle of a fused chain."""
-        return self.node("cast", x, name=name, dtype=dtype)
-
-    def transpose(self, x: Tensor, axes: Sequence[int] | None = None, *, name: str | None = None) -> Tensor:
-        """Permutes the axes as NumPy does. Without `axes` it swaps the last two."""
-        return self.node("transpose", x, name=name, axes=axes)
-
-    def reshape(self, x: Tensor, shape: Sequence[int], *, name: str | None = None) -> Tensor:
-        """As NumPy's, in logical order. One size may be -1."""
-        return self.node("reshape", x, name=name, shape=shape)
+    def results(self, op: str, /, *operands: Value, **options: Any) -> list[Tensor]:
+        """Adds a node, and a `statistic` node for each of its further results."""
+        before = dict(self.nodes)
+        try:
+            main = self.node(op, *operands, **options)
+            return [main] + [
+                self.node("statistic", main, name=f"{main.name}.{which}", which=which)
+                for which in main.statistics
+            ]
+        except Error:
+            self.nodes = before
+            raise
 
     def to_json(self) -> str:
         from workbench.graph.serialize import graph_to_json
@@ -260,6 +141,22 @@ class Graph:
         while f"{op}_{number}" in self.nodes:
             number += 1
         return f"{op}_{number}"
+
+
+def _statistic(source: Value, which: Any) -> TensorSpec:
+    statistics = source.statistics if isinstance(source, Tensor) else {}
+    if not isinstance(which, str) or which not in statistics:
+        raise unknown("statistic", which, statistics)
+    return statistics[which]
+
+
+def _is_image(op: str, operands: Sequence[Value], spec: TensorSpec) -> bool:
+    if op == "tensor":  # with three axes, channels last may as well be a batch of transposed matrices
+        return spec.layout in ("acdb", "acdeb")
+    if op in ON_IMAGES or (op in POINTWISE and POINTWISE[op].is_per_channel):
+        return True
+    like = (o for o in operands if isinstance(o, Tensor) and (o.shape, o.layout) == (spec.shape, spec.layout))
+    return (op in POINTWISE or op == "cast") and any(operand.is_image for operand in like)
 
 
 def _check_name(name: Any, taken: Sequence[str]) -> None:

@@ -1,63 +1,64 @@
 """Each operation's rules: the attributes it takes, and the shape, dtype and layout of its result."""
 
 import math
-import numbers
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from workbench.core.errors import Error, unknown
+from workbench.graph import image_rules
+from workbench.graph.attributes import Inferred, parse_axes, parse_flag, parse_number
 from workbench.graph.dtypes import dtype_name, promote
 from workbench.graph.pointwise import POINTWISE
 from workbench.graph.tensors import TensorSpec, broadcast_shapes, parse_layout, parse_shape, row_major
 
 Operand = TensorSpec | float
-# The result, and the attributes in their canonical form.
-Inferred = tuple[TensorSpec, dict[str, Any]]
 
-_LARGEST_F32 = float(np.finfo(np.float32).max)
+
+@dataclass(frozen=True)
+class Operation:
+    rule: Callable[..., Inferred]  # takes the operands, then every attribute by name
+    operands: tuple[str, ...]
+    # With their defaults. None: it has to be given, or is worked out from the operands.
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    optional: int = 0  # this many of the last operands may be left out, all together
+    # Its further results, one f32 for each channel. A `statistic` node picks one by name.
+    statistics: tuple[str, ...] = ()
+    takes_numbers: bool = False
 
 
 def infer(op: str, operands: Sequence[Operand], attributes: Mapping[str, Any]) -> Inferred:
-    if op in POINTWISE:
-        _check_call(operands, POINTWISE[op].arity, attributes, list(POINTWISE[op].attributes))
-        return _pointwise(op, operands, attributes)
-    if op not in _RULES:
-        raise unknown("operation", op, [*_RULES, *POINTWISE])
-    rule, arity, names = _RULES[op]
-    _check_call(operands, arity, attributes, names)
-    if not all(isinstance(operand, TensorSpec) for operand in operands):
-        raise Error("Its operands must be tensors, not numbers.")
-    return rule(*operands, *(attributes.get(name) for name in names))
-
-
-def parse_number(what: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or value != value:
-        raise Error(f"{what} must be a number, not {value!r}.")
-    size: Any = abs(value)  # not yet a float, which a huge integer would overflow
-    if _LARGEST_F32 < size != math.inf:
-        raise Error(f"{what} is {value}, which f32 cannot hold.")
-    return float(value)
-
-
-def _check_call(
-    operands: Sequence[Operand], arity: int, attributes: Mapping[str, Any], names: Sequence[str]
-) -> None:
-    if len(operands) != arity:
-        raise Error(f"It takes {arity} operands, and has {len(operands)}.")
+    if op not in OPERATIONS:
+        raise unknown("operation", op, OPERATIONS)
+    operation = OPERATIONS[op]
+    counts = sorted({len(operation.operands), len(operation.operands) - operation.optional})
+    if len(operands) not in counts:
+        raise Error(f"It takes {' or '.join(map(str, counts))} operands, and has {len(operands)}.")
     for name in attributes:
-        if name not in names:
-            raise unknown("attribute", name, names)
+        if name not in operation.attributes:
+            raise unknown("attribute", name, operation.attributes)
+    if not operation.takes_numbers and not all(isinstance(operand, TensorSpec) for operand in operands):
+        raise Error("Its operands must be tensors, not numbers.")
+    given = {name: value for name, value in attributes.items() if value is not None}
+    return operation.rule(*operands, **{**operation.attributes, **given})
+
+
+def statistics_of(op: str, operands: Sequence[Operand]) -> dict[str, TensorSpec]:
+    """A node's further results. They are shaped like its scale, and each optional operand adds one."""
+    operation = OPERATIONS[op]
+    if not operation.statistics:
+        return {}
+    scale = operands[operation.operands.index("scale")]
+    assert isinstance(scale, TensorSpec)
+    count = len(operation.statistics) - (len(operation.operands) - len(operands))
+    return dict.fromkeys(operation.statistics[:count], replace(scale.row_major(), dtype="f32"))
 
 
 def _tensor(shape: Any, dtype: Any, layout: Any, constant: Any) -> Inferred:
-    if constant is not None and not isinstance(constant, bool | np.bool_):
-        raise Error(f"constant must be true or false, not {constant!r}.")
-    sizes = parse_shape(shape)
+    is_constant, sizes = parse_flag("constant", constant), parse_shape(shape)
     spec = TensorSpec(sizes, dtype_name(dtype), parse_layout(layout, len(sizes)))
-    return spec, {"shape": sizes, "dtype": spec.dtype, "layout": spec.layout, "constant": bool(constant)}
+    return spec, {"shape": sizes, "dtype": spec.dtype, "layout": spec.layout, "constant": is_constant}
 
 
 def _matmul(a: TensorSpec, b: TensorSpec, dtype: Any) -> Inferred:
@@ -74,7 +75,7 @@ def _matmul(a: TensorSpec, b: TensorSpec, dtype: Any) -> Inferred:
     return TensorSpec(shape, name, row_major(len(shape))), {} if dtype is None else {"dtype": name}
 
 
-def _pointwise(op: str, operands: Sequence[Operand], attributes: Mapping[str, Any]) -> Inferred:
+def _pointwise(op: str, *operands: Operand, **attributes: Any) -> Inferred:
     tensors = [operand for operand in operands if isinstance(operand, TensorSpec)]
     if not tensors:
         raise Error("At least one operand must be a tensor.")
@@ -82,15 +83,32 @@ def _pointwise(op: str, operands: Sequence[Operand], attributes: Mapping[str, An
     if shape is None:
         shapes = " and ".join(str(tensor.shape) for tensor in tensors)
         raise Error(f"The shapes {shapes} do not broadcast: from the right, sizes must be equal or 1.")
-    given = {name: parse_number(name, value) for name, value in attributes.items() if value is not None}
-    values = {**POINTWISE[op].attributes, **given}
-    if op == "relu" and values["lower_clip"] > values["upper_clip"]:
+    values = {name: parse_number(name, value) for name, value in attributes.items()}
+    if "lower_clip" in values and values["lower_clip"] > values["upper_clip"]:
         raise Error(f"lower_clip {values['lower_clip']} must not exceed upper_clip {values['upper_clip']}.")
     # As in PyTorch, a tensor without axes does not widen the others.
     dtype = promote([tensor.dtype for tensor in tensors if tensor.shape] or [t.dtype for t in tensors])
     layout = next((tensor.layout for tensor in tensors if tensor.shape == shape), row_major(len(shape)))
     changed = {name: value for name, value in values.items() if value != POINTWISE[op].attributes[name]}
     return TensorSpec(parse_shape(shape), dtype, layout), changed
+
+
+def _normalised(op: str, x: TensorSpec, *per_channel: TensorSpec, **attributes: Any) -> Inferred:
+    image_rules.check_per_channel(x, per_channel)
+    return x, _pointwise(op, x, **{name: image_rules.parse_eps(eps) for name, eps in attributes.items()})[1]
+
+
+def _sum(x: TensorSpec, axes: Any, keepdims: Any, dtype: Any) -> Inferred:
+    rank, keeps = len(x.shape), parse_flag("keepdims", keepdims)
+    listed = range(rank) if axes is None else axes if isinstance(axes, tuple | list) else [axes]
+    summed = parse_axes(list(listed), rank)
+    if summed is None:
+        raise Error(f"The axes {axes!r} must be distinct axes of the shape {x.shape}.")
+    shape = tuple(1 if a in summed else size for a, size in enumerate(x.shape) if keeps or a not in summed)
+    attributes = {"axes": tuple(sorted(summed)), "keepdims": keeps}
+    name = x.dtype if dtype is None else dtype_name(dtype)
+    spec = TensorSpec(shape, name, row_major(len(shape)))
+    return spec, attributes | ({} if dtype is None else {"dtype": name})
 
 
 def _cast(x: TensorSpec, dtype: Any) -> Inferred:
@@ -103,11 +121,8 @@ def _transpose(x: TensorSpec, axes: Any) -> Inferred:
         if rank < 2:
             raise Error(f"Swapping the last two axes needs at least 2, and the shape is {x.shape}.")
         axes = (*range(rank - 2), rank - 1, rank - 2)
-    in_range = isinstance(axes, tuple | list) and all(
-        isinstance(axis, int | np.integer) and -rank <= axis < rank for axis in axes
-    )
-    order = tuple(int(axis) % rank for axis in axes) if in_range else ()
-    if not in_range or sorted(order) != list(range(rank)):
+    order = parse_axes(axes, rank)
+    if order is None or len(order) != rank:
         raise Error(f"The axes {axes!r} must name each axis of the shape {x.shape} once.")
     return x.transposed(order), {"axes": order}
 
@@ -123,11 +138,41 @@ def _reshape(x: TensorSpec, shape: Any) -> Inferred:
     return x.reshaped(target) or TensorSpec(target, x.dtype, row_major(len(target))), {"shape": target}
 
 
-# Operation: its rule, its number of operands, and the attributes that the rule takes after them.
-_RULES: dict[str, tuple[Callable[..., Inferred], int, tuple[str, ...]]] = {
-    "tensor": (_tensor, 0, ("shape", "dtype", "layout", "constant")),
-    "matmul": (_matmul, 2, ("dtype",)),
-    "cast": (_cast, 1, ("dtype",)),
-    "transpose": (_transpose, 1, ("axes",)),
-    "reshape": (_reshape, 1, ("shape",)),
+def _pointwise_operation(op: str) -> Operation:
+    kind = POINTWISE[op]
+    rule = partial(_normalised if kind.is_per_channel else _pointwise, op)
+    names = kind.operands or (("x",), ("a", "b"))[kind.arity - 1]
+    return Operation(rule, names, kind.attributes, takes_numbers=not kind.is_per_channel)
+
+
+_CONVOLUTION = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1, "dtype": None}
+_POOL = {"window": None, "stride": None, "padding": 0}
+
+OPERATIONS: dict[str, Operation] = {
+    "tensor": Operation(_tensor, (), {"shape": None, "dtype": "f32", "layout": "any", "constant": False}),
+    "matmul": Operation(_matmul, ("a", "b"), {"dtype": None}),
+    "conv": Operation(image_rules.conv, ("x", "w"), _CONVOLUTION),
+    "conv_dgrad": Operation(image_rules.conv_dgrad, ("dy", "w"), {"x_shape": None, **_CONVOLUTION}),
+    "conv_wgrad": Operation(image_rules.conv_wgrad, ("x", "dy"), {"w_shape": None, **_CONVOLUTION}),
+    "max_pool": Operation(image_rules.max_pool, ("x",), _POOL),
+    "avg_pool": Operation(image_rules.avg_pool, ("x",), {**_POOL, "include_padding": True}),
+    "batchnorm": Operation(
+        image_rules.batchnorm,
+        ("x", "scale", "bias", "running_mean", "running_variance"),
+        {"eps": image_rules.DEFAULT_EPS, "momentum": image_rules.DEFAULT_MOMENTUM},
+        optional=2,
+        statistics=("mean", "inv_variance", "next_running_mean", "next_running_variance"),
+    ),
+    "batchnorm_backward": Operation(
+        image_rules.batchnorm_backward,
+        ("grad", "x", "scale", "mean", "inv_variance"),
+        statistics=("dscale", "dbias"),
+    ),
+    # Its operand's spec is that of the statistic, which the graph looks up by `which`.
+    "statistic": Operation(lambda spec, which: (spec, {"which": which}), ("of",), {"which": None}),
+    "sum": Operation(_sum, ("x",), {"axes": None, "keepdims": False, "dtype": None}),
+    **{op: _pointwise_operation(op) for op in POINTWISE},
+    "cast": Operation(_cast, ("x",), {"dtype": None}),
+    "transpose": Operation(_transpose, ("x",), {"axes": None}),
+    "reshape": Operation(_reshape, ("x",), {"shape": None}),
 }

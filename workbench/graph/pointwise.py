@@ -16,11 +16,35 @@ class Pointwise:
     attributes: Mapping[str, float] = field(default_factory=dict)
     # The size of the terms that may cancel: f32's error is relative to them, not to the result.
     cancelling: Callable[..., Any] = lambda *arguments: 0.0
+    operands: tuple[str, ...] = ()  # their names, where x, or a and b, would not do
+    # The operands after the first have one value for each channel, which is axis 1.
+    is_per_channel: bool = False
 
 
 def _relu(x: np.ndarray, negative_slope: float, lower_clip: float, upper_clip: float) -> np.ndarray:
     below = lower_clip + negative_slope * (x - lower_clip) if negative_slope else lower_clip
     return np.where(x < lower_clip, below, np.minimum(x, upper_clip))
+
+
+def _relu_backward(
+    loss: np.ndarray, x: np.ndarray, negative_slope: float, lower_clip: float, upper_clip: float
+) -> np.ndarray:
+    below = negative_slope * loss if negative_slope else 0.0
+    return np.where(x <= lower_clip, below, np.where(x >= upper_clip, 0.0, loss))
+
+
+def _normalise(x: Any, mean: Any, inv_variance: Any, scale: Any, bias: Any) -> np.ndarray:
+    return (x - mean) * (inv_variance * scale) + bias
+
+
+def _normalising_terms(x: Any, mean: Any, inv_variance: Any, scale: Any, bias: Any) -> np.ndarray:
+    return (np.abs(x) + np.abs(mean)) * np.abs(inv_variance * scale) + np.abs(bias)
+
+
+def _from_variance(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    return lambda x, mean, variance, scale, bias, eps: function(
+        x, mean, (variance + eps) ** -0.5, scale, bias
+    )
 
 
 def _gelu_erf(x: np.ndarray) -> np.ndarray:
@@ -37,6 +61,8 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x))
 
 
+_CLIPS = {"negative_slope": 0.0, "lower_clip": 0.0, "upper_clip": math.inf}
+
 POINTWISE: dict[str, Pointwise] = {
     "add": Pointwise(2, np.add),
     "sub": Pointwise(2, np.subtract),
@@ -47,9 +73,10 @@ POINTWISE: dict[str, Pointwise] = {
     "relu": Pointwise(
         1,
         _relu,
-        {"negative_slope": 0.0, "lower_clip": 0.0, "upper_clip": math.inf},
+        _CLIPS,
         cancelling=lambda x, slope, lower_clip, upper_clip: abs(lower_clip) if slope else 0.0,
     ),
+    "relu_backward": Pointwise(2, _relu_backward, _CLIPS, operands=("loss", "input")),
     "gelu_erf": Pointwise(1, _gelu_erf, cancelling=lambda x, *_: np.abs(x)),
     "gelu_tanh": Pointwise(1, _gelu_tanh, cancelling=lambda x, *_: np.abs(x)),
     "swish": Pointwise(
@@ -60,4 +87,19 @@ POINTWISE: dict[str, Pointwise] = {
     "exp": Pointwise(1, np.exp),
     "abs": Pointwise(1, np.abs),
     "sqrt": Pointwise(1, np.sqrt),
+    "batchnorm_inference": Pointwise(
+        5,
+        _from_variance(_normalise),
+        {"eps": 1e-5},
+        _from_variance(_normalising_terms),
+        ("x", "mean", "variance", "scale", "bias"),
+        is_per_channel=True,
+    ),
+    "batchnorm_inference_inv": Pointwise(
+        5,
+        _normalise,
+        cancelling=_normalising_terms,
+        operands=("x", "mean", "inv_variance", "scale", "bias"),
+        is_per_channel=True,
+    ),
 }

@@ -15,12 +15,13 @@ def place_intermediates(stages: Sequence[Stage]) -> tuple[dict[Buffer, int], int
     live: dict[Buffer, range] = {}
     size = 0
     for index, stage in enumerate(stages):
-        if isinstance(stage.output, int):
-            nbytes, start = round_up(stage.problem.output.nbytes, _ALIGNMENT), 0
-            for taken in sorted(live.values(), key=lambda span: span.start):
-                if start + nbytes > taken.start:
-                    start = taken.stop
-            offsets[stage.output], live[stage.output] = start, range(start, start + nbytes)
-            size = max(size, start + nbytes)
+        for buffer, spec in zip(stage.outputs, stage.problem.outputs, strict=True):
+            if isinstance(buffer, int):
+                nbytes, start = round_up(spec.nbytes, _ALIGNMENT), 0
+                for taken in sorted(live.values(), key=lambda span: span.start):
+                    if start + nbytes > taken.start:
+                        start = taken.stop
+                offsets[buffer], live[buffer] = start, range(start, start + nbytes)
+                size = max(size, start + nbytes)
         live = {buffer: span for buffer, span in live.items() if last_use.get(buffer, index) > index}
     return offsets, size

@@ -146,7 +146,7 @@ def _graph_program(graph: Graph, decisions: list[Decision]) -> Program:
     stages, of_problem = fuse(graph), {decision.offer.problem: decision for decision in decisions}
     ports = {name: port(name, tensor.spec, False) for name, tensor in graph.inputs.items()}
     ports |= {name: port(name, output.spec, True) for name, output in graph.outputs.items()}
-    steps = [Step(of_problem[stage.problem], stage.inputs, (stage.output,)) for stage in stages]
+    steps = [Step(of_problem[stage.problem], stage.inputs, stage.outputs) for stage in stages]
     return Program(ports, steps, *place_intermediates(stages))
 
 

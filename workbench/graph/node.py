@@ -1,0 +1,83 @@
+"""A graph's nodes, and the operators on them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from workbench.graph.tensors import Shape, TensorSpec
+
+if TYPE_CHECKING:
+    from workbench.graph.graph import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A node of a graph: an input, or an operation and its result."""
+
+    graph: Graph = field(repr=False)
+    name: str
+    op: str
+    operands: tuple[Tensor | float, ...] = field(repr=False)
+    attributes: Mapping[str, Any] = field(repr=False)
+    spec: TensorSpec
+    statistics: Mapping[str, TensorSpec] = field(repr=False)  # its further results
+    is_image: bool = field(repr=False)  # as an output, it keeps its layout
+
+    # Makes `np.float32(2) * tensor` defer to our operators.
+    __array_ufunc__ = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.spec.dtype
+
+    @property
+    def layout(self) -> str:
+        return self.spec.layout
+
+    @property
+    def strides(self) -> Shape:
+        """In elements."""
+        return self.spec.strides
+
+    @property
+    def T(self) -> Tensor:
+        return self.graph.transpose(self)
+
+    def __add__(self, other: Value) -> Tensor:
+        return self.graph.add(self, other)
+
+    def __radd__(self, other: float) -> Tensor:
+        return self.graph.add(other, self)
+
+    def __sub__(self, other: Value) -> Tensor:
+        return self.graph.sub(self, other)
+
+    def __rsub__(self, other: float) -> Tensor:
+        return self.graph.sub(other, self)
+
+    def __mul__(self, other: Value) -> Tensor:
+        return self.graph.mul(self, other)
+
+    def __rmul__(self, other: float) -> Tensor:
+        return self.graph.mul(other, self)
+
+    def __truediv__(self, other: Value) -> Tensor:
+        return self.graph.div(self, other)
+
+    def __rtruediv__(self, other: float) -> Tensor:
+        return self.graph.div(other, self)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return self.graph.matmul(self, other)
+
+    def __neg__(self) -> Tensor:
+        return self.graph.mul(self, -1.0)
+
+
+Value = Tensor | float
