@@ -16,7 +16,7 @@ from workbench.core.errors import Error
 from workbench.history import locks, parts
 from workbench.history.edits import Edits, edits_of
 from workbench.history.objects import OBJECT_COLUMNS, add_objects, read_object
-from workbench.history.schema import SCHEMA, Row
+from workbench.history.schema import SCHEMA, Row, to_table
 from workbench.history.selection import select
 
 # Times can be ranked together only where all of these are equal.
@@ -35,6 +35,12 @@ class Bundle:
     def of_folder(folder: Path, where: Mapping[str, Any] = {}) -> "Bundle":
         table, edits = select(folder, SCHEMA.names, where), edits_of(folder)
         return Bundle(table, functools.partial(_find_in, folder), edits.about(table) if where else edits)
+
+    @staticmethod
+    def of_rows(rows: Sequence[Row], objects: Mapping[str, str] | Path | None = None) -> "Bundle":
+        """`objects` are at hand, or in that history."""
+        find = functools.partial(_find_in, objects) if isinstance(objects, Path) else (objects or {}).get
+        return Bundle(parts.each_once(to_table(rows)), find)
 
     @staticmethod
     def joined(bundles: Sequence["Bundle"]) -> "Bundle":

@@ -68,6 +68,7 @@ class _Pair:
             for row in self.new
             if standings.is_timed(row)
             if (old := before.get(row["fingerprint"])) and old["trial_id"] != row["trial_id"]
+            if "loser" not in (old["sampling"], row["sampling"])  # three samples say little
         ]
 
 

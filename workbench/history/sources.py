@@ -13,7 +13,7 @@ from workbench.history import parts
 from workbench.history.bundle import Bundle
 from workbench.history.embedded import is_report, read_report
 from workbench.history.foreign import read_foreign
-from workbench.history.schema import SCHEMA, conform, to_table
+from workbench.history.schema import SCHEMA, conform
 
 
 def read_source(source: Any) -> Bundle:
@@ -51,7 +51,7 @@ def read_import(
         timestamp = row.get("timestamp") or written + timedelta(microseconds=number)
         row |= common | {"trial_id": id, "timestamp": timestamp}
     try:
-        return Bundle(parts.each_once(to_table(rows)))
+        return Bundle.of_rows(rows)
     except (pa.ArrowException, UnicodeError) as error:
         raise Error(f"Cannot import {path}: {error}.") from None
 

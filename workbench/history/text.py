@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 Cells = Sequence[Mapping[str, str]]
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
-_FIGURE = re.compile(r"[-+±–]?[\d.,]*(%|×| ?[µm]?s)?( ±.*)?")
+_FIGURE = re.compile(r"[-+±–]?[\d.,]*(%|×| ?[µm]?s)?( ±.*)?|is the default")
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,0 +1,172 @@
+"""What a report says first: each problem's best config, against the default and the vendor."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from workbench.core.units import format_rate, format_time
+from workbench.history import noise, standings
+from workbench.history.bundle import Bundle
+from workbench.history.schema import Row
+from workbench.history.text import counted
+from workbench.history.winners import config_of, ranked
+from workbench.solvers.baselines import baseline_name
+from workbench.space.knobs import format_config
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """Another's time over the best's, and half of its interval: None if there are too few samples."""
+
+    ratio: float
+    error: float | None
+
+    @staticmethod
+    def of(best: Row, other: Row) -> "Speedup":
+        if best["trial_id"] == other["trial_id"]:
+            return Speedup(1.0, 0.0)
+        ratio, error = other["time_us"] / best["time_us"], noise.interval(best, other)
+        took_turns = best["run_id"] == other["run_id"] and best["sampling"] == other["sampling"] == "final"
+        if error is not None and not took_turns:
+            error = noise.between_runs(other, best)
+        return Speedup(ratio, None if error is None else ratio * math.expm1(error))
+
+    def __str__(self) -> str:
+        return f"{self.ratio:.2f}× ± {'?' if self.error is None else format(max(self.error, 0.01), '.2f')}"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One problem on one device, timed by one method."""
+
+    rows: list[Row]
+    best: Row | None
+    default: Row | None
+    baseline: Row | None
+
+    @staticmethod
+    def of(rows: list[Row]) -> "Answer":
+        rows = standings.preferred(rows)
+        best = standings.fastest(ranked(rows))
+        default = standings.partner(best, [r for r in rows if r["is_default"] and not r["is_baseline"]])
+        return Answer(rows, best, default, standings.partner(best, [r for r in rows if r["is_baseline"]]))
+
+    @property
+    def lead(self) -> Row:
+        """The row that describes the problem and the machine."""
+        return self.best or self.rows[-1]
+
+    @property
+    def name(self) -> str:
+        return self.lead["problem_name"] or str(self.lead["problem"])
+
+    @property
+    def cost(self) -> float:
+        return (self.lead["weight"] or 1) * self.best["time_us"] if self.best else 0
+
+    @property
+    def over_default(self) -> Speedup | None:
+        return Speedup.of(self.best, self.default) if self.best and self.default else None
+
+    @property
+    def over_vendor(self) -> Speedup | None:
+        return Speedup.of(self.best, self.baseline) if self.best and self.baseline else None
+
+    @property
+    def vendor(self) -> str:
+        return baseline_name(str(self.baseline["solver"])) if self.baseline else ""
+
+    def words(self) -> dict[str, str]:
+        """Its line of the table."""
+        best, default = self.best, self.default
+        vendor_time = format_time(self.baseline["time_us"]) if self.baseline else "–"
+        missing = (
+            "Only a library was timed" if all(r["is_baseline"] for r in self.rows) else "No config passed"
+        )
+        return {
+            "solver": str(best["solver"]) if best else missing,
+            "config": format_config(config_of(best), str(best["solver"])) if best else "",
+            "time": _time(best) if best else "–",
+            "rate": _rate(best) if best else "",
+            "default": "is the default" if best and best is default else str(self.over_default or "–"),
+            "default_time": format_time(default["time_us"]) if default and best is not default else "",
+            "vendor": str(self.over_vendor or "–"),
+            "vendor_time": f"{self.vendor} {vendor_time}" if self.baseline else "",
+        }
+
+    def by_run(self) -> list[dict[str, str]]:
+        """Each run's best, fastest first."""
+        runs = defaultdict(list)
+        for row in self.rows:
+            if not row["is_baseline"]:
+                runs[row["run_id"]].append(row)
+        bests = sorted(filter(None, map(standings.fastest, runs.values())), key=lambda row: row["time_us"])
+        return [
+            {
+                "Run": row["label"] or str(row["run_id"]),
+                "When (UTC)": f"{row['timestamp']:%Y-%m-%d %H:%M}" if row["timestamp"] else "",
+                "Trials": f"{len(runs[row['run_id']]):,}",
+                "Best time": _time(row),
+                "Best config": format_config(config_of(row), str(row["solver"])),
+            }
+            for row in bests
+        ]
+
+
+def answers_of(bundle: Bundle) -> list[Answer]:
+    return [Answer.of(rows) for rows in bundle.contests()]
+
+
+def headlines(answers: Sequence[Answer]) -> list[str]:
+    """A sentence for each device and method, since their times are never ranked together."""
+    settings = defaultdict(list)
+    for answer in answers:
+        settings[answer.lead["device"], answer.lead["timing_method"]].append(answer)
+    methods = Counter(device for device, _ in settings)
+    lines = []
+    for (device, method), group in settings.items():
+        where = f"On {device or 'an unnamed device'}" + ", with the cpu engine" * (
+            group[0].lead["engine"] == "cpu"
+        )
+        lines.append(f"{where}{f', timed by {method}' * (methods[device] > 1)}: {_outcome(group)}")
+    return lines
+
+
+def _outcome(answers: Sequence[Answer]) -> str:
+    solved = [answer for answer in answers if answer.best]
+    if not solved:
+        is_library = all(row["is_baseline"] for answer in answers for row in answer.rows)
+        return "only a library was timed." if is_library else "no config passed."
+    vendors = {answer.vendor for answer in solved} - {""}
+    rivals = {
+        "the default config": [a.over_default for a in solved if a.over_default],
+        vendors.pop() if len(vendors) == 1 else "the vendor's library": [
+            a.over_vendor for a in solved if a.over_vendor
+        ],
+    }
+    speeds = []
+    for name, speedups in rivals.items():
+        if speedups:
+            share = f" ({len(speedups)} of the problems)" * (len(speedups) < len(solved))
+            speeds.append(
+                f"{statistics.geometric_mean(s.ratio for s in speedups):.2f}× the speed of {name}{share}"
+            )
+    if len(answers) == 1:
+        time = format_time(solved[0].lead["time_us"])
+        return f"the best config takes {time}{', at ' * bool(speeds)}{' and '.join(speeds)}."
+    text = f"{counted(len(solved), 'problem')} timed"
+    text += f"; the best configs run at {' and '.join(speeds)}, as a geometric mean." if speeds else "."
+    return text + f" No config passed for {len(answers) - len(solved):,} more." * (len(solved) < len(answers))
+
+
+def _time(row: Row) -> str:
+    error = noise.interval(row)
+    return format_time(row["time_us"]) + ("" if error is None else f" ± {max(math.expm1(error), 0.001):.1%}")
+
+
+def _rate(row: Row) -> str:
+    if row["flops"] and str(row["operation"]).startswith(("matmul", "conv", "kernel")):
+        return format_rate(row["flops"] / row["time_us"] * 1e6)
+    return f"{row['bytes'] / row['time_us'] / 1e3:.4g} GB/s" if row["bytes"] else ""

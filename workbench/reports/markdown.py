@@ -1,0 +1,47 @@
+"""The summary for a pull request."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from workbench.history.comparison import Comparison
+from workbench.history.text import markdown_table, markdown_text
+from workbench.reports import appendices
+from workbench.reports.answers import Answer, headlines
+
+# GitHub refuses a comment of over 65,536 characters.
+_MOST_ROWS = 60
+_FACTS = ("Compiler", "Driver", "Timing", "Checked", "Throttled", "Times are")
+
+
+def render_markdown(answers: Sequence[Answer], title: str, byline: str, comparison: Comparison | None) -> str:
+    blocks = [
+        f"### {markdown_text(title)}",
+        *map(markdown_text, [*headlines(answers), *filter(None, [byline])]),
+    ]
+    machines = appendices.machines(answers)
+    shown = answers if len(answers) <= _MOST_ROWS else sorted(answers, key=lambda a: -a.cost)[:_MOST_ROWS]
+    blocks.append(markdown_table([_cells(answer, len(machines) > 1) for answer in shown]))
+    if len(shown) < len(answers):
+        blocks.append(f"These are the {len(shown)} costliest of {len(answers):,} problems.")
+    if comparison:
+        blocks += ["#### Against the base", comparison.markdown().rstrip()]
+    if failed := Counter(row["status"] for a in answers for row in a.rows if row["status"] != "ok"):
+        blocks.append(
+            markdown_text(f"Failed trials: {', '.join(f'{n:,} {s}' for s, n in failed.most_common())}.")
+        )
+    for device, facts in machines.items():
+        lines = [f"{name}: {facts[name]}." for name in _FACTS if name in facts]
+        blocks.append(f"<sub>{markdown_text(' '.join([f'{device}.', *lines]))}</sub>")
+    return "\n\n".join(blocks) + "\n"
+
+
+def _cells(answer: Answer, shows_device: bool) -> dict[str, str]:
+    words = answer.words()
+    return {
+        "Problem": str(answer.lead["problem"]),
+        "Device": str(answer.lead["device"]) * shows_device,
+        "Time": words["time"],
+        "Over default": words["default"],
+        "Over vendor": words["vendor"],
+        "Best config": f"{words['solver']} {words['config']}".strip(),
+    }

@@ -1,0 +1,165 @@
+"""Fills the HTML template."""
+
+import base64
+import functools
+import gzip
+import hashlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+import plotly.graph_objects as go
+import plotly.offline
+
+from workbench import plots
+from workbench.batches.sources import read_sources
+from workbench.core.errors import Error
+from workbench.core.version import VERSION
+from workbench.history import text
+from workbench.history.bundle import Bundle
+from workbench.history.comparison import Comparison
+from workbench.history.embedded import embed
+from workbench.history.schema import to_table
+from workbench.plots.comparison import ratios
+from workbench.reports import appendices
+from workbench.reports.answers import Answer, headlines
+
+_STATIC = Path(__file__).parent / "static"
+# Beyond these a page is slow to make and to read. Every trial is still embedded.
+_MOST_LISTED, _MOST_DETAILED, _MOST_OPEN, _MOST_FAILURES, _MOST_RUNS = 2000, 40, 3, 100, 200
+_FEWEST_FOR_KNOBS = 8
+
+
+class _Figures:
+    """Those of one page, which travel compressed and are drawn as they scroll into view."""
+
+    def __init__(self) -> None:
+        self._texts: list[str] = []
+
+    def add(self, caption: str, make: Callable[..., go.Figure], *arguments: Any) -> list[dict[str, Any]]:
+        """Nothing, if the trials cannot give this figure."""
+        try:
+            return [self.place(caption, make(*arguments))]
+        except Error:
+            return []
+
+    def place(self, caption: str, figure: go.Figure) -> dict[str, Any]:
+        self._texts.append(figure.to_json())
+        return {"caption": caption, "number": len(self._texts) - 1, "height": figure.layout.height or 320}
+
+    def packed(self) -> str:
+        return _pack(f"[{','.join(self._texts)}]")
+
+
+def render_page(
+    bundle: Bundle,
+    answers: Sequence[Answer],
+    *,
+    title: str,
+    byline: str,
+    filename: str,
+    comparison: Comparison | None,
+    scatters: Sequence[go.Figure],
+) -> str:
+    figures = _Figures()
+    by_cost = sorted(range(len(answers)), key=lambda number: -answers[number].cost)
+    listed, detailed = sorted(by_cost[:_MOST_LISTED]), sorted(by_cost[:_MOST_DETAILED])
+    machines, failures = appendices.machines(answers), appendices.failures(answers)
+    overview = [figures.place("", figure) for figure in scatters]
+    if len(detailed) > 1:
+        overview += figures.add("Speed-up of each best config", _speedups, [answers[n] for n in detailed])
+    changes = figures.add("", plots.changes, comparison) if comparison else []
+    details = {n: _detail(answers[n], figures, filename, bundle) for n in detailed}
+    script = (_STATIC / "report.js").read_text(encoding="utf-8")
+    packed_plotly, plotly_hash = _plotly()
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_STATIC),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html").render(
+        title=title,
+        byline=byline,
+        filename=filename,
+        version=VERSION,
+        headlines=headlines(answers),
+        trials=text.counted(len(bundle.table), "trial"),
+        problem_count=len(answers),
+        answers={number: answers[number] for number in listed},
+        shows_setting=len({(a.lead["device"], a.lead["timing_method"]) for a in answers}) > 1,
+        comparison=comparison,
+        changes=changes,
+        overview=overview,
+        details=details,
+        most_open=_MOST_OPEN,
+        failures=failures[:_MOST_FAILURES],
+        failures_left=max(len(failures) - _MOST_FAILURES, 0),
+        machines=machines,
+        table=text.html_table,
+        script=script,
+        script_hashes=[_script_hash(script), plotly_hash],
+        plotly=packed_plotly,
+        figures=figures.packed(),
+        history=embed(bundle),
+    )
+
+
+def scatter_plots(bundles: Sequence[Bundle], names: Sequence[str], specs: Sequence[str]) -> list[go.Figure]:
+    """Trials with no label take their source's name."""
+    if not specs:
+        return []
+    frames = [
+        bundle.table.to_pandas().fillna({"label": name}) for bundle, name in zip(bundles, names, strict=True)
+    ]
+    series = read_sources(*frames)
+    return [plots.scatter(series, spec) for spec in specs]
+
+
+def _detail(answer: Answer, figures: _Figures, filename: str, bundle: Bundle) -> dict[str, Any]:
+    frame, best, runs = to_table(answer.rows).to_pandas(), answer.best, answer.by_run()
+    drawn = figures.add("Every trial, in the order tried", plots.progress, frame)
+    if frame["config"][frame["status"] == "ok"].nunique() >= _FEWEST_FOR_KNOBS:
+        drawn += figures.add("Which knobs matter", plots.importance, frame)
+        drawn += figures.add("Best time by the leading knobs", plots.heat_map, frame)
+    if len(runs) > 1:
+        drawn += figures.add("Best time in each run", plots.trend, frame)
+    if best:
+        drawn += figures.add("The best config's samples", plots.samples, best)
+    if best and plots.Roofs.for_trial(pd.Series(best), frame).source == "published":
+        drawn += figures.add("Against the device's published peaks", plots.roofline, frame)
+    return {
+        "answer": answer,
+        "figures": drawn,
+        "runs": runs[:_MOST_RUNS] if len(runs) > 1 else [],
+        "code": appendices.reproduction(best, filename, bundle.find_object) if best else "",
+        "source": appendices.own_source(best, bundle.find_object) if best else "",
+    }
+
+
+def _speedups(answers: Sequence[Answer]) -> go.Figure:
+    series = {
+        "over the default config": [answer.over_default for answer in answers],
+        "over the vendor's library": [answer.over_vendor for answer in answers],
+    }
+    points = {
+        name: [(s.ratio, s.error or 0) if s else None for s in speedups] for name, speedups in series.items()
+    }
+    return ratios([str(answer.lead["problem"]) for answer in answers], points, "Speed-up (log scale)")
+
+
+@functools.cache
+def _plotly() -> tuple[str, str]:
+    script = plotly.offline.get_plotlyjs()
+    return _pack(script), _script_hash(script)
+
+
+def _pack(content: str) -> str:
+    return base64.encodebytes(gzip.compress(content.encode(), 6, mtime=0)).decode()
+
+
+def _script_hash(script: str) -> str:
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

@@ -1,0 +1,32 @@
+"""Adds synthdnn's and benchdnn's logs to what a history can read."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from workbench.batches.sources import is_log, read_log
+from workbench.history.bundle import Bundle
+from workbench.history.store import History
+
+_LOG_SUFFIXES = (".log", ".txt", ".csv", ".out")
+
+
+def with_logs(source: Any) -> Any:
+    """A log as a bundle, and any other source as it is."""
+    path = path_of(source)
+    # A log with no records goes to its own reader too, which can say what is wrong with it.
+    if (
+        path
+        and not isinstance(source, History)
+        and path.is_file()
+        and (path.suffix in _LOG_SUFFIXES or is_log(path))
+    ):
+        return Bundle.of_rows(read_log(path))
+    return source
+
+
+def path_of(source: Any) -> Path | None:
+    if isinstance(source, History):
+        return source.path
+    is_path = isinstance(source, str | os.PathLike) and os.path.exists(os.path.expanduser(source))
+    return Path(source).expanduser().absolute() if is_path else None
