@@ -33,6 +33,7 @@ _EXPORTS = {
     "plans.plan": ("Plan",),
     "plans.planning": ("plan",),
     "batches.collecting": ("collect",),
+    "reports.report": ("report",),
     "panels.workbench": ("Workbench",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

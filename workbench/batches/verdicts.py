@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workbench.history.bundle import Bundle
 from workbench.history.schema import Row
 
 if TYPE_CHECKING:
@@ -78,6 +79,10 @@ class Collection:
         self._lines.append(line)
         if self._on_line:
             self._on_line(line)
+
+    def bundle(self) -> Bundle:
+        """Its trials, for a merge, a comparison or a report."""
+        return Bundle.of_rows(self.rows, self.folder)
 
     @property
     def log(self) -> str:

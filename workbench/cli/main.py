@@ -8,6 +8,9 @@ from typing import Annotated
 
 import typer
 
+from workbench.cli.compare import compare
+from workbench.cli.history import app as history_commands
+from workbench.cli.report import report
 from workbench.cli.sets import collect, matmul
 from workbench.core.errors import Error, unknown
 from workbench.core.version import VERSION
@@ -111,6 +114,9 @@ def tune(
 
 app.command()(matmul)
 app.command()(collect)
+app.command()(report)
+app.command()(compare)
+app.add_typer(history_commands, name="history")
 
 
 def _misspelling(context: typer.Context, error: Error) -> Error | None:

@@ -1,6 +1,7 @@
 """Functions from data to a plotly figure."""
 
 from workbench.plots.account import limits
+from workbench.plots.comparison import changes
 from workbench.plots.knobs import heat_map, importance, parallel_coordinates
 from workbench.plots.resources import roofline, workspace
 from workbench.plots.roofs import Roofs
@@ -9,6 +10,7 @@ from workbench.plots.search import progress, samples, trend
 
 __all__ = [
     "Roofs",
+    "changes",
     "heat_map",
     "importance",
     "limits",

@@ -14,7 +14,6 @@ from workbench.core.errors import Error
 from workbench.core.units import format_rate, format_time
 from workbench.history.bundle import Bundle
 from workbench.history.code import TrialCode, trial_id_of
-from workbench.history.parts import each_once
 from workbench.history.schema import Row, to_table
 from workbench.history.winners import config_of
 from workbench.solvers.baselines import baseline_name
@@ -70,7 +69,7 @@ class SweepResult:
 
     def bundle(self) -> Bundle:
         """The trials with their sources and graphs, for a merge, a comparison or a report."""
-        return Bundle(each_once(to_table(self._rows)), self._objects.get)
+        return Bundle.of_rows(self._rows, self._objects)
 
     def summary(self) -> str:
         blocks = [_summarise(group, winner) for group, winner in self._groups] or ["No trial finished."]
