@@ -27,6 +27,9 @@ ROWS_PER_PART = 1 << 18
 _ROWS_PER_GROUP = 1 << 16
 _NAMES_IN_ONE_READ = 200
 _MOST_RETRIES = 100
+_MIXERS = np.array(
+    [0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0xD6E8FEB86659FD93], np.uint64
+)
 
 T = TypeVar("T")
 
@@ -129,6 +132,8 @@ def each_once(table: pa.Table) -> pa.Table:
 
 
 def latest_places(table: pa.Table, keys: Sequence[str] = ("trial_id",)) -> np.ndarray:
+    if len(table) > _ROWS_PER_GROUP and len(keys) == 1 and _are_surely_distinct(table[keys[0]]):
+        return np.argsort(table["timestamp"].to_numpy(), kind="stable")
     order = pc.sort_indices(table, [("timestamp", "ascending"), ("revision", "ascending")]).to_numpy()
     ranked = rows_at(table.select(keys), order).append_column("rank", pa.array(np.arange(len(table))))
     last = ranked.group_by(keys).aggregate([("rank", "max")])["rank_max"]
@@ -141,6 +146,17 @@ def rows_at(table: pa.Table, places: np.ndarray) -> pa.Table:
     if not len(places) or len(breaks) > len(places) // 1000:
         return table.take(places)
     return pa.concat_tables(table.slice(run[0], len(run)) for run in np.split(places, breaks))
+
+
+def _are_surely_distinct(ids: pa.ChunkedArray) -> bool:
+    """Sorting a number made from each 32-letter id is ten times faster than grouping the text."""
+    if ids.null_count or pc.min_max(pc.binary_length(ids)).as_py() != {"min": 32, "max": 32}:
+        return False
+    numbers = []
+    for chunk in ids.cast(pa.binary(32)).chunks:
+        words = np.frombuffer(chunk.buffers()[1], np.uint64, 4 * len(chunk), 32 * chunk.offset)
+        numbers.append(words.reshape(-1, 4) @ _MIXERS)
+    return bool(np.diff(np.sort(np.concatenate(numbers))).all())
 
 
 def encode(table: pa.Table) -> bytes:

@@ -93,7 +93,7 @@ def levels(rows: Sequence[Row], least: float) -> list[Level]:
     ends = _partition(steady, penalty=margin**2 / 2)
 
     def excess(start: int, middle: int, end: int) -> float:
-        change = abs(np.median(times[middle:end]) - np.median(times[start:middle]))
+        change = abs(np.median(steady[middle:end]) - np.median(steady[start:middle]))
         # Many runs pin a level down better than one, but not below the machine's slow drift.
         shrunk = margin * min(1.0, math.sqrt(2 / (middle - start) + 2 / (end - middle)))
         return float(change - max(least, noise.drift(runs[middle].best), shrunk))
