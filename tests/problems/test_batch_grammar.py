@@ -23,14 +23,10 @@ def test_upstream_files_expand_to_their_counts():
     rows = re.findall(r"^\| `(\S+)` \| (\d+) \| \d+ \| (\d+) \|", (UPSTREAM / "SOURCES.md").read_text(), re.M)
     assert len(rows) >= 20
     for name, count, weighted in rows:
-        driver = name.partition("/")[0]
-        if driver == "matmul":
-            problems = read_problems(UPSTREAM / name)
-            assert (len(problems), sum(p.weight for p in problems)) == (int(count), int(weighted)), name
-            assert all(p.graph or "not supported" in p.reason for p in problems), name
-        else:
-            with pytest.raises(wb.Error, match=f"line .*{driver} descriptor"):
-                read_problems(UPSTREAM / name)
+        driver, problems = name.partition("/")[0], read_problems(UPSTREAM / name)
+        assert (len(problems), sum(p.weight for p in problems)) == (int(count), int(weighted)), name
+        assert {p.driver for p in problems} == {driver}
+        assert all(p.graph or "not supported" in p.reason for p in problems[:300]), name
 
 
 def test_lists_multiply_in_the_drivers_order_whatever_order_they_are_given_in():
@@ -59,6 +55,13 @@ def test_lists_multiply_in_the_drivers_order_whatever_order_they_are_given_in():
         ("--match=.*f16.* --dt=f16,f32,bf16 2x2:2x2", 1),
         ("--match=(qk|fc)[0-9]+ 2x2:2x2_nfc1 2x2:2x2_nfc --match= 2x2:2x2", 2),
         ("# nothing", 0),
+        ("# name, m, n, k\n2x2:2x2", 1),
+        ("--grouped=0:2:8+8,0:2:4+12 16x4:2x4x8 --grouped=0:2:8,8 16x4:2x4x8", 3),
+        ("--cfg=f32,u8s8s32 ic1oc1ih1kh1", 2),
+        ("--dir=FWD_B,bwd_d --bia-dt=undef,f16 --mb=0,1,8 --alg=direct,wino ic1oc1ih1kh1", 24),
+        ("--flags=,GCH --inplace=true,false --tag=abx,nhwc --check-alg=alg_0 ic8ih4", 8),
+        ("--mb=4,8 --match=^mb4ic1ih3oc1oh3 ic1oc1_kh1ih3", 1),
+        ("./benchdnn --conv --dir=BWD_D ic1oc1ih1kh1\nbuild/benchdnn --matmul 2x2:2x2", 2),
     ],
 )
 def test_counts(text, count):
@@ -105,10 +108,21 @@ def test_a_late_option_changes_nothing_and_warns():
         ("--match=(", "not a regular expression"),
         ("--match=(.*)*z", "never finish"),
         ("--batch=absent", "no file 'absent'"),
-        ("--conv", "only matmul"),
-        ("--dir=FWD_B", "only matmul"),
-        ("mb8ic32ih30oc64kh3ph1", "conv descriptor"),
-        ("mb16_ic48_ih14_nblock3", "bnorm descriptor"),
+        ("--pool", "only matmul, conv and bnorm"),
+        ("--dir=FWD", "Did you mean 'FWD_"),
+        ("--flags=GX", "letters from GCHRA"),
+        ("--mb=two", "whole number"),
+        ("--attr-scales=src:common", "arg:common:value"),
+        ("--attr-scales=src:common:half", "must be a number"),
+        ("mb8ic32ih30oc64kh3qh1", "Cannot read 'qh'"),
+        ("mb8ic32ih30oc64kh3ph-1", "Cannot read 'ph-1'"),
+        ("mb8ic32ih30kh3", "needs ic and oc"),
+        ("mb8ic32oc64", "needs a spatial axis"),
+        ("ic3oc4ih8", "a kernel size"),
+        ("ic3oc4ih8kh3sh0", "a stride of 1 or more"),
+        ("ic3oc4ih2kh5", "does not fit"),
+        ("ic3oc4id8kd3ih8kh3", "both h and w"),
+        ("mb16ih14", "needs an ic"),
         ("2x3:4x5", "3 and 4"),
         ("2x2x3:3x5", "3 and 2"),
         ("2x2x3:3x3x5", "batch sizes"),
@@ -123,6 +137,30 @@ def test_an_error_gives_file_line_and_token(tmp_path, token, message):
         read_problems(path)
     assert str(caught.value).startswith(f"{path}, line 4, at {token!r}: ")
     assert message in str(caught.value)
+
+
+def test_an_option_of_another_driver_is_an_error_at_the_descriptor():
+    with pytest.raises(wb.Error, match=r"at '2x2:2x2'.*--dir is not an option"):
+        read_problems("--dir=BWD_D 2x2:2x2")
+    with pytest.raises(wb.Error, match="matmul descriptor, and the driver is --conv"):
+        read_problems("--conv 2x2:2x2")
+
+
+def test_a_deconvolutions_file_is_not_taken_for_a_convolutions(tmp_path):
+    path = tmp_path / "deconv" / "shapes"
+    path.parent.mkdir()
+    path.write_text("ic2oc2ih3kh1")
+    with pytest.raises(wb.Error, match="for the deconv driver"):
+        read_problems(path)
+    assert len(read_problems(f"--conv --batch={path}")) == 1
+
+
+@pytest.mark.parametrize("line", ["--reset --dt=f16 2x2:2x2 # 3x3:3x3\n", "2x2:2x2 \\ _na\n"])
+def test_too_many_descriptors_are_refused_at_the_first_over_the_limit(monkeypatch, line):
+    monkeypatch.setattr(limits, "PROBLEMS_IN_SET", 10)
+    assert len(read_problems(line * 10)) == 10
+    with pytest.raises(wb.Error, match=r"line 11, .*limit is 10"):
+        read_problems(line * 20)
 
 
 def test_includes_share_state_both_ways_and_are_found_beside_their_caller(tmp_path):
@@ -220,6 +258,12 @@ FRAGMENTS = st.sampled_from(
         ),
         *(" --dt=f16,s8 ", " --wtag=ba,abc ", " --bia-dt=undef,f32 ", " --attr-post-ops=,sum:2+add:f16:3 "),
         *(" 2x3:3x4 ", " 2x0x1:1x1x5_na*2 ", " 2x3:3x4", " --reset ", " --bia_mask=0,2 "),
+        *(" --reset ic4oc2ih5kh3", " --reset ic4", "g2", "sh2", "oh9", "iw3kw1", "eps0.1", "_", " --conv "),
+        *(
+            " --reset --dir=BWD_WB,FWD_I --mb=3 ic2oc2iw4kw2",
+            " --reset --dir=BWD_DW,FWD_D --flags=GCA,HR ic2ih2",
+        ),
+        *(" --attr-scales=", "wei:per_oc", "dst:common:2", " --attr-scales=src:1+wei:2:f16 ", "m,n,k\n"),
         *("f16", "ab", "relu", "add", "1", "1e99", "x", "n", ",", ":", "+", "*", "(", "#", "\\", "\n", "\0"),
     ]
 )
@@ -227,10 +271,10 @@ FRAGMENTS = st.sampled_from(
 
 @pytest.mark.filterwarnings("ignore:.*No descriptor follows")
 @settings(max_examples=500)
-@given(st.lists(FRAGMENTS, max_size=6).map("".join))
-def test_any_text_is_refused_or_gives_problems_that_read_back(text):
+@given(st.lists(FRAGMENTS, max_size=6).map("".join), st.sampled_from(["1x2:2x3", "ic2oc2ih3kh1", ""]))
+def test_any_text_is_refused_or_gives_problems_that_read_back(text, last):
     try:
-        problems = read_problems(f"{text}\n1x2:2x3")
+        problems = read_problems(f"{text}\n{last}")
     except wb.Error:
         return
     for problem in problems:

@@ -84,6 +84,16 @@ def test_eltwise_post_ops_follow_the_bias(chain, formula):
     np.testing.assert_allclose(result, formula(t["src"] @ t["wei"] + t["bias"]), rtol=1e-6)
 
 
+def test_scales_multiply_before_the_bias_and_the_destinations_divides_last():
+    options = "--bia-dt=f32 --bia_mask=4 --attr-post-ops=relu"
+    t, result = evaluate(f"{options} --attr-scales=src:2+wei:per_oc+dst:common:4 2x6x4:1x4x5")
+    assert (t["src_scale"].shape, t["wei_scale"].shape) == ((1, 6, 1), (1, 1, 5))
+    scaled = (t["src"] * t["src_scale"]) @ (t["wei"] * t["wei_scale"])
+    np.testing.assert_allclose(result, np.maximum(scaled + t["bias"], 0) / 4, rtol=1e-6)
+    t, result = evaluate("--attr-scales=src0:host_scalar:0.5+wei:0:3 6x4:4x5")
+    np.testing.assert_allclose(result, 1.5 * t["src"] @ t["wei"], rtol=1e-6)
+
+
 def test_binary_post_ops_and_sum_apply_left_to_right():
     t, result = evaluate("--attr-post-ops=sub:f32:1+sum:0.5:2+binary_div:f32:2+max:f32 6x4:4x5")
     summed = t["src"] @ t["wei"] - t["post0"] + 0.5 * (t["dst_before"] - 2)
@@ -101,7 +111,14 @@ def test_binary_post_ops_and_sum_apply_left_to_right():
         ("--strides=8x1::", "--strides=8x1::"),
         ("--encoding=csr+0.9::", "--encoding"),
         ("--runtime_dims_masks=1:0", "--runtime_dims_masks"),
-        ("--attr-scales=src:common:0.5", "--attr-scales"),
+        ("--attr-scales=src:2", "--attr-scales=src:2"),
+        ("--attr-scales=wei:per_ocic:f16:3x1", "--attr-scales"),
+        ("--attr-scales=dst:mx:e8m0:1x32", "--attr-scales"),
+        ("--attr-scales=wei:per_oc:e8m0", "e8m0"),
+        ("--dt=f16:u3:f16", "u3 is not supported"),
+        ("--attr-post-ops=linear:1:2:3", "with a scale"),
+        ("--attr-post-ops=mul_inplace:f32", "mul_inplace"),
+        ("--attr-post-ops=mul:f32:3:grouped", "grouped"),
         ("--attr-zero-points=src:common:1", "--attr-zero-points"),
         ("--attr-fpmath=tf32", "--attr-fpmath=tf32"),
         ("--attr-acc-mode=f16", "--attr-acc-mode"),

@@ -9,7 +9,7 @@ from workbench.graph.problem import Problem
 from workbench.graph.tensors import broadcast_shapes, row_major
 from workbench.history.schema import Row
 from workbench.problems.listed import ListedProblem
-from workbench.problems.matmul import read_descriptor
+from workbench.problems.matmul import read_matmul
 
 
 def main_problem(problems: list[Problem]) -> Problem:
@@ -38,14 +38,16 @@ def whole_columns(listed: ListedProblem) -> Row:
 
 def _matmul_columns(words: list[str], descriptor: str) -> Row:
     given = dict(word.removeprefix("--").split("=", 1) for word in words)
-    sizes = read_descriptor(descriptor)
-    (m, k), n = sizes.src[-2:], sizes.wei[-1]
-    batch = math.prod(broadcast_shapes([sizes.src[:-2], sizes.wei[:-2]]) or ())
+    if "grouped" in given:
+        return {}
+    src, wei = read_matmul(descriptor).shapes
+    (m, k), n = src[-2:], wei[-1]
+    batch = math.prod(broadcast_shapes([src[:-2], wei[:-2]]) or ())
     tags = [given.get(name, "any") for name in ("stag", "wtag", "dtag")]
     fpmath = f"({given['attr-fpmath']})" if "attr-fpmath" in given else ""
     columns = {
         "dtypes": given.get("dt", "f32:f32:f32") + fpmath,
-        "layouts": ":".join(row_major(len(sizes.src)) if tag == "any" else tag for tag in tags),
+        "layouts": ":".join(row_major(len(src)) if tag == "any" else tag for tag in tags),
     }
     if batch >= 2**63:  # no column holds it
         return columns

@@ -4,28 +4,25 @@ import itertools
 import os
 import re
 import warnings
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import NoReturn
 
 from workbench.core import limits
 from workbench.core.errors import Error, Unsupported, unknown
 from workbench.core.files import read_text
 from workbench.problems import options
+from workbench.problems.drivers import OTHER_DRIVERS, Descriptor, Entry, driver_of_file, read_descriptor
+from workbench.problems.formats import check_descriptor_count, foreign_entries, is_program
 from workbench.problems.listed import ListedProblem
-from workbench.problems.matmul import Descriptor, build_graph, read_descriptor
+from workbench.problems.matmul import Matmul
 from workbench.problems.tokens import Token, abridge, split_tokens
 
 # Files that each include the next twice run away without a cycle, and need not list one problem.
 MOST_INCLUDES = 10_000
 
-_OTHER_DRIVERS = (
-    *("binary", "bnorm", "brgemm", "concat", "conv", "deconv", "eltwise", "gnorm", "graph", "ip", "lnorm"),
-    *("lrn", "pool", "prelu", "reduction", "reorder", "resampling", "rnn", "shuffle", "softmax", "sum"),
-)
-_IMAGE_OPTIONS = ("alg", "dir", "flags", "inplace", "mb", "tag")
-_KNOWN = (*options.OPTIONS, "batch", "match", "reset", "matmul", *options.IGNORED)
-_NO_EFFECT = re.compile(r"--matmul|-v[0-9]+")
+_KNOWN = (*options.OPTIONS, "batch", "match", "reset", *options.ORDERS, *sorted(options.IGNORED))
 # A repeated group that itself repeats or branches can take exponential time to miss.
 _NESTED_REPEAT = re.compile(r"[*+?}|].*\)[*+{]")
 _MOST_PATTERN = 1_000
@@ -38,7 +35,10 @@ class BatchReader:
         self._most = most or limits.PROBLEMS_IN_SET
         self._settings: options.Settings = {}
         self._pattern: re.Pattern[str] | None = None
-        self._listed: list[tuple[Descriptor, options.Settings, int]] = []
+        self._driver: str | None = None
+        self._likely_driver: str | None = None
+        self._listed: list[tuple[Descriptor, options.Settings, int, str | None]] = []
+        self._shared: dict[object, options.Settings] = {}
         self._count = 0
         self._unused: Token | None = None
         self._open: list[Path] = []
@@ -46,16 +46,34 @@ class BatchReader:
         self._includes = 0
         self._characters = 0
 
+    def read_text(self, text: str, source: str) -> None:
+        """Of any format. The options so far apply to a table too, unless its columns say otherwise."""
+        entries = foreign_entries(text, source)
+        if entries is None:
+            if self._pattern is None:
+                check_descriptor_count(text, source, self._most)
+            self.read(split_tokens(text, source))
+            return
+        for token, entry in entries:
+            try:
+                self.add(entry)
+            except Error as error:
+                raise token.locate(error) from None
+
     def read(self, tokens: Iterable[Token]) -> None:
         for token in tokens:
-            if token.text.startswith("--batch="):
-                self.include(token.text.removeprefix("--batch="), token)
+            text = token.text
+            if text.startswith("--batch="):
+                self.include(text.removeprefix("--batch="), token)
                 continue
             try:
-                if token.text.startswith("-"):
+                if text.startswith("-"):
                     self._option(token)
-                else:
-                    self._descriptor(token.text)
+                elif text.endswith(("benchdnn", ".exe")) and is_program(text):  # a pasted command line
+                    self._settings, self._pattern, self._driver = {}, None, None
+                elif text:
+                    descriptor = read_descriptor(text, self._settings, self._driver, self._likely_driver)
+                    self._list(descriptor, self._settings)
             except Error as error:
                 raise token.locate(error) from None
 
@@ -65,60 +83,62 @@ class BatchReader:
             text = self._load(path)
         except Error as error:
             raise (token.locate(error) if token else error) from None
+        if not self._open:  # a conv suite may well borrow another driver's shapes
+            self._likely_driver = driver_of_file(path)
         self._open.append(path)
         self._folders[path.parent] = None
-        self.read(split_tokens(text, str(path)))
+        self.read_text(text, str(path))
         self._open.pop()
+
+    def add(self, entry: Entry) -> None:
+        settings = self._settings
+        for name, values in entry.settings.items():
+            settings = options.with_option(settings, name, values)
+        self._list(entry.descriptor, settings, entry.reason)
 
     def finish(self) -> list[ListedProblem]:
         if self._unused and self._listed:
             late = Error("No descriptor follows this option, so it changes nothing. Options go first.")
             warnings.warn(str(self._unused.locate(late)), stacklevel=3)
         problems = []
-        expanded: list[tuple[str, options.Choice]] = []
-        previous: tuple[options.Settings, int] | None = None
-        for descriptor, settings, count in self._listed:
-            # Neighbours usually have the same settings, and then share their choices.
-            if previous != (settings, count):
-                chosen = itertools.islice(options.choices(settings), count)
-                expanded, previous = [(options.format_choice(c), c) for c in chosen], (settings, count)
-            for prefix, choice in expanded:
-                build = partial(build_graph, descriptor, choice)
-                problems.append(
-                    ListedProblem(descriptor.name, descriptor.weight, prefix + descriptor.text, build)
+        expansions: dict[tuple[int, str, int], list[tuple[str, options.Choice]]] = {}
+        for descriptor, settings, count, reason in self._listed:
+            driver, label = descriptor.driver, descriptor.label
+            if (expanded := expansions.get((id(settings), driver, count))) is None:
+                expanded = expansions[id(settings), driver, count] = list(
+                    itertools.islice(_expand(settings, driver), count)
                 )
+            own_sizes = descriptor.sizes
+            for prefix, choice in expanded:
+                sized = _with_batch_size(descriptor, choice) if "mb" in choice else descriptor
+                sizes = own_sizes if sized is descriptor else sized.sizes
+                build = partial(_refuse, reason) if reason else partial(type(sized).graph, sized, choice)  # type: ignore[arg-type]
+                text = prefix + sizes + label.suffix
+                problems.append(ListedProblem(label.name or sizes, label.weight, text, build, driver))
         return problems
 
     def _option(self, token: Token) -> None:
-        flag, has_value, value = token.text.partition("=")
-        name = flag.removeprefix("--")
-        name = options.OLD_SPELLINGS.get(name, name)
-        if name in options.IGNORED or _NO_EFFECT.fullmatch(token.text):
-            return
-        if name in _OTHER_DRIVERS:
-            raise Unsupported(f"This selects the {name} driver, and only matmul problems can be read.")
-        if name in _IMAGE_OPTIONS:
-            raise Unsupported("This is an option of conv or bnorm, and only matmul problems can be read.")
-        if name not in _KNOWN:
-            raise unknown("option", flag, (f"--{known}" for known in _KNOWN))
-        if token.text == "--reset":
+        name, values = _read_option(token.text)
+        if name in options.OPTIONS:
+            self._settings = options.with_option(self._settings, name, values)
+            self._unused = self._unused if token.text.endswith("=") else token
+        elif name == "reset":
             self._settings, self._pattern = {}, None
-        elif name in ("reset", "matmul"):
-            raise Error(f"{flag} takes no value.")
-        elif not has_value:
-            raise Error(f"Write the value straight after an equals sign: {flag}=VALUE.")
         elif name == "match":
-            self._pattern = _compile(value) if value else None
-        else:
-            self._settings = options.with_option(self._settings, name, value)
-            self._unused = token if value else self._unused
+            self._pattern = _compile(values[0]) if values[0] else None
+        elif name in options.ORDERS:
+            if self._driver not in (None, name):  # each driver has options of its own
+                self._settings, self._pattern = {}, None
+            self._driver = name
 
-    def _descriptor(self, text: str) -> None:
-        descriptor = read_descriptor(text)
-        count = options.count_choices(self._settings)
+    def _list(self, descriptor: Descriptor, settings: options.Settings, reason: str | None = None) -> None:
+        count = options.count_choices(settings, descriptor.driver)
         if pattern := self._pattern:
             # As in benchdnn, the first miss drops the rest of this descriptor's product.
-            printed = (options.format_choice(choice) + text for choice in options.choices(self._settings))
+            printed = (
+                prefix + _with_batch_size(descriptor, choice).sizes + descriptor.label.suffix
+                for prefix, choice in _expand(settings, descriptor.driver)
+            )
             matching = itertools.takewhile(pattern.search, printed)
             if count <= self._most:
                 count = sum(1 for _ in matching)
@@ -129,7 +149,10 @@ class BatchReader:
             raise Error(f"The set reaches {self._count:,} problems here, and the limit is {self._most:,}.")
         self._unused = None
         if count:
-            self._listed.append((descriptor, self._settings, count))
+            # Generated files repeat a few settings on every line. Equal ones share their memory and choices.
+            if not self._listed or settings is not self._listed[-1][1]:
+                settings = self._shared.setdefault(tuple(settings.items()), settings)
+            self._listed.append((descriptor, settings, count, reason))
 
     def _find(self, name: str) -> Path:
         given = Path(os.path.expanduser(name))
@@ -167,3 +190,40 @@ def _compile(pattern: str) -> re.Pattern[str]:
         return re.compile(re.sub(r"^\.\*(?![?+*{])", "", pattern))
     except (re.error, OverflowError, RecursionError) as error:
         raise Error(f"The pattern is not a regular expression: {error}.") from None
+
+
+@lru_cache(maxsize=4096)
+def _read_option(text: str) -> tuple[str, tuple[str, ...]]:
+    """Its name, and its checked values."""
+    flag, has_value, value = text.partition("=")
+    name = flag.removeprefix("--")
+    name = options.OLD_SPELLINGS.get(name, name)
+    if name in options.IGNORED or re.fullmatch("-v[0-9]+", text):
+        return "", ()
+    if name in OTHER_DRIVERS:
+        raise Unsupported(
+            f"This selects the {name} driver, and only matmul, conv and bnorm problems can be read."
+        )
+    if name not in _KNOWN:
+        raise unknown("option", flag, (f"--{known}" for known in _KNOWN))
+    if name == "reset" or name in options.ORDERS:
+        if has_value:
+            raise Error(f"{flag} takes no value.")
+        return name, ()
+    if not has_value:
+        raise Error(f"Write the value straight after an equals sign: {flag}=VALUE.")
+    return name, (value,) if name == "match" else options.read_list(name, value)
+
+
+def _expand(settings: options.Settings, driver: str) -> Iterator[tuple[str, options.Choice]]:
+    return ((options.format_choice(choice, driver), choice) for choice in options.choices(settings, driver))
+
+
+def _with_batch_size(descriptor: Descriptor, choice: options.Choice) -> Descriptor:
+    if isinstance(descriptor, Matmul) or "mb" not in choice:
+        return descriptor
+    return descriptor._replace(mb=int(choice["mb"]))
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise Unsupported(reason)

@@ -12,9 +12,9 @@ from typing import Any
 from workbench.core import limits
 from workbench.core.errors import Error, Unsupported, unknown, whole_number
 from workbench.core.files import PathLike, write_atomically
-from workbench.graph.tensors import Shape, format_shape, parse_layout, row_major
+from workbench.graph.tensors import Shape, format_shape, row_major
 from workbench.problems.listed import ListedProblem
-from workbench.problems.operands import read_tag
+from workbench.problems.operands import layout_of, read_tag
 from workbench.problems.reading import read_problems
 from workbench.problems.regions import Region
 from workbench.problems.type_patterns import Types, select_types
@@ -125,7 +125,7 @@ def _checked_layout(text: str, rank: int) -> tuple[str, ...]:
         raise Error(f"A layout is `all`, or stag:wtag:dtag such as ab:ba:ab, not {text!r}.")
     for tag in tags:
         try:
-            parse_layout(read_tag(tag), rank)
+            layout_of(read_tag(tag), rank)
         except Unsupported:  # blocked, which benchdnn can run
             continue
         except Error as error:

@@ -3,79 +3,82 @@
 import re
 from typing import NamedTuple
 
-from workbench.core.errors import Error, Unsupported
-from workbench.graph.dtypes import dtype_name
+from workbench.core.errors import Error
 from workbench.graph.graph import Graph
-from workbench.graph.tensors import Shape, TensorSpec, broadcast_shapes, parse_layout
-from workbench.problems.operands import masked_shape
-from workbench.problems.options import OPTIONS, Choice, value_of
-from workbench.problems.post_ops import apply_chain, read_chain
+from workbench.graph.tensors import Shape, TensorSpec, broadcast_shapes, format_shape
+from workbench.problems.descriptors import UNNAMED, Label, read_label
+from workbench.problems.operands import computed_dtype, layout_of, masked_shape
+from workbench.problems.options import Choice, check_honoured, value_of
+from workbench.problems.post_ops import finish_result, read_chain
+from workbench.problems.scales import Scale, scale_operands
 
 _SIZES = r"[0-9]{1,18}(?:x[0-9]{1,18})+"
-_DESCRIPTOR = re.compile(rf"({_SIZES}):({_SIZES})(?:_?n(.*))?")
-_WEIGHT = re.compile(r"\*([0-9]{1,18})$")
-_IMAGE_KEY = r"(?:g|mb|ic|oc|eps|[iokspd][dhw])[0-9]"
-_IMAGE_DESCRIPTOR = re.compile(rf"(?={_IMAGE_KEY})[^n]*ic[0-9]")
+_DESCRIPTOR = re.compile(rf"({_SIZES}):({_SIZES})(_?n.*)?")
 
 
-class Descriptor(NamedTuple):
-    text: str
-    src: Shape
-    wei: Shape
-    name: str
-    weight: int
+class Matmul(NamedTuple):
+    sizes: str
+    label: Label = UNNAMED
+
+    @property
+    def driver(self) -> str:
+        return "matmul"
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        """Of src and wei."""
+        return tuple(tuple(map(int, sizes.split("x"))) for sizes in self.sizes.split(":"))
+
+    def graph(self, choice: Choice) -> Graph:
+        src_type, wei_type, dst_type = check_honoured(choice)
+        g, (src_shape, wei_shape) = Graph(self.label.name or self.sizes), self.shapes
+        rank = len(src_shape)
+        src = g.tensor("src", src_shape, src_type, layout=layout_of(value_of(choice, "stag"), rank))
+        wei = g.tensor("wei", wei_shape, wei_type, layout=layout_of(value_of(choice, "wtag"), rank))
+        is_bare = not choice.keys() & {"attr-post-ops", "attr-scales", "bia-dt"}
+        x = g.matmul(src, wei, dtype=dst_type if is_bare else "f32")
+        dst = TensorSpec(x.shape, dst_type, layout_of(value_of(choice, "dtag"), rank))
+        bias = None
+        if "bia-dt" in choice:
+            shape = masked_shape(x.shape, int(value_of(choice, "bia_mask")))
+            bias = g.tensor("bias", shape, computed_dtype(choice["bia-dt"]))
+
+        def shape_of(scale: Scale) -> Shape:
+            if scale.argument == "dst":
+                return masked_shape(x.shape, scale.mask)
+            operand, k_axis = (src_shape, -1) if scale.argument == "src" else (wei_shape, -2)
+            is_per_column = (scale.argument, scale.policy) == ("wei", "per_oc")
+            shape = masked_shape(operand, 1 << rank - 1 if is_per_column else scale.mask)
+            if shape[k_axis] != 1:
+                raise scale.refusal()
+            return shape
+
+        scales = scale_operands(g, value_of(choice, "attr-scales"), shape_of)
+        finish_result(x, dst, read_chain(value_of(choice, "attr-post-ops")), bias=bias, scales=scales)
+        return g
 
 
-def is_descriptor(text: str) -> bool:
-    """Whether a word is meant as one, of any driver, so that it is not taken for a file's name."""
-    return bool(re.match(r"[0-9]+[x×][0-9x×]*(:|$)", text, re.IGNORECASE) or _IMAGE_DESCRIPTOR.match(text))
+def matmul_of(src: Shape, wei: Shape, label: Label = UNNAMED) -> Matmul:
+    return Matmul(f"{format_shape(src)}:{format_shape(wei)}", label)
 
 
-def read_descriptor(text: str) -> Descriptor:
+def read_matmul(text: str, *, is_grouped: bool = False) -> Matmul:
     found = _DESCRIPTOR.fullmatch(text)
     if not found:
-        raise _not_a_descriptor(text)
-    src, wei = (tuple(map(int, sizes.split("x"))) for sizes in (found[1], found[2]))
+        if re.match(rf"{_SIZES}:{_SIZES}:[0-9]", text):
+            raise Error("A descriptor has two parts, MxK:KxN. The destination's sizes follow from them.")
+        raise Error(
+            "This is neither an option nor a descriptor. A matmul is written MxK:KxN, as in 8x32:32x16; "
+            "a conv, mb8ic32ih30oc64kh3ph1; a bnorm, mb8ic32ih30."
+        )
+    descriptor = Matmul(f"{found[1]}:{found[2]}", read_label(found[3]))
+    if is_grouped:  # its weights have an axis of their own
+        return descriptor
+    src, wei = descriptor.shapes
     if len(src) != len(wei):
         raise Error(f"Both operands need the same number of dimensions, and have {len(src)} and {len(wei)}.")
     if src[-1] != wei[-2]:
         raise Error(f"K must be the same in MxK:KxN, and is {src[-1]} and {wei[-2]}.")
-    if len(src) > 2 and broadcast_shapes([src[:-2], wei[:-2]]) is None:
+    if src[:-2] != wei[:-2] and broadcast_shapes([src[:-2], wei[:-2]]) is None:
         raise Error(f"The batch sizes must be equal or 1, and are {src[:-2]} and {wei[:-2]}.")
-    name, weight = _read_name(found[3]) if found[3] else ("", 1)
-    return Descriptor(text, src, wei, name or f"{found[1]}:{found[2]}", weight)
-
-
-def build_graph(descriptor: Descriptor, choice: Choice) -> Graph:
-    src_type, wei_type, dst_type = map(dtype_name, value_of(choice, "dt").split(":"))
-    for name, value in choice.items():
-        if (honoured := OPTIONS[name].honoured) is not None and value not in honoured:
-            raise Unsupported(f"The option --{name}={value} is not supported.")
-    g = Graph(descriptor.name)
-    src = g.tensor("src", descriptor.src, src_type, layout=value_of(choice, "stag"))
-    wei = g.tensor("wei", descriptor.wei, wei_type, layout=value_of(choice, "wtag"))
-    chain = read_chain(value_of(choice, "attr-post-ops"))
-    # oneDNN rounds once, after the last post-op.
-    x = g.matmul(src, wei, dtype="f32" if chain or "bia-dt" in choice else dst_type)
-    dst = TensorSpec(x.shape, dst_type, parse_layout(value_of(choice, "dtag"), len(x.shape)))
-    if "bia-dt" in choice:
-        x = x + g.tensor("bias", masked_shape(x.shape, int(value_of(choice, "bia_mask"))), choice["bia-dt"])
-    g.output("dst", apply_chain(chain, x, dst), dtype=dst.dtype, layout=dst.layout)
-    return g
-
-
-def _read_name(text: str) -> tuple[str, int]:
-    """`"a*3&b*2"` names two layers of one shape, which so occurs five times."""
-    layers = text.strip("\"'“”").split("&")
-    counts = [_WEIGHT.search(layer) for layer in layers]
-    weight = sum(int(count[1]) if count else 1 for count in counts) if any(counts) else 1
-    return "&".join(_WEIGHT.sub("", layer) for layer in layers), weight
-
-
-def _not_a_descriptor(text: str) -> Error:
-    if _IMAGE_DESCRIPTOR.match(text):
-        driver = "conv" if re.match(r"[^n]*oc[0-9]", text) else "bnorm"
-        return Unsupported(f"This is a {driver} descriptor, and only matmul problems can be read.")
-    if re.match(rf"{_SIZES}:{_SIZES}:[0-9]", text):
-        return Error("A descriptor has two parts, MxK:KxN. The destination's sizes follow from them.")
-    return Error("This is neither an option nor a matmul descriptor, which is written MxK:KxN: 8x32:32x16.")
+    return descriptor

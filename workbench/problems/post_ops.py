@@ -1,14 +1,23 @@
 """benchdnn's `--attr-post-ops`: reading a chain, and adding it to a graph."""
 
-import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
 from workbench.core.errors import Error, Unsupported, unknown
 from workbench.graph.graph import Graph, Tensor
 from workbench.graph.tensors import TensorSpec
-from workbench.problems.operands import masked_shape, read_dtype, read_mask, read_tag
+from workbench.problems.operands import (
+    NAMED_MASKS,
+    computed_dtype,
+    layout_of,
+    masked_shape,
+    read_dtype,
+    read_mask,
+    read_number,
+    read_tag,
+)
 
 
 def _linear(g: Graph, x: Tensor, alpha: float, beta: float) -> Tensor:
@@ -56,16 +65,8 @@ _BINARY = ("add", "sub", "mul", "div", "min", "max")
 _ALL_ELTWISE = (*_ELTWISE, "log", "mish", "round", "soft_relu")
 _ALL_BINARY = (*_BINARY, "eq", "ne", "lt", "le", "gt", "ge")
 _OTHERS = ("select", "prelu", "dw")
-_NAMED_MASKS = {
-    "common": 0,
-    "per_dim_0": 1,
-    "per_dim_1": 2,
-    "per_dim_01": 3,
-    "per_dim_2": 4,
-    "per_dim_3": 8,
-    "per_oc": 2,
-    "per_tensor": -1,
-}
+# Of older and newer releases.
+_VARIANTS = re.compile(r"dw_k[0-9]+s[0-9]+p[0-9]+|(add|sub|mul|div)_inplace|bounded_relu|logsigmoid|[bs]relu")
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,24 @@ def read_chain(text: str) -> tuple[PostOp, ...]:
     return tuple(map(_read_entry, text.split("+"))) if text else ()
 
 
-def apply_chain(chain: tuple[PostOp, ...], x: Tensor, dst: TensorSpec) -> Tensor:
+def finish_result(
+    x: Tensor,
+    dst: TensorSpec,
+    chain: tuple[PostOp, ...],
+    *,
+    bias: Tensor | None = None,
+    scales: Mapping[str, Tensor | float] | None = None,
+    free_tag: str = "any",
+) -> None:
+    """Outputs `dst`, in oneDNN's order: scales, bias, post-ops, the destination's scale, one rounding."""
+    g, scales = x.graph, scales or {}
+    for argument in ("src", "wei"):
+        x = x * scales[argument] if argument in scales else x
+    x = _apply_chain(chain, x if bias is None else x + bias, dst, free_tag)
+    g.output("dst", x / scales["dst"] if "dst" in scales else x, dtype=dst.dtype, layout=dst.layout)
+
+
+def _apply_chain(chain: tuple[PostOp, ...], x: Tensor, dst: TensorSpec, free_tag: str) -> Tensor:
     g = x.graph
     for index, op in enumerate(chain):
         if op.name in _ELTWISE:
@@ -91,8 +109,8 @@ def apply_chain(chain: tuple[PostOp, ...], x: Tensor, dst: TensorSpec) -> Tensor
         elif op.name in _BINARY:
             if op.mask is None:
                 raise Unsupported("The mask per_ocic is not supported in a post-op.")
-            shape = masked_shape(dst.shape, op.mask)
-            x = g.node(op.name, x, g.tensor(f"post{index}", shape, op.dtype, layout=op.tag))
+            shape, layout = masked_shape(dst.shape, op.mask), layout_of(op.tag, len(dst.shape), free_tag)
+            x = g.node(op.name, x, g.tensor(f"post{index}", shape, computed_dtype(op.dtype), layout=layout))
         elif op.name == "sum":
             x = x + _previous_dst(g, op, dst)
         else:
@@ -113,9 +131,11 @@ def _read_entry(text: str) -> PostOp:
     name = written.lower().removeprefix("eltwise_").removeprefix("binary_")
     # The _dst variants differ only in their backward pass.
     if (forward := name.removesuffix("_dst")) in _ALL_ELTWISE:
-        _check_count(fields, 0, 2, f"{name}[:alpha[:beta]]")
-        alpha, beta = (*map(_read_number, fields), 0.0, 0.0)[:2]
-        return PostOp(forward, alpha, beta)
+        _check_count(fields, 0, 3, f"{name}[:alpha[:beta]]")
+        alpha, beta, factor = (*map(_read_number, fields), *(0.0, 0.0, 1.0)[len(fields) :])
+        return PostOp(forward if factor == 1 else f"{text}, with a scale,", alpha, beta)
+    if name in _ALL_BINARY and len(fields) == 4:
+        return PostOp(f"{text}, with strides,")
     if name in _ALL_BINARY:
         _check_count(fields, 1, 3, f"{name}:dt[:mask[:tag]]")
         dtype, mask, tag = (*fields, *("0", "any")[len(fields) - 1 :])
@@ -124,7 +144,7 @@ def _read_entry(text: str) -> PostOp:
         _check_count(fields, 0, 3, "sum[:scale[:zero_point[:dt]]]")
         scale, zero_point, dtype = (*fields, *("1", "0", "")[len(fields) :])
         return PostOp(name, _read_number(scale), _read_number(zero_point), dtype and read_dtype(dtype))
-    if name in _OTHERS:
+    if name in _OTHERS or _VARIANTS.fullmatch(name):
         return PostOp(name)
     raise unknown("post-op", written, ("sum", *_ALL_ELTWISE, *_ALL_BINARY, *_OTHERS))
 
@@ -135,19 +155,13 @@ def _check_count(fields: list[str], least: int, most: int, form: str) -> None:
 
 
 def _read_policy(text: str) -> int | None:
-    name = text.lower()
-    if name in _NAMED_MASKS or name == "per_ocic":
-        return _NAMED_MASKS.get(name)
+    name = text.lower().replace("host_scalar", "common")
+    if name in NAMED_MASKS or name == "per_ocic":
+        return NAMED_MASKS.get(name)
     if name[:1].isalpha():
-        raise unknown("mask", text, _NAMED_MASKS)
+        raise unknown("mask", text, NAMED_MASKS)
     return read_mask(text)
 
 
 def _read_number(text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if math.isnan(number):
-        raise Error(f"A post-op's parameter must be a number, not {text!r}.")
-    return number
+    return read_number("A post-op's parameter", text)

@@ -1,31 +1,46 @@
 """Reads a problem set from a file, from pasted text, or from the words of a command line."""
 
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from workbench.core import limits
 from workbench.core.errors import Error
 from workbench.core.files import PathLike, plain_line_ends, read_text
 from workbench.problems.batch import BatchReader
+from workbench.problems.drivers import is_descriptor
+from workbench.problems.formats import foreign_entries, is_program
 from workbench.problems.listed import ListedProblem
-from workbench.problems.matmul import is_descriptor
+from workbench.problems.miopen import is_miopen_log
 from workbench.problems.tokens import Token, split_tokens
 
 __all__ = ["ListedProblem", "is_plain_batch", "read_arguments", "read_problems", "read_reproducer"]
 
 
-def read_problems(source: PathLike) -> list[ListedProblem]:
-    """The problems of a benchdnn matmul batch file, or of text in that form.
+def read_problems(source: Any, example_input: Any = None) -> list[ListedProblem]:
+    """The problems of a file or of pasted text, or those that a PyTorch module runs on `example_input`.
 
+    Text is a benchdnn batch, a log with MIOpenDriver lines, or a table. docs/problem-files.md has each form.
     A problem that cannot be run is listed too, with a `reason` in place of its `graph`.
     """
-    if not isinstance(source, str | os.PathLike):
-        raise Error(f"A problem set is a path or text, not {type(source).__name__}.")
-    reader = BatchReader()
-    if isinstance(source, os.PathLike) or _names_a_file(source):
+    reader, torch = BatchReader(), sys.modules.get("torch")
+    if torch and isinstance(source, torch.nn.Module):
+        from workbench.problems.modules import read_module
+
+        for entry in read_module(source, example_input):
+            reader.add(entry)
+    elif not isinstance(source, str | os.PathLike):
+        raise Error(f"A problem set is a path, text or a PyTorch module, not {type(source).__name__}.")
+    elif example_input is not None:
+        raise Error("Only a PyTorch module takes an example input.")
+    elif isinstance(source, os.PathLike) or _names_a_file(source):
         reader.include(os.fspath(source))
+    elif len(source) > limits.TEXT_BYTES:
+        raise Error(f"The text is over the limit of {limits.TEXT_BYTES / 2**30:g} GiB.")
     else:
-        reader.read(split_tokens(plain_line_ends(source.removeprefix("\ufeff")), "The text"))
+        reader.read_text(plain_line_ends(source.removeprefix("\ufeff")), "The text")
     return reader.finish()
 
 
@@ -57,14 +72,16 @@ def read_reproducer(text: str) -> ListedProblem:
 def is_plain_batch(source: PathLike) -> bool:
     """Whether it is a file that benchdnn itself can read."""
     path = Path(os.path.expanduser(source))
-    return os.path.isfile(path) and plain_line_ends(path.read_bytes().decode(errors="replace")) == read_text(
-        path
-    )
+    if not os.path.isfile(path):
+        return False
+    text = read_text(path)
+    is_plain = plain_line_ends(path.read_bytes().decode(errors="replace")) == text
+    return is_plain and foreign_entries(text, str(path)) is None
 
 
 def _names_a_file(text: str) -> bool:
-    """What cannot start a batch is taken for a path, so that a mistyped one is reported as missing."""
-    words = text.removeprefix("\ufeff").split(maxsplit=1)
-    if not words or "\n" in text or "\r" in text:
+    """What cannot start a set is taken for a path, so that a mistyped one is reported as missing."""
+    if "\n" in text or "\r" in text or not (words := text.removeprefix("\ufeff").split(maxsplit=1)):
         return False
-    return os.path.isfile(text) or not (words[0][0] in "-#" or is_descriptor(words[0]))
+    is_command = is_miopen_log(text) or (len(words) > 1 and is_program(words[0]))
+    return os.path.isfile(text) or not (words[0][0] in "-#" or is_descriptor(words[0]) or is_command)

@@ -1,0 +1,224 @@
+"""MIOpenDriver command lines, among whatever else a log holds."""
+
+import math
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from workbench.core.errors import Error
+from workbench.problems.bnorm import Bnorm
+from workbench.problems.conv import Axis, Conv, derive_axis
+from workbench.problems.descriptors import make_label
+from workbench.problems.drivers import Descriptor, Entry
+from workbench.problems.tokens import Token
+
+# In a log the program's name comes first. Saved lists often start at the operation.
+_PROGRAM = r"MIOpenDriver(?:\.exe)?[\"']?[ \t]+"
+_COMMAND = re.compile(r"(conv|bnorm)([a-z0-9]{0,12})[ \t]+(?=-(?:-\w+|\S)(?!\S))")
+_BEFORE_COMMAND = re.compile(rf"\s*|(?!\s*#).*{_PROGRAM}")
+_ANY_COMMAND = re.compile(rf"{_PROGRAM}(\w+)[ \t]+-")
+_REST_OF_LINE = re.compile(r"(?:\\\n|.){0,5000}")  # a shell script may continue it
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_END_OF_COMMAND = re.compile(r"""\s(?:#|[12]?[<>]|[|&])|[;"']""")
+
+_DTYPES = {"": "f32", "fp16": "f16", "bfp16": "bf16", "fp16fp32": "f16", "bfp16fp32": "bf16", "fp64": "f64"}
+_DTYPES |= {"int8": "s8", "fp8": "f8_e4m3", "bfp8": "f8_e5m2"}
+_TAGS = {"NCHW": "abx", "NCDHW": "abx", "NHWC": "axb", "NDHWC": "axb"}
+_EPS = 1e-3  # the driver's own; a log does not record it
+
+# Each flag's letter, name and default. A default of `?` marks one that never changes the problem.
+_CONV_FLAGS = """
+    n batchsize 100  c in_channels 3  k out_channels 32  g group_count 1  _ spatial_dim 2  F forw 0  b bias 0
+    ! in_d 32  H in_h 32  W in_w 32  @ fil_d 3  y fil_h 3  x fil_w 3  $ pad_d 0  p pad_h 0  q pad_w 0
+    # conv_stride_d 1  u conv_stride_h 1  v conv_stride_w 1  ^ dilation_d 1  l dilation_h 1  j dilation_w 1
+    m mode conv  z pad_mode default  % trans_output_pad_d 0  Y trans_output_pad_h 0  X trans_output_pad_w 0
+    I in_layout NCHW  f fil_layout NCHW  O out_layout NCHW  r pad_val 0  Z tensor_vect 0  L vector_length 1
+    U in_cast_type -1  R wei_cast_type -1  T out_cast_type -1
+    i iter ?  V verify ?  t time ?  w wall ?  s search ?  S solution ?  P printconv ?  G gpualloc ?
+    o dump_output ?  d in_data ?  e weights ?  a in_bias ?  D dout_data ?  C verification_cache ?
+"""
+_BNORM_FLAGS = """
+    n batchsize 32  c in_channels 3  D in_d 0  H in_h 32  W in_w 32  m mode 0  F forw 1  b back 0
+    L layout NCHW  A alpha 1  B beta 0
+    s save ?  r run ?  i iter ?  V verify ?  t time ?  w wall ?  P printconv ?
+"""
+_ONLY_AT_DEFAULT = (
+    *("pad_val", "tensor_vect", "vector_length", "in_cast_type", "wei_cast_type", "out_cast_type"),
+    *("alpha", "beta"),
+)
+
+
+def _table(text: str) -> dict[str, tuple[str, str]]:
+    """Name and default, by each spelling."""
+    words = text.split()
+    flags = zip(words[::3], words[1::3], words[2::3], strict=True)
+    return {flag: (name, default) for letter, name, default in flags for flag in (f"-{letter}", f"--{name}")}
+
+
+_FLAGS = {"conv": _table(_CONV_FLAGS), "bnorm": _table(_BNORM_FLAGS)}
+
+
+def is_miopen_log(text: str) -> bool:
+    return bool(next(_commands(text), None) or _other_operations(text))
+
+
+def read_miopen_log(text: str, source: str) -> Iterator[tuple[Token, Entry]]:
+    """Each distinct problem where it first appears, weighted by how often it does."""
+    first: dict[tuple[str, ...], int] = {}
+    repeats: Counter[tuple[str, ...]] = Counter()
+    for line, command in _commands(text):
+        first.setdefault(command, line)
+        repeats[command] += 1
+    found: dict[tuple[object, ...], tuple[Token, Entry]] = {}
+    weights: Counter[tuple[object, ...]] = Counter()
+    for command, line in first.items():
+        token = Token(command[0] + command[1], source, line)
+        for entry in _Command(token, *command).entries():
+            key: tuple[object, ...] = (entry.descriptor, tuple(entry.settings.items()), entry.reason)
+            found.setdefault(key, (token, entry))
+            weights[key] += repeats[command]
+    if others := ", ".join(_other_operations(text)):
+        if not found:
+            raise Error(f"{source} has no conv or bnorm command of MIOpenDriver's, only {others}.")
+        warnings.warn(f"{source}: its MIOpenDriver commands for {others} were left out.", stacklevel=2)
+    for key, (token, entry) in found.items():
+        yield token, entry._replace(descriptor=entry.descriptor._replace(label=make_label("", weights[key])))
+
+
+def _commands(text: str) -> Iterator[tuple[int, tuple[str, ...]]]:
+    """The line, and the operation, its type and its flags."""
+    if "conv" not in text and "bnorm" not in text:
+        return
+    line, counted, text = 1, 0, _COLOUR.sub("", text) if "\x1b" in text else text
+    for found in _COMMAND.finditer(text):
+        if not _BEFORE_COMMAND.fullmatch(_before(text, found)):
+            continue
+        line, counted = line + text.count("\n", counted, found.start()), found.start()
+        flags = _REST_OF_LINE.match(text, found.end())
+        assert flags
+        yield line, (found[1], found[2], flags[0].replace("\\\n", " "))
+
+
+def _other_operations(text: str) -> list[str]:
+    names = dict.fromkeys(
+        found[1] for found in _ANY_COMMAND.finditer(text) if not _before(text, found).lstrip().startswith("#")
+    )
+    return [name for name in names if not name.startswith(("conv", "bnorm"))]
+
+
+def _before(text: str, found: re.Match[str]) -> str:
+    """The start of its line, or enough of a very long one."""
+    return text[max(found.start() - 500, 0) : found.start()].rpartition("\n")[2]
+
+
+class _Command:
+    def __init__(self, token: Token, operation: str, suffix: str, flags: str) -> None:
+        self._token, self._operation, self._suffix = token, operation, suffix
+        self._reason: str | None = None
+        table = _FLAGS[operation]
+        self._values = dict(table.values())
+        self._spellings: dict[str, str] = {}
+        words = _END_OF_COMMAND.split(flags, 1)[0].split()
+        for at in range(0, len(words), 2):
+            flag, value = words[at], words[at + 1 : at + 2]
+            if not flag.startswith("-") or not value or value[0] in table:
+                raise token._replace(text=flag).locate(Error("Each flag takes one value, as in -n 8."))
+            name = table[flag][0] if flag in table else flag
+            self._values[name], self._spellings[name] = value[0], f"{flag} {value[0]}"
+        defaults = dict(table.values())
+        for name, spelling in self._spellings.items():
+            is_fixed = name in _ONLY_AT_DEFAULT and not _is_same(self._values[name], defaults[name])
+            if is_fixed or name not in defaults:
+                self._refuse(f"The flag {spelling}")
+
+    def entries(self) -> list[Entry]:
+        if self._suffix not in _DTYPES:
+            self._refuse(f"The operation {self._token.text}")
+        dtype = _DTYPES.get(self._suffix, "f32")
+        dtypes = f"{dtype}:{dtype}:{'s32' if dtype == 's8' else dtype}"
+        descriptor, choices = self._conv(dtype) if self._operation == "conv" else self._bnorm()
+        settings = ({name: (value,) for name, value in {"dt": dtypes, **each}.items()} for each in choices)
+        return [Entry(descriptor, each, self._reason) for each in settings]
+
+    def _conv(self, dtype: str) -> tuple[Descriptor, list[dict[str, str]]]:
+        is_transposed = self._word("mode", ("conv", "trans")) == "trans"
+        letters = "dhw"[3 - self._number("spatial_dim", 2, 3) :]
+        channels = [self._number("in_channels", 1), self._number("out_channels", 1)]
+        tags = [self._tag("in_layout"), self._tag("out_layout")]
+        directions = ["FWD_D", "BWD_D"]
+        if is_transposed:  # it is the data gradient of the convolution that goes the other way
+            channels, tags, directions = channels[::-1], tags[::-1], directions[::-1]
+        groups, mb = self._number("group_count", 1), self._number("batchsize")
+        axes = tuple(self._axis(letter, letters, is_transposed) for letter in letters)
+        descriptor = Conv(groups if groups > 1 else None, mb, channels[0], channels[1], axes)
+        wtag = self._tag("fil_layout")
+        layouts = {"stag": tags[0], "wtag": "abxc" if groups > 1 and wtag == "axb" else wtag, "dtag": tags[1]}
+        bias = {"bia-dt": dtype} if self._number("bias") and not is_transposed else {}
+        wanted = self._number("forw", 0, 7) or 7
+        return descriptor, [
+            {"dir": direction, **layouts, **({} if direction == "BWD_D" else bias)}
+            for bit, direction in enumerate([*directions, "BWD_W"])
+            if wanted >> bit & 1
+        ]
+
+    def _axis(self, letter: str, letters: str, is_transposed: bool) -> Axis:
+        i, k, s, dilation = (
+            self._number(f"{name}_{letter}", 1) for name in ("in", "fil", "conv_stride", "dilation")
+        )
+        p = self._number(f"pad_{letter}")
+        mode = self._word("pad_mode", ("default", "same", "valid", "conv"))
+        is_dense, is_point = (
+            all(self._number(f"{n}_{each}") == 1 for each in letters) for n in ("dilation", "fil")
+        )
+        if mode in ("same", "valid") and not is_transposed and (is_dense or is_point):
+            p = max(k - (i % s or s), 0) // 2 if mode == "same" else 0
+        try:
+            if not is_transposed:
+                return derive_axis(i, None, k, s, p, dilation - 1)
+            grown = (i - 1) * s - 2 * p + (k - 1) * dilation + 1 + self._number(f"trans_output_pad_{letter}")
+            return derive_axis(grown, i, k, s, p, dilation - 1)
+        except Error as error:
+            raise self._token.locate(error) from None
+
+    def _bnorm(self) -> tuple[Descriptor, list[dict[str, str]]]:
+        mb, channels, tag = self._number("batchsize"), self._number("in_channels", 1), self._tag("layout")
+        depth = self._number("in_d")
+        spatial = (*([depth] if depth else []), self._number("in_h", 1), self._number("in_w", 1))
+        if self._number("mode", 0, 1) == 0:  # per activation: every element of an image is a channel
+            channels, spatial, tag = channels * math.prod(spatial), (), "abx"
+        forward = [None, ("FWD_D", "CH"), ("FWD_I", "GCH")][self._number("forw", 0, 2)]
+        backward = ("BWD_DW", "CH") if self._number("back", 0, 1) else None
+        if backward and "forw" not in self._spellings:
+            forward = None
+        if not forward and not backward:
+            raise self._token.locate(Error("With --forw 0 and -b 0 there is nothing to run."))
+        passes = filter(None, (forward, backward))
+        return Bnorm(mb, channels, spatial, _EPS), [{"dir": d, "tag": tag, "flags": f} for d, f in passes]
+
+    def _number(self, name: str, least: int = 0, most: int | None = None) -> int:
+        text = self._values[name]
+        if not re.fullmatch("[0-9]{1,12}", text) or not least <= int(text) <= (most or int(text)):
+            span = f"of at least {least}" if most is None else f"from {least} to {most}"
+            raise self._mistake(name, f"a whole number {span}")
+        return int(text)
+
+    def _word(self, name: str, known: Sequence[str]) -> str:
+        if self._values[name] not in known:
+            raise self._mistake(name, " or ".join(known))
+        return self._values[name]
+
+    def _tag(self, name: str) -> str:
+        if self._values[name] not in _TAGS:
+            self._refuse(f"The layout {self._values[name]}")
+        return _TAGS.get(self._values[name], "abx")
+
+    def _mistake(self, name: str, wanted: str) -> Error:
+        return self._token._replace(text=self._spellings[name]).locate(Error(f"{name} must be {wanted}."))
+
+    def _refuse(self, what: str) -> None:
+        self._reason = self._reason or f"{what} is not supported."
+
+
+def _is_same(text: str, default: str) -> bool:
+    return text == default or text.rstrip("0") == f"{default}."

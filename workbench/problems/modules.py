@@ -1,0 +1,204 @@
+"""The matmuls, convolutions and batchnorms that a PyTorch module runs. Only this file imports torch."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.utils import _pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from workbench.core.errors import Error
+from workbench.graph.dtypes import spell_dtype
+from workbench.graph.tensors import Shape, TensorSpec, row_major
+from workbench.problems.bnorm import Bnorm
+from workbench.problems.conv import Axis, Conv
+from workbench.problems.descriptors import make_label
+from workbench.problems.drivers import Descriptor, Entry
+from workbench.problems.matmul import matmul_of
+
+# Where the operands of each product start. One before them is added to it.
+_PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "_int_mm": 0, "_scaled_mm": 0, "addmm": 1, "baddbmm": 1, "addmv": 1}
+_PRODUCTS |= {"_addmm_activation": 1}
+
+
+def read_module(module: Any, example: Any) -> list[Entry]:
+    """Runs it once, and leaves its buffers, the example and the random generators as they were."""
+    if example is None:
+        raise Error(
+            "A module needs an example input: read_problems(module, x). Several go in a tuple or a dict."
+        )
+    recorder = _Recorder()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))  # which would hide the products inside `linear`
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(_state_kept(module))
+        stack.enter_context(_layers_unfused(module))
+        example = _pytree.tree_map_only(torch.Tensor, torch.clone, example)
+        args = () if isinstance(example, Mapping) else example if isinstance(example, tuple) else (example,)
+        for name, layer in module.named_modules():
+            if not isinstance(layer, torch.jit.ScriptModule):
+                stack.callback(layer.register_forward_pre_hook(recorder.entering(name)).remove)
+                stack.callback(layer.register_forward_hook(recorder.leaving, always_call=True).remove)
+        try:
+            with recorder:
+                module(*args, **(example if isinstance(example, Mapping) else {}))
+        except Exception as error:  # the user's own code
+            raise Error(f"The module failed on the example input: {type(error).__name__}: {error}") from error
+    return recorder.entries()
+
+
+@contextlib.contextmanager
+def _state_kept(module: Any) -> Iterator[None]:
+    buffers = [(each, each.clone()) for each in module.buffers() if not torch.nn.parameter.is_lazy(each)]
+    devices = {each.device.index for each in module.parameters() if each.is_cuda}
+    try:
+        with torch.random.fork_rng(devices):
+            yield
+    finally:
+        for buffer, saved in buffers:
+            if buffer.shape == saved.shape and not buffer.is_inference():
+                buffer.copy_(saved)
+
+
+@contextlib.contextmanager
+def _layers_unfused(module: Any) -> Iterator[None]:
+    """Whole attention and recurrent layers would otherwise each run as one opaque operation."""
+    backends = (torch.backends.mkldnn, torch.backends.cudnn)
+    were_on, was_fast = [backend.enabled for backend in backends], torch.backends.mha.get_fastpath_enabled()
+    is_recurrent = any(isinstance(layer, torch.nn.RNNBase) for layer in module.modules())
+    try:
+        torch.backends.mha.set_fastpath_enabled(False)
+        for backend in backends if is_recurrent else ():
+            backend.enabled = False
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_fast)
+        for backend, was_on in zip(backends, were_on, strict=True):
+            backend.enabled = was_on
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._layers = [""]
+        self._names: dict[tuple[Descriptor, Any], str] = {}
+        self._counts: Counter[tuple[Descriptor, Any]] = Counter()
+
+    def entering(self, name: str) -> Any:
+        return lambda *_: self._layers.append(name)
+
+    def leaving(self, *_: Any) -> None:
+        self._layers.pop()
+
+    def entries(self) -> list[Entry]:
+        """Each distinct problem, named after the first layer that ran it."""
+        return [
+            Entry(key[0]._replace(label=make_label(self._names[key], count)), dict(key[1]))
+            for key, count in self._counts.items()
+        ]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        operation = func.overloadpacket.__name__
+        named = {each.name: value for each, value in zip(func._schema.arguments, args, strict=False)} | (
+            kwargs or {}
+        )
+        if operation in _PRODUCTS:
+            at = _PRODUCTS[operation]
+            self._product(args[at], args[at + 1], args[0] if at and named.get("beta") != 0 else None, result)
+        elif operation in ("convolution", "_convolution"):
+            self._convolution(named, result)
+        elif "batch_norm" in operation and {"input", "eps"} <= named.keys() and isinstance(result, tuple):
+            self._batchnorm(operation, named)
+        elif operation.startswith("_scaled_dot_product") and "query" in named:
+            self._attention(named["query"], named["key"], named["value"])
+        return result
+
+    def _add(self, descriptor: Descriptor, **choice: str) -> None:
+        key = (
+            descriptor,
+            tuple((name.replace("bia_dt", "bia-dt"), (value,)) for name, value in choice.items()),
+        )
+        self._names.setdefault(key, self._layers[-1])
+        self._counts[key] += 1
+
+    def _product(self, a: Any, b: Any, added: Any, result: Any) -> None:
+        if b.ndim == 1:
+            b, added = b[:, None], added if added is None else added[..., None]
+        # An expanded batch is one matrix in memory.
+        if b.ndim == 3 and b.stride(0) == 0:
+            b = b[:1]
+        elif a.ndim == 3 and a.stride(0) == 0:
+            a = a[:1]
+        bias = {}
+        if added is not None:
+            sizes = enumerate(zip(added.shape, added.stride(), strict=True), a.ndim - added.ndim)
+            mask = sum(1 << axis for axis, (size, stride) in sizes if size > 1 and stride)
+            bias = {"bia_dt": _dtype(added), "bia_mask": str(mask)}
+        self._add(
+            matmul_of(_shape(a), _shape(b)), dt=_dtype(a, b, result), stag=_tag(a), wtag=_tag(b), **bias
+        )
+
+    def _attention(self, query: Any, key: Any, value: Any) -> None:
+        """As its two products, though PyTorch runs them in one kernel."""
+        *batch, queries, depth = _shape(query)
+        keys, dtypes = key.shape[-2], _dtype(query, query, query)
+        transposed = row_major(query.ndim)[:-2] + row_major(query.ndim)[:-3:-1]
+        self._add(matmul_of((*batch, queries, depth), (*batch, depth, keys)), dt=dtypes, wtag=transposed)
+        self._add(matmul_of((*batch, queries, keys), (*batch, keys, value.shape[-1])), dt=dtypes)
+
+    def _convolution(self, named: dict[str, Any], result: Any) -> None:
+        # A transposed convolution is the data gradient of the one that goes the other way.
+        is_transposed, weight, groups = named["transposed"], named["weight"], named["groups"]
+        src, dst = (result, named["input"]) if is_transposed else (named["input"], result)
+        count = src.ndim - 2
+        sliding = [(list(named[name]) * count)[:count] for name in ("stride", "padding", "dilation")]
+        per_axis = zip(src.shape[2:], dst.shape[2:], weight.shape[2:], *sliding, strict=True)
+        axes = tuple(Axis(i, o, k, s, p, dilation - 1) for i, o, k, s, p, dilation in per_axis)
+        bias = {} if named["bias"] is None or is_transposed else {"bia_dt": _dtype(named["bias"])}
+        filters = weight.unflatten(0, (groups, -1)) if groups > 1 else weight
+        self._add(
+            Conv(groups if groups > 1 else None, src.shape[0], src.shape[1], dst.shape[1], axes),
+            dir="BWD_D" if is_transposed else "FWD_I",
+            dt=_dtype(src, weight, dst),
+            stag=_image_tag(src),
+            wtag=_tag(filters, plain="abx"),
+            dtag=_image_tag(dst),
+            **bias,
+        )
+
+    def _batchnorm(self, operation: str, named: dict[str, Any]) -> None:
+        x, is_training = named["input"], named.get("training", operation.endswith("with_update"))
+        has = {"G": not is_training, "C": named.get("weight") is not None, "H": named.get("bias") is not None}
+        self._add(
+            Bnorm(x.shape[0], x.shape[1], _shape(x)[2:], named["eps"]),
+            dir="FWD_D" if is_training else "FWD_I",
+            dt=_dtype(x, x, x),
+            tag=_image_tag(x),
+            flags="".join(flag for flag, is_set in has.items() if is_set),
+        )
+
+
+def _shape(tensor: Any) -> Shape:
+    return tuple(tensor.shape)
+
+
+def _dtype(*tensors: Any) -> str:
+    return ":".join(spell_dtype(tensor.dtype) for tensor in tensors)
+
+
+def _tag(tensor: Any, plain: str = "any") -> str:
+    """The order of its axes in memory. Gaps between rows, as in a slice, are left out."""
+    shape, letters = _shape(tensor), row_major(tensor.ndim)
+    order = "".join(
+        letters[axis] for axis in sorted(range(len(shape)), key=lambda axis: -tensor.stride(axis))
+    )
+    dense = TensorSpec(shape, "f32", order)
+    return plain if dense.has_strides(dense.row_major().strides) else order
+
+
+def _image_tag(tensor: Any) -> str:
+    tag = _tag(tensor, plain="abx")
+    return "axb" if tag == "a" + row_major(tensor.ndim)[2:] + "b" else tag
