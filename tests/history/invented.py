@@ -40,7 +40,9 @@ def trial(time_us=100.0, v=0, *, noise=0.004, count=25, seed=0, **columns):
         samples = np.exp(noise * np.random.default_rng(seed).standard_normal(count))
         row |= {"time_us": time_us, "samples_us": list(samples / np.median(samples) * time_us)}
     row |= columns
-    return {"fingerprint": f"{row['problem']} {row['config']} {row.get('source_hash')}"} | row
+    return {
+        "fingerprint": str([row.get(name) for name in ("problem", "config", "source_hash", "build")])
+    } | row
 
 
 def frame(*rows):

@@ -73,10 +73,9 @@ def differences(base: Row, new: Row, base_rows: Sequence[Row], new_rows: Sequenc
         for column, name in _SETTINGS.items()
         if None not in (base[column], new[column]) and base[column] != new[column]
     ]
-    # The fingerprint covers the source, and survives a report's removal of names from its comments.
-    is_same_build = {row["fingerprint"] for row in base_rows} & {row["fingerprint"] for row in new_rows} - {
-        None
-    }
+    # A fingerprint covers the source and flags, and survives a report's removal of names from them.
+    fingerprints = {row["fingerprint"] for row in base_rows} - {None}
+    is_same_build = any(row["fingerprint"] in fingerprints for row in new_rows)
     old, now = (
         {row["source_hash"] for row in rows if row["solver"] == base["solver"]} - {None}
         for rows in (base_rows, new_rows)
@@ -86,7 +85,8 @@ def differences(base: Row, new: Row, base_rows: Sequence[Row], new_rows: Sequenc
     if base["solver"] != new["solver"]:
         found.append(f"solver ({base['solver']} → {new['solver']})")
     else:
-        found += ["flags"] * (None not in (base["build"], new["build"]) and _flags(base) != _flags(new))
+        has_flags = None not in (base["build"], new["build"])
+        found += ["flags"] * (has_flags and not is_same_build and _flags(base) != _flags(new))
         found += ["config"] * (base["config"] != new["config"])
     for column, name in (("core_clock_mhz", "core"), ("memory_clock_mhz", "memory")):
         if base[column] and new[column] and abs(new[column] / base[column] - 1) > _CLOCK_TOLERANCE:
