@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import hashlib
 import io
+import itertools
 import os
 import uuid
 import zlib
@@ -50,7 +51,7 @@ def read_text(path: PathLike) -> str:
     try:
         with open(path, "rb") as file:
             if file.peek(2)[:2] == _GZIP_MAGIC:
-                content = _read_bounded(gzip.GzipFile(fileobj=file), path)
+                content = _read_gzipped(file, path)
             elif os.fstat(file.fileno()).st_size > limits.TEXT_BYTES:
                 raise _too_large(path)
             else:
@@ -74,6 +75,21 @@ def read_text(path: PathLike) -> str:
 
 def plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_gzipped(file: io.BufferedIOBase, path: PathLike) -> bytearray:
+    # Deflate shrinks by at most 1,032 times. What may be over the limit is measured before any is kept.
+    if file.seekable() and os.fstat(file.fileno()).st_size * 1032 > limits.TEXT_BYTES:
+        file.seek(-4, os.SEEK_END)
+        if int.from_bytes(file.read(), "little") > limits.TEXT_BYTES:  # its last member's size
+            raise Error(f"{_too_large(path)} Or else it is cut short.")
+        file.seek(0)
+        with gzip.GzipFile(fileobj=file) as unpacked:
+            sizes = itertools.accumulate(map(len, iter(lambda: unpacked.read1(1 << 18), b"")))
+            if any(size > limits.TEXT_BYTES for size in sizes):
+                raise _too_large(path)
+        file.seek(0)
+    return _read_bounded(gzip.GzipFile(fileobj=file), path)
 
 
 def _read_bounded(file: io.BufferedIOBase, path: PathLike) -> bytearray:
