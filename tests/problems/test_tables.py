@@ -96,10 +96,11 @@ def test_what_is_wrong_or_ambiguous_is_named(text, message):
         wb.read_problems(text)
 
 
-def test_too_many_rows_are_refused(monkeypatch):
+@pytest.mark.parametrize("rows", [4, 1000])
+def test_too_many_rows_are_refused(monkeypatch, rows):
     monkeypatch.setattr(limits, "PROBLEMS_IN_SET", 3)
-    with pytest.raises(wb.Error, match="limit of 3 problems"):
-        wb.read_problems("m,n,k\n" + "1,1,1\n" * 4)
+    with pytest.raises(wb.Error, match=r"limit (of|is) 3"):
+        wb.read_problems("m,n,k\n" + "1,1,1\n" * rows)
 
 
 SIZES = st.integers(1, 20_000)

@@ -42,6 +42,7 @@ class BatchReader:
         self._count = 0
         self._unused: Token | None = None
         self._open: list[Path] = []
+        self._identities: dict[Path, tuple[int, int]] = {}
         self._folders: dict[Path, None] = {}
         self._includes = 0
         self._characters = 0
@@ -91,10 +92,7 @@ class BatchReader:
         self._open.pop()
 
     def add(self, entry: Entry) -> None:
-        settings = self._settings
-        for name, values in entry.settings.items():
-            settings = options.with_option(settings, name, values)
-        self._list(entry.descriptor, settings, entry.reason)
+        self._list(entry.descriptor, options.overridden(self._settings, entry.settings), entry.reason)
 
     def finish(self) -> list[ListedProblem]:
         if self._unused and self._listed:
@@ -120,7 +118,7 @@ class BatchReader:
     def _option(self, token: Token) -> None:
         name, values = _read_option(token.text)
         if name in options.OPTIONS:
-            self._settings = options.with_option(self._settings, name, values)
+            self._settings = options.overridden(self._settings, {name: values})
             self._unused = self._unused if token.text.endswith("=") else token
         elif name == "reset":
             self._settings, self._pattern = {}, None
@@ -166,7 +164,9 @@ class BatchReader:
         raise Error(f"There is no file {abridge(name)}" + ("." if given.is_absolute() else f" in {places}."))
 
     def _load(self, path: Path) -> str:
-        if any(os.path.samefile(path, earlier) for earlier in self._open):
+        status = os.stat(path)
+        identity = self._identities[path] = (status.st_dev, status.st_ino)
+        if identity in map(self._identities.get, self._open):
             raise Error(f"The includes form a cycle: {' -> '.join(map(str, [*self._open, path]))}.")
         if len(self._open) > limits.INCLUDE_DEPTH:
             raise Error(f"Includes nest deeper than the limit of {limits.INCLUDE_DEPTH} levels.")

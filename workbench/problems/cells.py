@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import cached_property
 
 from workbench.core.errors import Error
 
@@ -21,9 +22,7 @@ class NumberReader:
 
     def __init__(self, cells: Iterable[str], *, has_comma_columns: bool) -> None:
         self._marks = "." if has_comma_columns else ".,"
-        readings = map(self._readings, (cell for cell in cells if not cell.isdecimal()))
-        shown = {mark for found in readings if len(found) == 1 for mark in found}
-        self._shown = shown.pop() if len(shown) == 1 else None
+        self._cells = cells
 
     def read(self, cell: str) -> int:
         if cell.isdecimal() and len(cell) <= 18:
@@ -44,6 +43,12 @@ class NumberReader:
                 f"It is ambiguous, and could be {values[0]} or {values[1]}. Write it with digits alone."
             )
         return readings[self._shown]
+
+    @cached_property
+    def _shown(self) -> str | None:
+        readings = map(self._readings, (cell for cell in self._cells if not cell.isdecimal()))
+        shown = {mark for found in readings if len(found) == 1 for mark in found}
+        return shown.pop() if len(shown) == 1 else None
 
     def _readings(self, cell: str) -> dict[str, int]:
         matches = ((mark, _WHOLE[mark].fullmatch(cell)) for mark in self._marks)

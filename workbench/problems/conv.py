@@ -1,5 +1,6 @@
 """benchdnn's conv descriptors, and the graph that one stands for under a choice of options."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from workbench.core.errors import Error, Unsupported
@@ -11,7 +12,8 @@ from workbench.problems.options import DEFAULT_DIRECTIONS, Choice, check_absent,
 from workbench.problems.post_ops import finish_result, read_chain
 from workbench.problems.scales import Scale, scale_operands
 
-_KEYS = dict.fromkeys(["g", "mb", "ic", "oc", *(key + axis for key in "iokspd" for axis in "dhw")])
+_AXIS_KEYS = {letter: [key + letter for key in "iokspd"] for letter in "dhw"}
+_KEYS = dict.fromkeys(["g", "mb", "ic", "oc", *(key for keys in _AXIS_KEYS.values() for key in keys)])
 _UNUSED_AXIS = (0, 0, 0, 1, 0, 0)
 
 
@@ -56,18 +58,9 @@ class Conv(NamedTuple):
     @property
     def sizes(self) -> str:
         """As benchdnn prints them, which is what `--match` searches."""
-        printed = printed_axes(self.axes)
-
-        def keys(key: str, default: int | None = None) -> str:
-            values = [(letter, getattr(axis, key)) for letter, axis in printed]
-            if all(value == default for _, value in values):
-                return ""
-            # A negative padding cannot be written, and is worked out again.
-            return "".join([f"{key}{letter}{value}" for letter, value in values if value >= 0])
-
+        inputs, rest = _format_axes(self.axes)
         start = (f"g{self.groups}" if self.groups else "") + (f"mb{self.mb}" if self.mb != 2 else "")
-        window = keys("k") + keys("s", 1) + keys("p") + keys("d", 0)
-        return f"{start}ic{self.ic}{keys('i')}oc{self.oc}{keys('o')}{window}"
+        return f"{start}ic{self.ic}{inputs}oc{self.oc}{rest}"
 
     def graph(self, choice: Choice) -> Graph:
         direction = choice.get("dir", DEFAULT_DIRECTIONS["conv"])
@@ -161,12 +154,23 @@ def read_conv(text: str) -> Conv:
         raise Error("A conv descriptor needs ic and oc. Neither they nor g can be 0.")
     axes = {}
     for letter in "dhw":
-        i, o, k, s, p, d = (given.get(key + letter) for key in "iokspd")
+        i, o, k, s, p, d = map(given.get, _AXIS_KEYS[letter])
         if (i or 0, o or 0, k or 0, 1 if s is None else s, p or 0, d or 0) != _UNUSED_AXIS:
             axes[letter] = derive_axis(i or 0, o, k or 0, 1 if s is None else s, p, d or 0)
     if not axes:
         raise Error("A conv descriptor needs a spatial axis, such as ih30kh3.")
     return Conv(given.get("g"), given.get("mb", 2), given["ic"], given["oc"], spatial_axes(axes), label)
+
+
+@lru_cache(maxsize=1024)
+def _format_axes(axes: tuple[Axis, ...]) -> tuple[str, str]:
+    """The input sizes, and all the other keys."""
+    printed, parts = printed_axes(axes), []
+    for at, key in enumerate(Axis._fields):
+        if key not in "sd" or any(axis[at] != _UNUSED_AXIS[at] for axis in axes):
+            # A negative padding cannot be written, and is worked out again.
+            parts.append("".join([f"{key}{letter}{axis[at]}" for letter, axis in printed if axis[at] >= 0]))
+    return parts[0], "".join(parts[1:])
 
 
 def _truncated(dividend: int, divisor: int) -> int:

@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeVar
 
 from workbench.core.errors import Error
 
-_WEIGHT = re.compile(r"\*([0-9]{1,18})$")
+_WEIGHT = re.compile(r"\*([0-9]{1,18})(?=&|$)")
+_NOT_IN_NAME = re.compile(r"[\s*&\x00-\x1f]+")
 _PAIR = re.compile(r"(eps)((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)_?|([a-mo-z]+)([0-9]{1,18})_?")
 _PAIRS = re.compile(f"(?:{_PAIR.pattern})*+")
 
@@ -26,17 +27,19 @@ def read_label(suffix: str) -> Label:
     """`n"a*3&b*2"` names two layers of one shape, which so occurs five times."""
     if not suffix:
         return UNNAMED
-    layers = suffix.removeprefix("_")[1:].strip("\"'“”").split("&")
-    counts = [_WEIGHT.search(layer) for layer in layers]
-    weight = sum(int(count[1]) if count else 1 for count in counts) if any(counts) else 1
-    return Label("&".join(_WEIGHT.sub("", layer) for layer in layers), weight, suffix)
+    name = suffix.removeprefix("_")[1:].strip("\"'“”")
+    counts = _WEIGHT.findall(name)
+    if not counts:
+        return Label(name, 1, suffix)
+    uncounted = name.count("&") + 1 - len(counts)
+    return Label(_WEIGHT.sub("", name), sum(map(int, counts)) + uncounted, suffix)
 
 
 def make_label(name: str, weight: int) -> Label:
     """For a problem from another format, whose name may hold what a descriptor's cannot."""
     if not name and weight == 1:
         return UNNAMED
-    word = re.sub(r"[\s*&\x00-\x1f]+", "_", name)
+    word = _NOT_IN_NAME.sub("_", name)
     return Label(name, weight, f'_n"{word}"' if weight == 1 else f'_n"{word}*{weight}"')
 
 

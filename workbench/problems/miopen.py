@@ -1,30 +1,36 @@
 """MIOpenDriver command lines, among whatever else a log holds."""
 
+import itertools
 import math
 import re
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
+from workbench.core import limits
 from workbench.core.errors import Error
 from workbench.problems.bnorm import Bnorm
 from workbench.problems.conv import Axis, Conv, derive_axis
 from workbench.problems.descriptors import make_label
 from workbench.problems.drivers import Descriptor, Entry
+from workbench.problems.options import Settings
 from workbench.problems.tokens import Token
+
+_Choice = tuple[tuple[str, str], ...]
 
 # In a log the program's name comes first. Saved lists often start at the operation.
 _PROGRAM = r"MIOpenDriver(?:\.exe)?[\"']?[ \t]+"
 _COMMAND = re.compile(r"(conv|bnorm)([a-z0-9]{0,12})[ \t]+(?=-(?:-\w+|\S)(?!\S))")
 _BEFORE_COMMAND = re.compile(rf"\s*|(?!\s*#).*{_PROGRAM}")
-_ANY_COMMAND = re.compile(rf"{_PROGRAM}(\w+)[ \t]+-")
-_REST_OF_LINE = re.compile(r"(?:\\\n|.){0,5000}")  # a shell script may continue it
+_OTHER_COMMAND = re.compile(rf"{_PROGRAM}(?!conv|bnorm)(\w+)[ \t]+-")
+_REST_OF_LINE = re.compile(r".{0,5000}(?:(?<=\\)\n.{0,5000}){0,100}")  # a shell script may continue it
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _END_OF_COMMAND = re.compile(r"""\s(?:#|[12]?[<>]|[|&])|[;"']""")
 
 _DTYPES = {"": "f32", "fp16": "f16", "bfp16": "bf16", "fp16fp32": "f16", "bfp16fp32": "bf16", "fp64": "f64"}
 _DTYPES |= {"int8": "s8", "fp8": "f8_e4m3", "bfp8": "f8_e5m2"}
 _TAGS = {"NCHW": "abx", "NCDHW": "abx", "NHWC": "axb", "NDHWC": "axb"}
+_LARGEST = 2**31 - 1
 _EPS = 1e-3  # the driver's own; a log does not record it
 
 # Each flag's letter, name and default. A default of `?` marks one that never changes the problem.
@@ -43,20 +49,37 @@ _BNORM_FLAGS = """
     L layout NCHW  A alpha 1  B beta 0
     s save ?  r run ?  i iter ?  V verify ?  t time ?  w wall ?  P printconv ?
 """
-_ONLY_AT_DEFAULT = (
-    *("pad_val", "tensor_vect", "vector_length", "in_cast_type", "wei_cast_type", "out_cast_type"),
-    *("alpha", "beta"),
+_ONLY_AT_DEFAULT = frozenset(
+    {
+        "pad_val",
+        "tensor_vect",
+        "vector_length",
+        "in_cast_type",
+        "wei_cast_type",
+        "out_cast_type",
+        "alpha",
+        "beta",
+    }
 )
 
 
-def _table(text: str) -> dict[str, tuple[str, str]]:
-    """Name and default, by each spelling."""
+def _triples(text: str) -> list[tuple[str, str, str]]:
     words = text.split()
-    flags = zip(words[::3], words[1::3], words[2::3], strict=True)
-    return {flag: (name, default) for letter, name, default in flags for flag in (f"-{letter}", f"--{name}")}
+    return list(zip(words[::3], words[1::3], words[2::3], strict=True))
 
 
-_FLAGS = {"conv": _table(_CONV_FLAGS), "bnorm": _table(_BNORM_FLAGS)}
+_FLAGS = {"conv": _triples(_CONV_FLAGS), "bnorm": _triples(_BNORM_FLAGS)}
+_DEFAULTS = {op: {name: default for _, name, default in flags} for op, flags in _FLAGS.items()}
+_NAMES = {
+    op: {flag: name for letter, name, _ in flags for flag in (f"-{letter}", f"--{name}")}
+    for op, flags in _FLAGS.items()
+}
+_AXIS_NAMES = {
+    letter: [
+        f"{name}_{letter}" for name in ("in", "fil", "conv_stride", "dilation", "pad", "trans_output_pad")
+    ]
+    for letter in "dhw"
+}
 
 
 def is_miopen_log(text: str) -> bool:
@@ -65,25 +88,28 @@ def is_miopen_log(text: str) -> bool:
 
 def read_miopen_log(text: str, source: str) -> Iterator[tuple[Token, Entry]]:
     """Each distinct problem where it first appears, weighted by how often it does."""
-    first: dict[tuple[str, ...], int] = {}
-    repeats: Counter[tuple[str, ...]] = Counter()
+    commands: dict[tuple[str, ...], list[int]] = {}  # the first line, and the count
     for line, command in _commands(text):
-        first.setdefault(command, line)
-        repeats[command] += 1
-    found: dict[tuple[object, ...], tuple[Token, Entry]] = {}
-    weights: Counter[tuple[object, ...]] = Counter()
-    for command, line in first.items():
-        token = Token(command[0] + command[1], source, line)
-        for entry in _Command(token, *command).entries():
-            key: tuple[object, ...] = (entry.descriptor, tuple(entry.settings.items()), entry.reason)
-            found.setdefault(key, (token, entry))
-            weights[key] += repeats[command]
+        commands.setdefault(command, [line, 0])[1] += 1
+        if len(commands) > limits.PROBLEMS_IN_SET:
+            raise Error(f"{source} has more distinct commands than the limit of {limits.PROBLEMS_IN_SET:,}.")
+    found: dict[tuple[Descriptor, _Choice, str | None], list[int]] = {}
+    for command, (line, count) in commands.items():
+        for key in _Command(Token(command[0] + command[1], source, line), *command).problems():
+            found.setdefault(key, [line, 0])[1] += count
+    del commands
     if others := ", ".join(_other_operations(text)):
         if not found:
             raise Error(f"{source} has no conv or bnorm command of MIOpenDriver's, only {others}.")
         warnings.warn(f"{source}: its MIOpenDriver commands for {others} were left out.", stacklevel=2)
-    for key, (token, entry) in found.items():
-        yield token, entry._replace(descriptor=entry.descriptor._replace(label=make_label("", weights[key])))
+    for (descriptor, choice, reason), (line, weight) in found.items():
+        labelled = descriptor if weight == 1 else descriptor._replace(label=make_label("", weight))
+        yield Token(descriptor.driver, source, line), Entry(labelled, _as_settings(choice), reason)
+
+
+@lru_cache(maxsize=256)
+def _as_settings(choice: _Choice) -> Settings:
+    return {name: (value,) for name, value in choice}
 
 
 def _commands(text: str) -> Iterator[tuple[int, tuple[str, ...]]]:
@@ -101,10 +127,10 @@ def _commands(text: str) -> Iterator[tuple[int, tuple[str, ...]]]:
 
 
 def _other_operations(text: str) -> list[str]:
-    names = dict.fromkeys(
-        found[1] for found in _ANY_COMMAND.finditer(text) if not _before(text, found).lstrip().startswith("#")
+    commands = (
+        found for found in _OTHER_COMMAND.finditer(text) if "#" not in _before(text, found).lstrip()[:1]
     )
-    return [name for name in names if not name.startswith(("conv", "bnorm"))]
+    return list(dict.fromkeys(found[1] for found in commands))
 
 
 def _before(text: str, found: re.Match[str]) -> str:
@@ -116,41 +142,37 @@ class _Command:
     def __init__(self, token: Token, operation: str, suffix: str, flags: str) -> None:
         self._token, self._operation, self._suffix = token, operation, suffix
         self._reason: str | None = None
-        table = _FLAGS[operation]
-        self._values = dict(table.values())
-        self._spellings: dict[str, str] = {}
-        words = _END_OF_COMMAND.split(flags, 1)[0].split()
-        for at in range(0, len(words), 2):
-            flag, value = words[at], words[at + 1 : at + 2]
-            if not flag.startswith("-") or not value or value[0] in table:
+        self._words = words = _END_OF_COMMAND.split(flags, 1)[0].split()
+        names, defaults = _NAMES[operation], _DEFAULTS[operation]
+        pairs = list(itertools.zip_longest(words[::2], words[1::2]))
+        for flag, value in pairs:
+            if flag[0] != "-" or value is None or value in names:
                 raise token._replace(text=flag).locate(Error("Each flag takes one value, as in -n 8."))
-            name = table[flag][0] if flag in table else flag
-            self._values[name], self._spellings[name] = value[0], f"{flag} {value[0]}"
-        defaults = dict(table.values())
-        for name, spelling in self._spellings.items():
-            is_fixed = name in _ONLY_AT_DEFAULT and not _is_same(self._values[name], defaults[name])
-            if is_fixed or name not in defaults:
-                self._refuse(f"The flag {spelling}")
+            if flag not in names:
+                self._refuse(f"The flag {flag} {value}")
+        self._given = {names.get(flag, flag): value for flag, value in pairs}
+        self._values = defaults | self._given
+        for name in sorted(_ONLY_AT_DEFAULT.intersection(self._given)):
+            if not _is_same(self._values[name], defaults[name]):
+                self._refuse(f"The flag {self._spelling(name)}")
 
-    def entries(self) -> list[Entry]:
+    def problems(self) -> list[tuple[Descriptor, _Choice, str | None]]:
         if self._suffix not in _DTYPES:
             self._refuse(f"The operation {self._token.text}")
         dtype = _DTYPES.get(self._suffix, "f32")
         dtypes = f"{dtype}:{dtype}:{'s32' if dtype == 's8' else dtype}"
         descriptor, choices = self._conv(dtype) if self._operation == "conv" else self._bnorm()
-        settings = ({name: (value,) for name, value in {"dt": dtypes, **each}.items()} for each in choices)
-        return [Entry(descriptor, each, self._reason) for each in settings]
+        return [(descriptor, (("dt", dtypes), *choice.items()), self._reason) for choice in choices]
 
     def _conv(self, dtype: str) -> tuple[Descriptor, list[dict[str, str]]]:
         is_transposed = self._word("mode", ("conv", "trans")) == "trans"
-        letters = "dhw"[3 - self._number("spatial_dim", 2, 3) :]
         channels = [self._number("in_channels", 1), self._number("out_channels", 1)]
         tags = [self._tag("in_layout"), self._tag("out_layout")]
         directions = ["FWD_D", "BWD_D"]
         if is_transposed:  # it is the data gradient of the convolution that goes the other way
             channels, tags, directions = channels[::-1], tags[::-1], directions[::-1]
         groups, mb = self._number("group_count", 1), self._number("batchsize")
-        axes = tuple(self._axis(letter, letters, is_transposed) for letter in letters)
+        axes = self._axes(is_transposed)
         descriptor = Conv(groups if groups > 1 else None, mb, channels[0], channels[1], axes)
         wtag = self._tag("fil_layout")
         layouts = {"stag": tags[0], "wtag": "abxc" if groups > 1 and wtag == "axb" else wtag, "dtag": tags[1]}
@@ -162,24 +184,24 @@ class _Command:
             if wanted >> bit & 1
         ]
 
-    def _axis(self, letter: str, letters: str, is_transposed: bool) -> Axis:
-        i, k, s, dilation = (
-            self._number(f"{name}_{letter}", 1) for name in ("in", "fil", "conv_stride", "dilation")
-        )
-        p = self._number(f"pad_{letter}")
+    def _axes(self, is_transposed: bool) -> tuple[Axis, ...]:
+        letters = "dhw"[3 - self._number("spatial_dim", 2, 3) :]
+        given = [list(map(self._number, _AXIS_NAMES[letter], (1, 1, 1, 1, 0, 0))) for letter in letters]
         mode = self._word("pad_mode", ("default", "same", "valid", "conv"))
-        is_dense, is_point = (
-            all(self._number(f"{n}_{each}") == 1 for each in letters) for n in ("dilation", "fil")
-        )
-        if mode in ("same", "valid") and not is_transposed and (is_dense or is_point):
-            p = max(k - (i % s or s), 0) // 2 if mode == "same" else 0
+        # The driver ignores the mode for a dilated filter of more than one tap.
+        has_mode = mode in ("same", "valid") and any(all(each[at] == 1 for each in given) for at in (1, 3))
+        axes = []
         try:
-            if not is_transposed:
-                return derive_axis(i, None, k, s, p, dilation - 1)
-            grown = (i - 1) * s - 2 * p + (k - 1) * dilation + 1 + self._number(f"trans_output_pad_{letter}")
-            return derive_axis(grown, i, k, s, p, dilation - 1)
+            for i, k, s, dilation, p, extra in given:
+                if is_transposed:
+                    grown = (i - 1) * s - 2 * p + (k - 1) * dilation + 1 + extra
+                    axes.append(derive_axis(grown, i, k, s, p, dilation - 1))
+                else:
+                    pad = p if not has_mode else max(k - (i % s or s), 0) // 2 if mode == "same" else 0
+                    axes.append(derive_axis(i, None, k, s, pad, dilation - 1))
         except Error as error:
             raise self._token.locate(error) from None
+        return tuple(axes)
 
     def _bnorm(self) -> tuple[Descriptor, list[dict[str, str]]]:
         mb, channels, tag = self._number("batchsize"), self._number("in_channels", 1), self._tag("layout")
@@ -189,19 +211,18 @@ class _Command:
             channels, spatial, tag = channels * math.prod(spatial), (), "abx"
         forward = [None, ("FWD_D", "CH"), ("FWD_I", "GCH")][self._number("forw", 0, 2)]
         backward = ("BWD_DW", "CH") if self._number("back", 0, 1) else None
-        if backward and "forw" not in self._spellings:
+        if backward and "forw" not in self._given:
             forward = None
         if not forward and not backward:
             raise self._token.locate(Error("With --forw 0 and -b 0 there is nothing to run."))
         passes = filter(None, (forward, backward))
         return Bnorm(mb, channels, spatial, _EPS), [{"dir": d, "tag": tag, "flags": f} for d, f in passes]
 
-    def _number(self, name: str, least: int = 0, most: int | None = None) -> int:
+    def _number(self, name: str, least: int = 0, most: int = _LARGEST) -> int:
         text = self._values[name]
-        if not re.fullmatch("[0-9]{1,12}", text) or not least <= int(text) <= (most or int(text)):
-            span = f"of at least {least}" if most is None else f"from {least} to {most}"
-            raise self._mistake(name, f"a whole number {span}")
-        return int(text)
+        if text.isdecimal() and len(text) < 20 and least <= (number := int(text)) <= most:
+            return number
+        raise self._mistake(name, f"a whole number from {least} to {most:,}")
 
     def _word(self, name: str, known: Sequence[str]) -> str:
         if self._values[name] not in known:
@@ -213,8 +234,12 @@ class _Command:
             self._refuse(f"The layout {self._values[name]}")
         return _TAGS.get(self._values[name], "abx")
 
+    def _spelling(self, name: str) -> str:
+        flags = (flag for flag in reversed(self._words[::2]) if _NAMES[self._operation].get(flag) == name)
+        return f"{next(flags)} {self._values[name]}"
+
     def _mistake(self, name: str, wanted: str) -> Error:
-        return self._token._replace(text=self._spellings[name]).locate(Error(f"{name} must be {wanted}."))
+        return self._token._replace(text=self._spelling(name)).locate(Error(f"{name} must be {wanted}."))
 
     def _refuse(self, what: str) -> None:
         self._reason = self._reason or f"{what} is not supported."

@@ -134,15 +134,17 @@ IGNORED = frozenset(
     }
 )
 
+_DEFAULTS = {name: (option.default,) for name, option in OPTIONS.items()}
 _POSITIONS = {driver: {name: at for at, name in enumerate(order)} for driver, order in ORDERS.items()}
 _OLD_TYPES = re.compile("({0})({0})({0})".format("|".join(DTYPES)))
 
 
-def with_option(settings: Settings, name: str, values: tuple[str, ...]) -> Settings:
+def overridden(settings: Settings, changes: Settings) -> Settings:
     """A copy, because earlier descriptors keep the settings that they were read under."""
-    changed = {**settings, name: values}
-    if values == (OPTIONS[name].default,):
-        del changed[name]
+    changed = {**settings, **changes}
+    for name, values in changes.items():
+        if values == _DEFAULTS[name]:
+            del changed[name]
     return changed
 
 

@@ -1,8 +1,10 @@
 """Reads a problem set from a file, from pasted text, or from the words of a command line."""
 
+import contextlib
+import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,18 @@ from workbench.problems.tokens import Token, split_tokens
 __all__ = ["ListedProblem", "is_plain_batch", "read_arguments", "read_problems", "read_reproducer"]
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A set is millions of small objects and no garbage, which the collector would scan again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def read_problems(source: Any, example_input: Any = None) -> list[ListedProblem]:
     """The problems of a file or of pasted text, or those that a PyTorch module runs on `example_input`.
 
@@ -31,17 +45,19 @@ def read_problems(source: Any, example_input: Any = None) -> list[ListedProblem]
 
         for entry in read_module(source, example_input):
             reader.add(entry)
-    elif not isinstance(source, str | os.PathLike):
+        return reader.finish()
+    if not isinstance(source, str | os.PathLike):
         raise Error(f"A problem set is a path, text or a PyTorch module, not {type(source).__name__}.")
-    elif example_input is not None:
+    if example_input is not None:
         raise Error("Only a PyTorch module takes an example input.")
-    elif isinstance(source, os.PathLike) or _names_a_file(source):
-        reader.include(os.fspath(source))
-    elif len(source) > limits.TEXT_BYTES:
+    if isinstance(source, str) and len(source) > limits.TEXT_BYTES:
         raise Error(f"The text is over the limit of {limits.TEXT_BYTES / 2**30:g} GiB.")
-    else:
-        reader.read_text(plain_line_ends(source.removeprefix("\ufeff")), "The text")
-    return reader.finish()
+    with _collector_paused():
+        if isinstance(source, os.PathLike) or _names_a_file(source):
+            reader.include(os.fspath(source))
+        else:
+            reader.read_text(plain_line_ends(source.removeprefix("\ufeff")), "The text")
+        return reader.finish()
 
 
 def read_arguments(tokens: Sequence[str]) -> list[ListedProblem]:

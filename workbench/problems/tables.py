@@ -33,6 +33,8 @@ _LAYOUT_HEADING = re.compile(r"trans|layout|[swd]tag|ld[abcd]$|[ab]t$")
 _SIZE_LETTER = re.compile(r"\b[mnk]\b", re.IGNORECASE)
 # A last, blank row. It lands inside a cell only if a quote was left open.
 _END = "\n\x1e"
+_ROW = re.compile(r"[0-9][^\n]*\n")
+_NO_SETTINGS: Settings = {}
 _DELIMITERS = "\t;,| "
 _MOST_TITLE_LINES = 200
 _DTYPES = {"fp32": "f32", "float": "f32", "single": "f32", "fp16": "f16", "half": "f16", "bfp16": "bf16"}
@@ -71,58 +73,64 @@ def refuse_headless(text: str, source: str) -> None:
 
 
 def read_table(text: str, source: str, header: Header) -> Iterator[tuple[Token, Entry]]:
-    rows = list(_records(text, source, header))
-    numbers = NumberReader(
-        (record[name] for _, record in rows for name in _NUMBERS if name in record),
-        has_comma_columns=header.delimiter == ",",
-    )
-    for line, record in rows:
-        values, settings = {"batch": 1, "count": 1}, {}
-        for name in (*_NUMBERS, "dtype"):
-            try:
-                if name in _SIZES and name not in record:
-                    raise Error("It is empty.")
-                if name in record and name == "dtype":
-                    settings = {**_dtype_settings(record[name])}
-                elif name in record:
+    # A quote that a title leaves open must not swallow the table.
+    body = "".join([*text.split("\n", header.line)[header.line :], _END])
+    most = limits.PROBLEMS_IN_SET
+    # Counting lines is far quicker than reading them. The margin is for remarks.
+    if body.count("\n") > most and next(
+        itertools.islice(_ROW.finditer(body), most + _MOST_TITLE_LINES, None), None
+    ):
+        raise Error(f"{source} has more rows than the limit of {most:,} problems.")
+    cells = (record.get(name, "") for _, record in _records(body, source, header) for name in _NUMBERS)
+    numbers = NumberReader(cells, has_comma_columns=header.delimiter == ",")
+    for line, record in _records(body, source, header):
+        values, settings, name = {"batch": 1, "count": 1}, _NO_SETTINGS, "m"
+        try:
+            for name in _NUMBERS:
+                if name in record:
                     values[name] = numbers.read(record[name])
-            except Error as error:
-                raise Token(record.get(name, ""), source, line).locate(
-                    Error(f"Column {name}: {error}")
-                ) from None
+                elif name in _SIZES:
+                    raise Error("It is empty.")
+            if (name := "dtype") in record:
+                settings = _dtype_settings(record[name])
+        except Error as error:
+            raise Token(record.get(name, ""), source, line).locate(Error(f"Column {name}: {error}")) from None
         batch = () if values["batch"] == 1 else (values["batch"],)
-        m, n, k = values["m"], values["n"], values["k"]
-        descriptor = matmul_of(
-            (*batch, m, k), (*batch, k, n), make_label(record.get("name", ""), values["count"])
+        m, n, k, label = (
+            values["m"],
+            values["n"],
+            values["k"],
+            make_label(record.get("name", ""), values["count"]),
         )
+        descriptor = matmul_of((*batch, m, k), (*batch, k, n), label)
         yield Token(descriptor.sizes, source, line), Entry(descriptor, settings)
 
 
-def _records(text: str, source: str, header: Header) -> Iterator[tuple[int, dict[str, str]]]:
+def _records(body: str, source: str, header: Header) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row of sizes, as its line and its filled cells by column."""
-    # A quote that a title leaves open must not swallow the table.
-    body = text.split("\n", header.line)[header.line :]
-    reader = _rows("".join([*body, _END]), header.delimiter)
-    columns, width, count = _columns(header, source), _width(header.headings), 0
-    line = header.line + 1
+    reader, line = _rows(body, header.delimiter), header.line + 1
+    columns, width = _columns(header, source), _width(header.headings)
     try:
         for cells in reader:
             if cells and cells[-1].endswith(_END):
                 raise csv.Error("it never ends")
-            cells = [_clean(cell) for cell in cells]
+            cells = [cell if cell.isalnum() else _clean(cell) for cell in cells]
             record = {name: cells[at] for name, at in columns.items() if at < len(cells) and cells[at]}
             is_numeric = record.get("m", "").isdecimal()
             again = None if is_numeric else Header(line, header.delimiter, _headings(cells))
             if again and again.sizes_found == 3:  # tables joined into one file
                 columns, width = _columns(again, source), _width(again.headings)
             elif not _is_remark(cells, record):
-                _check_width(
-                    cells, width, header.delimiter, Token(header.delimiter.join(cells), source, line)
-                )
-                if (count := count + 1) > limits.PROBLEMS_IN_SET:
-                    raise Error(
-                        f"{source} has more rows than the limit of {limits.PROBLEMS_IN_SET:,} problems."
+                row = header.delimiter.join(cells)
+                is_split = header.delimiter == "," and ",0" in row and _is_split(cells)
+                if is_split or any(cells[width:]):
+                    trouble = (
+                        "A number seems split over two cells"
+                        if is_split
+                        else f"The row has more than {width} cells"
                     )
+                    hint = "Quote what holds the delimiter, or write 4,096 as 4096."
+                    raise Token(row, source, line).locate(Error(f"{trouble}. {hint}"))
                 yield line, record
             line = header.line + reader.line_num + 1
     except csv.Error as error:
@@ -179,17 +187,12 @@ def _is_remark(cells: list[str], record: dict[str, str]) -> bool:
     return is_note or first.startswith("#") or not any(size.strip("-:=") for size in sizes)
 
 
-def _check_width(cells: list[str], width: int, delimiter: str, token: Token) -> None:
-    is_split = delimiter == "," and any(
-        re.fullmatch(r"[1-9][0-9]{0,2},0[0-9]{2}", f"{before},{cell}")
-        for before, cell in itertools.pairwise(cells)
-        if cell.startswith("0")
+def _is_split(cells: list[str]) -> bool:
+    """Whether an unquoted 4,096 has become two cells."""
+    pairs = itertools.pairwise(cells)
+    return any(
+        cell[:1] == "0" and re.fullmatch("[1-9][0-9]{0,2},0[0-9]{2}", f"{b},{cell}") for b, cell in pairs
     )
-    if is_split or any(cells[width:]):
-        trouble = (
-            "A number seems split over two cells" if is_split else f"The row has more than {width} cells"
-        )
-        raise token.locate(Error(f"{trouble}. Quote what holds the delimiter, or write 4,096 as 4096."))
 
 
 @lru_cache(maxsize=64)
