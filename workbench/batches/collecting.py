@@ -81,7 +81,7 @@ def collect(
         stack.callback(writer.close)
         callbacks = stack.enter_context(_progress(len(listed) if progress else None, on_result, on_line))
         collection = Collection(run_id, store.folder if store else None, *callbacks)
-        collection.notes = run.notes
+        collection.notes, collection.objects = run.notes, writer.objects
         if resume and not earlier:
             run.note("The history has no run of this set with these options, so this one began afresh.")
         try:

@@ -8,7 +8,8 @@ from typing import Any
 
 from workbench.core.errors import Error, unknown
 from workbench.core.files import digest
-from workbench.history.schema import Row
+from workbench.history.schema import SCHEMA, Row
+from workbench.history.selection import select
 from workbench.history.store import History
 from workbench.problems.listed import ListedProblem
 
@@ -50,8 +51,9 @@ class Settings:
         options = json.dumps([where, self.is_perf, self.name, self.impl, self.skip_impl, self.tune])
         texts = (f"{each.text} {each.name}" for each in problems)
         prefix = digest(options, *texts)[:_HASH_DIGITS]
-        if history and (rows := [r for r in history.rows() if (r["run_id"] or "").startswith(prefix)]):
-            return rows[-1]["run_id"], [row for row in rows if row["run_id"] == rows[-1]["run_id"]]
+        ids = select(history.folder, ["run_id"])["run_id"].unique().drop_null().to_pylist() if history else []
+        if history and (newest := next((id for id in reversed(ids) if id.startswith(prefix)), None)):
+            return newest, select(history.folder, SCHEMA.names, {"run_id": newest}).to_pylist()
         return prefix + uuid.uuid4().hex[:_RANDOM_DIGITS], []
 
 

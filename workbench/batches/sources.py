@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 from workbench.batches.logs import has_records, log_rows
 from workbench.core.errors import Error
 from workbench.core.files import PathLike, digest, read_text
-from workbench.history.schema import Row, to_table
+from workbench.history.bundle import Bundle
+from workbench.history.schema import Row
+from workbench.history.sources import read_source
 from workbench.history.store import History
 from workbench.solvers.baselines import baseline_name
 
@@ -26,8 +29,7 @@ def is_log(source: Any) -> bool:
     if not isinstance(source, str | os.PathLike):
         return False
     path = Path(source).expanduser()
-    is_candidate = os.path.isfile(path) and not set(path.suffixes) & set(_OTHER_SUFFIXES)
-    return is_candidate and has_records(read_text(path))
+    return _may_be_log(path) and has_records(read_text(path))
 
 
 def read_log(name: PathLike) -> list[Row]:
@@ -46,11 +48,12 @@ def read_log(name: PathLike) -> list[Row]:
     return rows
 
 
-def read_sources(*sources: Any) -> pd.DataFrame:
+def read_sources(*sources: Any, names: Sequence[str] = ()) -> pd.DataFrame:
     """The best time of each problem in each series, in the history's columns and `series`.
 
     A source is a log, a history, a collection, a sweep's result or a frame of trials. It has a series for
     each label and device, and another for a library timed beside ours. Series keep their sources' order.
+    `names` stand in for the paths of sources that have been read already.
     """
     import pandas as pd
 
@@ -58,34 +61,30 @@ def read_sources(*sources: Any) -> pd.DataFrame:
         raise Error("Give at least one source: a log or a history.")
     found = []
     for number, source in enumerate(sources, 1):
-        place = source.folder if isinstance(source, History) else source
+        place = names[number - 1] if names else source.path if isinstance(source, History) else source
         path = Path(place) if isinstance(place, str | os.PathLike) else None
         short, full = (path.absolute().name, str(path)) if path else [f"source {number}"] * 2
         for name, best in _series(_trials(source), short):
             found.append(([name, name if name == short else f"{name} ({short})", f"{name} ({full})"], best))
     if not found:
         raise Error("No source has a time: every problem failed, was skipped, or was only checked.")
-    names = _distinct([candidates for candidates, _ in found])
-    frames = [best.assign(series=name) for name, (_, best) in zip(names, found, strict=True)]
+    series = _distinct([candidates for candidates, _ in found])
+    frames = [best.assign(series=name) for name, (_, best) in zip(series, found, strict=True)]
     return pd.concat(frames, ignore_index=True)
 
 
 def _trials(source: Any) -> pd.DataFrame:
-    if hasattr(source, "verdicts"):
-        return to_table(source.rows).to_pandas()
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if not os.path.exists(path):
             raise Error(f"There is no log or history at {path}.")
-        if not path.is_dir() and path.suffix not in (".html", ".htm"):
-            return to_table(read_log(path)).to_pandas()
-        source = History(path)
-    frame = source.frame() if isinstance(source, History) else getattr(source, "frame", source)
-    if not {"problem", "status", "time_us", "run_id"} <= set(getattr(frame, "columns", ())):
-        raise Error(
-            f"A source is a log, a history, a result or a frame of trials, not {type(source).__name__}."
-        )
-    return frame
+        if _may_be_log(path):
+            source = Bundle.of_rows(read_log(path))
+    return read_source(source).table.to_pandas()
+
+
+def _may_be_log(path: Path) -> bool:
+    return os.path.isfile(path) and not set(path.suffixes) & set(_OTHER_SUFFIXES)
 
 
 def _series(trials: pd.DataFrame, unlabelled: str) -> list[tuple[str, pd.DataFrame]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.history.bundle import Bundle
+from workbench.history.bundle import Bundle
 from workbench.history.schema import Row
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class Collection:
         self.run_id, self.folder = run_id, folder
         self.verdicts: list[Verdict] = []
         self.rows: list[Row] = []  # as the history has them
+        self.objects: dict[str, str] = {}  # the rows' sources and graphs
         self.notes: list[str] = []
         self.interrupted = False
         self.error: str | None = None  # why benchdnn failed as a whole
@@ -83,6 +85,10 @@ class Collection:
     def bundle(self) -> Bundle:
         """Its trials, for a merge, a comparison or a report."""
         return Bundle.of_rows(self.rows, self.folder)
+
+    def bundle(self) -> Bundle:
+        """Its rows, as a source for a report, a comparison or a merge."""
+        return Bundle.of_rows(self.rows, self.folder or self.objects)
 
     @property
     def log(self) -> str:

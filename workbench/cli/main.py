@@ -1,6 +1,7 @@
 """`workbench COMMAND`. Bad input gets one message and exit status 2, never a traceback."""
 
 import difflib
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -86,7 +87,7 @@ def tune(
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run on.")
     ] = None,
 ) -> None:
-    """Sweep matmuls given as benchdnn descriptors or batch files.
+    """Sweep problems given as benchdnn descriptors, batch files, tables or MIOpenDriver logs.
 
     Example: workbench tune --dt=bf16 --wtag=ba 4096x4096:4096x4096
 
@@ -131,6 +132,8 @@ def _misspelling(context: typer.Context, error: Error) -> Error | None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     warnings.formatwarning = lambda message, *_, **__: f"workbench: warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a problem's name may be beyond the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="workbench")
     except Error as error:

@@ -48,7 +48,7 @@ def tune_problems(
     """The exit status."""
     listed = read_arguments(words) if words else []
     if not listed:
-        raise Error("Give a matmul, such as 1024x1024:1024x1024, or a batch file that has one.")
+        raise Error("Give a matmul, such as 1024x1024:1024x1024, a conv or a bnorm, or a file that has one.")
     entries, skipped = [], []
     for item in listed:
         if item.graph is None:

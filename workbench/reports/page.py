@@ -112,10 +112,7 @@ def scatter_plots(bundles: Sequence[Bundle], names: Sequence[str], specs: Sequen
     """Trials with no label take their source's name."""
     if not specs:
         return []
-    frames = [
-        bundle.table.to_pandas().fillna({"label": name}) for bundle, name in zip(bundles, names, strict=True)
-    ]
-    series = read_sources(*frames)
+    series = read_sources(*bundles, names=names)
     return [plots.scatter(series, spec) for spec in specs]
 
 
