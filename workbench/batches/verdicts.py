@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.history.bundle import Bundle
-from workbench.history.bundle import Bundle
 from workbench.history.schema import Row
 
 if TYPE_CHECKING:
@@ -81,10 +80,6 @@ class Collection:
         self._lines.append(line)
         if self._on_line:
             self._on_line(line)
-
-    def bundle(self) -> Bundle:
-        """Its trials, for a merge, a comparison or a report."""
-        return Bundle.of_rows(self.rows, self.folder)
 
     def bundle(self) -> Bundle:
         """Its rows, as a source for a report, a comparison or a merge."""
