@@ -63,8 +63,16 @@ class Answer:
         return self.lead["problem_name"] or str(self.lead["problem"])
 
     @property
+    def is_skipped(self) -> bool:
+        return all(row["status"] == "unsupported" for row in self.rows)
+
+    @property
     def cost(self) -> float:
-        return (self.lead["weight"] or 1) * self.best["time_us"] if self.best else 0
+        # A set may list one problem under several names.
+        weights = {
+            r["problem_name"]: r["weight"] or 1 for r in self.rows if r["run_id"] == self.lead["run_id"]
+        }
+        return sum(weights.values()) * self.best["time_us"] if self.best else 0
 
     @property
     def over_default(self) -> Speedup | None:
@@ -85,6 +93,7 @@ class Answer:
         missing = (
             "Only a library was timed" if all(r["is_baseline"] for r in self.rows) else "No config passed"
         )
+        missing = f"Skipped. {self.lead['message'] or ''}" if self.is_skipped else missing
         return {
             "solver": str(best["solver"]) if best else missing,
             "config": format_config(config_of(best), str(best["solver"])) if best else "",
@@ -123,7 +132,8 @@ def headlines(answers: Sequence[Answer]) -> list[str]:
     """A sentence for each device and method, since their times are never ranked together."""
     settings = defaultdict(list)
     for answer in answers:
-        settings[answer.lead["device"], answer.lead["timing_method"]].append(answer)
+        if not answer.is_skipped:
+            settings[answer.lead["device"], answer.lead["timing_method"]].append(answer)
     methods = Counter(device for device, _ in settings)
     lines = []
     for (device, method), group in settings.items():
@@ -131,7 +141,8 @@ def headlines(answers: Sequence[Answer]) -> list[str]:
             group[0].lead["engine"] == "cpu"
         )
         lines.append(f"{where}{f', timed by {method}' * (methods[device] > 1)}: {_outcome(group)}")
-    return lines
+    skipped = sum(answer.is_skipped for answer in answers)
+    return lines + [f"{counted(skipped, 'problem')} could not be run."] * (skipped > 0)
 
 
 def _outcome(answers: Sequence[Answer]) -> str:

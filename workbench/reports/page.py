@@ -67,7 +67,8 @@ def render_page(
     by_cost = sorted(range(len(answers)), key=lambda number: -answers[number].cost)
     listed, detailed = sorted(by_cost[:_MOST_LISTED]), sorted(by_cost[:_MOST_DETAILED])
     machines, failures = appendices.machines(answers), appendices.failures(answers)
-    overview = [figures.place("", figure) for figure in scatters]
+    listed.sort(key=lambda number: answers[number].is_skipped)
+    asked_for, overview = [figures.place("", figure) for figure in scatters], []
     if len(detailed) > 1:
         overview += figures.add("Speed-up of each best config", _speedups, [answers[n] for n in detailed])
     changes = figures.add("", plots.changes, comparison) if comparison else []
@@ -93,6 +94,7 @@ def render_page(
         shows_setting=len({(a.lead["device"], a.lead["timing_method"]) for a in answers}) > 1,
         comparison=comparison,
         changes=changes,
+        scatters=asked_for,
         overview=overview,
         details=details,
         most_open=_MOST_OPEN,
