@@ -49,6 +49,8 @@ def test_the_threshold_and_the_clocks_own_step_set_a_floor():
 def test_a_cpu_that_was_disturbed_is_no_regression():
     mostly_slow = trial(200.0, **CPU) | {"samples_us": [100.0] * 3 + [200.0] * 22}
     assert judged(trial(100.0, **CPU), mostly_slow)["verdict"] == "unclear"
+    preempted = trial(500.0, **CPU) | {"samples_us": [500.0] * 15 + [50_000.0] * 10}
+    assert judged(trial(100.0, **CPU), preempted)["verdict"] == "slower"
     base = frame(*(trial(100.0, problem=f"p{n}", **CPU) for n in range(7)))
     for factors, slower in (([0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.4], 0), ([1.3] * 7, 7), ([1] * 6 + [1.3], 1)):
         new = frame(*(trial(100.0 * factor, problem=f"p{n}", **CPU) for n, factor in enumerate(factors)))

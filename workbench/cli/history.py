@@ -116,7 +116,7 @@ def steps(
         | {
             "Before": format_time(step["before_us"]),
             "After": format_time(step["after_us"]),
-            "Change": f"{step['change']:+.1%}",
+            "Change": text.change(step["change"]),
             "Runs since": str(step["runs_after"]),
             "Problem": step["problem"],
             "Device": step["device"],

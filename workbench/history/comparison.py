@@ -98,7 +98,7 @@ class Comparison:
         changes = [row["change"] for row in self.rows if row["is_comparable"] and row["change"] is not None]
         if len(changes) > 1:
             mean = statistics.geometric_mean([1 + change for change in changes]) - 1
-            line += f" The geometric mean of the times moved by {mean:+.1%}."
+            line += f" The geometric mean of the times moved by {text.change(mean)}."
         return line
 
     def summary(self) -> str:
@@ -121,7 +121,7 @@ class Comparison:
                 "Verdict": row["verdict"],
                 "Base": format_time(row["base_us"]) if row["base_us"] else "–",
                 "New": format_time(row["new_us"]) if row["new_us"] else "–",
-                "Change": "–" if row["change"] is None else f"{row['change']:+.1%}",
+                "Change": "–" if row["change"] is None else text.change(row["change"]),
                 "Noise": "–" if row["noise"] is None else f"±{row['noise']:.1%}",
                 "Problem": str(row["problem"]),
                 "What changed": row["changed"],

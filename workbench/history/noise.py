@@ -16,6 +16,8 @@ _UNKNOWN_NOISE = 0.2
 # One trial's samples share a process, an allocation and a moment, so they miss what differs between runs.
 _GPU_DRIFT, _GPU_DRIFT_US = 0.03, 0.2
 _CPU_DRIFT, _CPU_DRIFT_US = 0.06, 1.0
+# A preempted sample can be a hundred times too long, but the fastest samples, which decide, are not.
+_MOST_CPU_NOISE = math.log(3)
 
 
 def least_change(threshold: float | None) -> float:
@@ -60,7 +62,7 @@ def between_runs(base: Row, new: Row, scattered: float | None = None) -> float:
         return max(drift(base), error + width / 2)
     # Other programs share the cores, and can slow every sample of a trial alike.
     shown = math.hypot(_reach(base), _reach(new)) if scattered is None else scattered
-    return max(drift(base), error + width, shown)
+    return max(drift(base), min(max(error + width, shown), _MOST_CPU_NOISE))
 
 
 def firm_change(base: Row, new: Row) -> float:

@@ -95,9 +95,9 @@ def opened(path: str, content: bytes | None = None) -> Iterator[pq.ParquetFile]:
         raise DamagedPart(f"Skipped the damaged history part {path}: {cause}") from None
 
 
-def read_part(path: str, columns: Sequence[str] | None = None) -> pa.Table:
+def read_part(path: str) -> pa.Table:
     with opened(path) as file:
-        return conform(file.read(columns), columns)
+        return conform(file.read())
 
 
 def read_each(folder: Path, read: Callable[[str], T], newest: int | None = None) -> list[T]:

@@ -15,7 +15,7 @@ from workbench.graph.fusion import problems_of
 from workbench.graph.graph import Graph
 from workbench.history import parts
 from workbench.history.edits import edits_of
-from workbench.history.schema import SCHEMA
+from workbench.history.schema import SCHEMA, conform
 from workbench.solvers.own.kernel import Kernel
 
 COLUMNS = (*SCHEMA.names, "forgotten")
@@ -36,8 +36,9 @@ def select(folder: Path, columns: Sequence[str] = COLUMNS, where: Mapping[str, A
     wanted = _ALWAYS_READ.union(columns, *(names for names, _ in conditions))
     read = [name for name in SCHEMA.names if name in wanted]
     early = [test for names, test in conditions if names <= _FIXED]
+    early_columns = sorted({name for names, _ in conditions if names <= _FIXED for name in names})
     late = [test for names, test in conditions if not names <= _FIXED]
-    tables = parts.read_each(folder, lambda path: _filter(parts.read_part(path, read), early))
+    tables = parts.read_each(folder, lambda path: _read(path, read, early, early_columns))
     table = parts.each_once(pa.concat_tables(tables or [SCHEMA.empty_table().select(read)]))
     edits = edits_of(folder)
     table = edits.relabel(table).append_column("forgotten", edits.is_forgotten(table))
@@ -70,6 +71,16 @@ def find_runs(folder: Path, name: Any) -> list[str]:
     if not found:
         raise unknown("run", name, dict.fromkeys(labels[id] or id for id in reversed(ids)))
     return found
+
+
+def _read(path: str, columns: list[str], tests: Sequence[pc.Expression], tested: list[str]) -> pa.Table:
+    """Whole rows are decoded only from the row groups that hold a match."""
+    with parts.opened(path) as file:
+        groups = list(range(file.num_row_groups))
+        if tests:
+            probes = (conform(file.read_row_group(group, tested), tested) for group in groups)
+            groups = [group for group, probe in enumerate(probes) if len(_filter(probe, tests))]
+        return _filter(conform(file.read_row_groups(groups, columns), columns), tests)
 
 
 def _filter(table: pa.Table, tests: Sequence[pc.Expression]) -> pa.Table:

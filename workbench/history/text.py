@@ -14,6 +14,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def change(share: float) -> str:
+    return f"{share:+.1%}" if share < 9 else f"{1 + share:,.0f}×"
+
+
 def some(names: Collection[str], most: int = 5) -> str:
     shown = "; ".join(one_line(name) for name, _ in zip(names, range(most), strict=False))
     return shown + (f"; and {len(names) - most:,} more" if len(names) > most else "")
