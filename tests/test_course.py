@@ -1,0 +1,79 @@
+"""Runs each lesson in its quick mode, in a real kernel, and the teacher's page on what a student hands in."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
+
+from workbench import course
+from workbench.engines.selection import why_no_cuda
+
+ROOT = Path(__file__).parents[1]
+LESSONS = sorted((ROOT / "notebooks").glob("[0-9]*.ipynb"))
+
+
+def tagged(notebook, tag):
+    (cell,) = (cell for cell in notebook.cells if tag in cell.metadata.get("tags", ()))
+    return cell
+
+
+def python_in(markdown):
+    return "\n".join(re.findall(r"```python\n(.*?)```", markdown, re.DOTALL))
+
+
+def printed(cell):
+    return "".join(output.text for output in cell.outputs if output.get("name") == "stdout")
+
+
+def execute(notebook, folder):
+    manager = AsyncKernelManager(connection_file=str(folder / "kernel.json"))
+    # An installed kernel spec may name another interpreter.
+    argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    manager._kernel_spec = KernelSpec(argv=argv, language="python")
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    env = {"WORKBENCH_QUICK": "1"} | os.environ | {"PYTHONPATH": paths, "IPYTHONDIR": str(folder / "ipython")}
+    NotebookClient(notebook, km=manager, timeout=300).execute(cwd=str(folder), env=env, cleanup_kc=True)
+
+
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+def test_a_lesson_runs_and_its_solution_is_right(path, tmp_path, monkeypatch, history):
+    notebook = nbformat.read(path, as_version=4)
+    nbformat.validate(notebook)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    check, solution = tagged(notebook, "check"), tagged(notebook, "solution")
+    assert solution.source.startswith("<details>") and tagged(notebook, "exercise").source.endswith("= ...")
+    solved = nbformat.v4.new_code_cell(f"{python_in(solution.source)}\n{check.source}")
+    notebook.cells.insert(notebook.cells.index(solution), solved)
+    execute(notebook, tmp_path)
+
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert "Not answered yet" in printed(check) and "Correct." in printed(solved)
+    assert any("application/vnd.plotly.v1+json" in output.get("data", ()) for output in outputs)
+    assert not [output.text for output in outputs if output.get("name") == "stderr"]
+    assert not history.exists()  # the student's own is left alone
+    if why_no_cuda():
+        assert any("cpu engine" in output.get("text", "") for output in outputs)
+    if (tmp_path / "hand-in.html").exists():
+        monkeypatch.chdir(tmp_path)
+        run_the_teachers_page()
+
+
+def run_the_teachers_page():
+    Path("hand-ins").mkdir()
+    shutil.copy("hand-in.html", "hand-ins/student-a.html")
+    for _ in range(2):
+        exec(python_in((ROOT / "docs/teaching.md").read_text()), names := {})
+    assert list(names["scores"].index.get_level_values("student")) == ["student-a"]
+    assert names["scores"]["speed-up"].gt(0).all() and "student-a/entry" in Path("class.html").read_text()
+
+
+def test_a_wrong_answer_stops_with_its_hint():
+    with pytest.raises(AssertionError, match="Count again"):
+        course.check(3, lambda answer: answer == 4, "Count again.")
