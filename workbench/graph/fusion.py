@@ -43,6 +43,7 @@ class Stage:
     inputs: tuple[Buffer, ...]
     output: Buffer
     statistics: tuple[Buffer, ...] = ()
+    nodes: tuple[str, ...] = ()  # the names of those that it computes; none if it only copies
 
     @property
     def outputs(self) -> tuple[Buffer, ...]:
@@ -203,7 +204,8 @@ class _Fuser:
             steps.append(Step(node.op, arguments, _step_attributes(node)))
         problem = Problem(tuple(stored.spec for stored in inputs), tuple(steps), target.spec)
         statistics = tuple(self._place_statistic(core, which) for which in core.statistics) if core else ()
-        self.stages.append(Stage(problem, tuple(each.buffer for each in inputs), target.buffer, statistics))
+        buffers, members = tuple(each.buffer for each in inputs), tuple(node.name for node in group)
+        self.stages.append(Stage(problem, buffers, target.buffer, statistics, members))
 
     def _place_statistic(self, core: Tensor, which: str) -> Buffer:
         """Kernels write every statistic, in f32, whether or not anything reads it."""

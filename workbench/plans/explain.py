@@ -41,6 +41,8 @@ class Explanation:
     waste: float  # the share of the multiply-adds that is padding at the edges
     svg: str
     notes: list[str]
+    device: Device  # whose limits apply
+    blocks: int  # of level 1, in all
 
     def __repr__(self) -> str:
         return "\n\n".join([self.title, "\n".join(self.levels), self.loop_nest, "\n".join(self._figures())])
@@ -101,7 +103,17 @@ def explain(tiles: Any, graph: Graph, *, engine: str | None = None, device: int 
         operand_bytes=problem.inputs[0].itemsize if tiling.family in _WORKERS else 4,
     )
     title = f"{problem}\n{config}"
-    return Explanation(title, nest.levels(), nest.loops(), nest.memory(), nest.waste(), nest.svg(), notes)
+    return Explanation(
+        title,
+        nest.levels(),
+        nest.loops(),
+        nest.memory(),
+        nest.waste(),
+        nest.svg(),
+        notes,
+        target,
+        nest.blocks,
+    )
 
 
 @dataclass(frozen=True)
@@ -119,9 +131,12 @@ class _Nest:
     def _sizes(self) -> tuple[int, int, int, int, int]:
         return (*self.tiling.block, *(self.tiling.inner or self.tiling.block), self.tiling.step)
 
+    @property
+    def blocks(self) -> int:
+        return self.batch * ceil_div(self.m, self.tiling.block[0]) * ceil_div(self.n, self.tiling.block[1])
+
     def levels(self) -> list[str]:
         block_m, block_n, tile_m, tile_n, step = self._sizes
-        blocks = self.batch * ceil_div(self.m, block_m) * ceil_div(self.n, block_n)
         tiles = ceil_div(block_m, tile_m) * ceil_div(block_n, tile_n)
         output = f"{'the' if self.batch == 1 else 'each'} {self.m}×{self.n} output"
         owner, holder = "distributed to threads", "computed one after another"
@@ -129,7 +144,7 @@ class _Nest:
             owner = "one for each thread block"
             holder = f"one for each {_WORKERS.get(self.tiling.family, 'thread')}"
         return [
-            f"Level 1: {output} is cut into {block_m}×{block_n} blocks, {owner}: {blocks} in all.",
+            f"Level 1: {output} is cut into {block_m}×{block_n} blocks, {owner}: {self.blocks} in all.",
             f"Level 2: a block's parallel loops are cut into {tile_m}×{tile_n} tiles of sums in registers, "
             f"{holder}: {tiles} a block.",
             f"Level 3: the reduction over K = {self.k} goes in steps of {step}: "
