@@ -10,6 +10,8 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
+
 CHECKOUT = Path(__file__).parent.parent.parent
 
 
@@ -40,3 +42,16 @@ def running_lab(home, *arguments):
             server.wait(30)
         finally:
             server.kill()
+
+
+def survivors(processes):
+    def is_alive(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 60
+    while (alive := list(filter(is_alive, processes))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return [process.cmdline() for process in alive]

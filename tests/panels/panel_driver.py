@@ -5,41 +5,102 @@ import re
 import time
 
 import ipywidgets
+import numpy as np
 
+import workbench as wb
 from workbench.panels.chips import Chips
+from workbench.panels.controls import TabBar, TextEditor
 from workbench.panels.figure import FigureView
 from workbench.panels.table import Table
 
+SCALE = """
+#if MODE == 2
+#error <script>no</script>
+#endif
+void scale(float *y, const float *x, int n) {
+    for (int i = 0; i < n; i++) y[i] = (MODE == 1 ? 3 : 2) * x[i];
+    for (volatile int spin = MODE == 3; spin;) {}
+}
+"""
+
+
+def scale_kernel(**knobs):
+    """By MODE: 1 is wrong, 2 does not compile, and 3 hangs."""
+    x = np.linspace(1, 2, 64, dtype=np.float32)
+    args = {"y": np.zeros_like(x), "x": x, "n": np.int32(64)}
+    return wb.Kernel(SCALE, "scale", args=args, expect={"y": 2 * x}, knobs=knobs)
+
+
+def small_matmul(**options):
+    driver = Driver(wb.Workbench(engine="cpu", **options))
+    driver.fill(M=48, N=64, K=32)
+    driver.open("Sweep").fill(Budget=3)
+    return driver
+
+
+def ours(frame):
+    return frame[~frame.is_baseline]
+
+
+def run_python(code, **names):
+    exec(code, names)
+    return names
+
+
+def within(widget, kind, *, if_visible=False):
+    if if_visible and widget.layout.display == "none":
+        return []
+    inside = [
+        w for child in getattr(widget, "children", ()) for w in within(child, kind, if_visible=if_visible)
+    ]
+    return [widget] * isinstance(widget, kind) + inside
+
 
 class Driver:
+    """A control can be worked once its tab has been opened. `text` is only what is on show."""
+
     def __init__(self, panel):
         self.panel = panel
-        self.chips, self.figure = self.all(Chips)[0], self.all(FigureView)[0]
 
     def all(self, kind):
-        def walk(widget):
-            yield widget
-            for child in getattr(widget, "children", ()):
-                yield from walk(child)
+        return within(self.panel, kind)
 
-        return [widget for widget in walk(self.panel) if isinstance(widget, kind)]
+    def labelled(self, kind, label):
+        (found,) = (widget for widget in self.all(kind) if widget.label == label)
+        return found
+
+    def open(self, name, bar="Workbench"):
+        assert name in self.labelled(TabBar, bar).options
+        self.labelled(TabBar, bar).value = name
+        return self
 
     @property
-    def table(self):
-        return self.all(Table)[0]
+    def chips(self):
+        return self.open("Knobs").all(Chips)[0]
+
+    def figures(self, tab):
+        return within(self.open(tab).panel, FigureView, if_visible=True)
+
+    def table(self, label):
+        return self.labelled(Table, label)
+
+    def editor(self, label):
+        return self.labelled(TextEditor, label)
 
     @property
     def html(self):
-        return re.sub(
-            "<style>.*?</style>", "", " ".join(w.value for w in self.all(ipywidgets.HTML)), flags=re.S
-        )
+        return " ".join(widget.value for widget in within(self.panel, ipywidgets.HTML, if_visible=True))
 
     @property
     def text(self):
         return html.unescape(re.sub("<[^>]*>", "", self.html))
 
     def control(self, label):
-        (found,) = (w for w in self.all(ipywidgets.Widget) if getattr(w, "description", None) == label)
+        def labelled(**options):
+            widgets = within(self.panel, ipywidgets.Widget, **options)
+            return [widget for widget in widgets if getattr(widget, "description", None) == label]
+
+        (found,) = labelled(if_visible=True) or labelled()
         return found
 
     def fill(self, **values):
@@ -62,6 +123,6 @@ class Driver:
     def wait_for_end(self):
         self.wait_until(lambda: not self.control("Start").disabled)
 
-    def sweep(self):
-        self.press("Start")
+    def sweep(self, button="Start"):
+        self.press(button)
         self.wait_for_end()

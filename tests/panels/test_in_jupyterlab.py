@@ -1,100 +1,253 @@
 """The whole way: `workbench lab`, a real browser, and the mouse."""
 
 import re
-import shutil
-from urllib.parse import urlsplit
 
 import pandas as pd
+import psutil
 import pytest
-from panels.lab_server import running_lab
+from panels.lab_server import running_lab, survivors
 
-pytestmark = pytest.mark.browser
+expect = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed").expect
 
-# Chromium's own look-ups, which no test needs.
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+from panels.lab_page import EXPOSED, LabPage, chromium, chromium_path  # noqa: E402
 
+pytestmark = [pytest.mark.browser, pytest.mark.skipif(not chromium_path(), reason="chromium is not on PATH")]
 
-@pytest.fixture
-def playwright():
-    api = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
-    api.expect.set_options(timeout=120_000)
-    return api
+OPEN_PANEL = "import workbench as wb\npanel = wb.Workbench(engine='cpu')\npanel"
 
 
 @pytest.fixture
-def page(playwright):
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not path:
-        pytest.skip("chromium is not on PATH")
-    with playwright.sync_playwright() as started:
-        browser = started.chromium.launch(executable_path=path, args=QUIET)
-        page = browser.new_page(viewport={"width": 1280, "height": 1100})
-        page.set_default_timeout(120_000)
+def ui():
+    with chromium() as browser:
+        page = LabPage(browser)
         yield page
-        browser.close()
+        assert page.errors == []
+        assert page.hosts <= {"127.0.0.1", None}
 
 
-def test_a_newcomer_tunes_a_matmul(page, playwright, tmp_path, history):
-    expect = playwright.expect
-    hosts, scripts_sent, errors = set(), [], []
-    page.on("pageerror", errors.append)
-    page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
-    page.on(
-        "websocket", lambda socket: socket.on("framereceived", lambda f: scripts_sent.append(len(f) > 2**20))
-    )
+def expect_tidy(ui):
+    """No message of a mistake, and nothing that sticks out of the panel."""
+    expect(ui.panel.get_by_role("alert")).to_have_count(0)
+    assert ui.panel.evaluate("panel => panel.scrollWidth <= panel.clientWidth")
 
-    with running_lab(tmp_path, "--LabApp.expose_app_in_browser=True") as lab:
-        page.goto(f"{lab.url}?token={lab.token}")
-        expect(page.get_by_text("Python 3 (workbench) | Idle")).to_be_visible()
-        page.locator(".jp-CodeCell .cm-content").first.click()
-        page.keyboard.press("Control+Enter")
-        panel = page.locator(".wb-panel").first
-        start, stop = (panel.get_by_role("button", name=name, exact=True) for name in ("Start", "Stop"))
-        expect(panel.locator(".wb-header")).to_contain_text(re.compile("(cpu|cuda) engine"))
 
-        def fill(label, text):
-            panel.get_by_label(label, exact=True).fill(text)
-            page.keyboard.press("Tab")
-
-        fill("M", "0")
-        expect(panel.get_by_role("alert")).to_contain_text("M must be a whole number")
-        for size in "MNK":
-            fill(size, "192")
-        expect(panel.get_by_role("alert")).to_have_count(0)
-        panel.get_by_label("Dtype").select_option("f32")
-        chip = panel.locator(".wb-chip-row:visible").nth(1).locator("[aria-pressed=true]").first
-        knob, dropped = chip.locator("../..").get_attribute("aria-label"), chip.inner_text()
-        chip.click()
-        fill("Label", "<b>first</b>")
-        fill("Budget", "100000")
-
-        start.click()
-        expect(panel.locator(".wb-figure .scatterlayer .point").nth(4)).to_be_attached()
-        expect(panel.locator(".wb-status")).to_contain_text("Running")
-        stop.click()
-        expect(panel.locator(".wb-status")).to_contain_text("Stopped")
-        expect(panel.locator(".wb-config")).to_contain_text("=")
-        expect(panel.locator(".wb-figure .ytitle")).to_contain_text(re.compile(r"Time \((µs|ms)"))
+def test_a_newcomer_walks_every_tab(ui, tmp_path, history):
+    with running_lab(tmp_path, EXPOSED) as lab:
+        ui.visit(f"{lab.url}?token={lab.token}")
+        ui.run_cell()
+        expect(ui.find(".wb-header")).to_contain_text(re.compile("(cpu|cuda) engine"))
+        set_the_sizes(ui)
+        knob, fixed = fix_a_knob(ui)
+        sweep_stop_and_resume(ui)
         stored = pd.read_parquet(history)
-        trials = stored[~stored.is_baseline]
-        # Each trial is a point, and the default has a ring as well.
-        expect(panel.locator(".wb-figure .scatterlayer .point")).to_have_count(len(trials) + 1)
         assert stored.problem.str.contains("192x192:192x192").all()
-        assert not stored.config.str.contains(f'"{knob}": {dropped}[,}}]').any()
+        assert stored[~stored.is_baseline].config.str.contains(f'"{knob}": {fixed}[,}}]').all()
+        # Each trial is a point, and the default has a ring as well.
+        points = ui.find(".wb-figure").first.locator(".scatterlayer .point")
+        expect(points).to_have_count(len(stored[~stored.is_baseline]) + 1)
+        inspect_a_trial(ui)
+        analyse(ui)
+        try_tiles(ui)
+        look_back(ui)
 
-        panel.get_by_role("gridcell", name="<b>first</b>").click()
-        expect(panel.locator(".wb-status")).to_contain_text("Past run")
-
-        light = panel.locator(".wb-figure .xtitle").evaluate("title => title.style.fill")
-        page.evaluate("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
-        expect(panel.locator(".wb-figure .xtitle")).not_to_have_css("fill", light)
+        light = ui.find(".wb-figure .xtitle").first.evaluate("title => title.style.fill")
+        ui.set_theme("Dark")
+        expect(ui.find(".wb-figure .xtitle").first).not_to_have_css("fill", light)
 
         # The rest of the notebook uses the results, and opens a second panel.
-        page.get_by_role("heading", name="Use the results").click()
-        page.evaluate("jupyterapp.commands.execute('notebook:run-all-below')")
-        expect(page.locator(".wb-given")).to_contain_text("gelu_tanh")
-        expect(page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
+        ui.page.get_by_role("heading", name="Use the results").click()
+        ui.command("notebook:run-all-below")
+        expect(ui.page.locator(".wb-node", has_text="gelu_tanh")).to_be_attached()
+        expect(ui.page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
+    assert ui.plotly_sent == 1
 
-    assert errors == []
-    assert sum(scripts_sent) == 1
-    assert hosts <= {"127.0.0.1", None}
+
+def set_the_sizes(ui):
+    ui.fill("M", "0")
+    expect(ui.panel.get_by_role("alert")).to_contain_text("M must be a whole number")
+    for size in "MNK":
+        ui.fill(size, "192")
+    ui.control("Dtype").select_option("f32")
+    for name in "aby":
+        expect(ui.node(name)).to_contain_text("192×192 f32")
+    expect_tidy(ui)
+
+
+def fix_a_knob(ui):
+    ui.open("Knobs")
+    count = ui.find(".wb-number").first
+    before = count.inner_text()
+    chip = ui.find(".wb-chip-row").nth(1).locator("[aria-pressed=true]").last
+    knob, value = chip.locator("../..").get_attribute("aria-label"), chip.inner_text()
+    chip.dblclick()
+    expect(count).not_to_have_text(before)
+    expect_tidy(ui)
+    return knob, value
+
+
+def sweep_stop_and_resume(ui):
+    ui.open("Sweep")
+    ui.fill("Label", "<b>first</b>")
+    ui.fill("Budget", "100000")
+    points = ui.find(".wb-figure").first.locator(".scatterlayer .point")
+    for button in ("Start", "Resume"):
+        before = points.count()
+        ui.button(button).click()
+        ui.expect_status("Running")
+        expect(points.nth(before + 5)).to_be_attached()
+        ui.button("Stop").click()
+        ui.expect_status("Stopped")
+    ui.expect_status("reused")
+    expect(ui.find(".wb-figure .ytitle").first).to_contain_text(re.compile(r"Time \((µs|ms)"))
+
+
+def inspect_a_trial(ui):
+    expect(ui.find(".wb-trial")).to_contain_text("Best config")
+    third = ui.control("Leaderboard").locator("tbody tr").nth(2)
+    third.click()
+    expect(ui.find(".wb-trial .wb-facts")).to_contain_text(third.locator("td").nth(1).inner_text())
+    ui.open("Source")
+    expect(ui.control("The trial's code")).to_have_value(re.compile("#define BLOCK_M"))
+    ui.open("Measured")
+    ui.button("Python").click()
+    expect(ui.control("Python")).to_have_value(re.compile(r'wb\.sweep\(.*label="<b>first</b>"', re.DOTALL))
+    ui.button("Python").click()
+    expect_tidy(ui)
+
+
+def analyse(ui):
+    ui.open("Analyse")
+    expect(ui.find(".wb-account")).to_contain_text("FLOP/s")
+    for title in ("Share of the variation in time (%)", "Intensity (FLOP/byte, log scale)", "Workspace ("):
+        expect(ui.find(".xtitle").filter(has_text=title)).to_have_count(1)
+    expect(ui.find(".axis-title").last).to_contain_text("Time (")
+    (last,) = ui.control("Across").select_option(index=ui.control("Across").locator("option").count() - 1)
+    expect(ui.find(".xtitle").first).to_have_text(last)
+    expect_tidy(ui)
+
+
+def try_tiles(ui):
+    ui.open("Tiles")
+    ui.fill("Lowering config", "[[128, 128], [128, 64]]")
+    expect(ui.panel.get_by_role("alert")).to_contain_text("illegal")
+    ui.fill("Lowering config", "[[32, 32], [8, 8, 0], [0, 0, 8]]")
+    expect(ui.find(".wb-uses")).to_contain_text("36 blocks")
+    ui.fill("Block M", "64")
+    expect(ui.find(".wb-listing")).to_contain_text("for m0 in range(0, 192, 64)")
+    ui.button("Run").click()
+    expect(ui.find(".wb-outcome")).to_contain_text("Checked, and timed at")
+    ui.button("Add to sweep").click()
+    ui.expect_status("1 legal config, from the added tiles")
+    expect_tidy(ui)
+
+
+def look_back(ui):
+    ui.open("History")
+    runs = ui.control("Past runs").locator("tbody tr")
+    expect(runs).to_have_count(3)
+    expect(ui.find(".xtitle")).to_have_text("Run, oldest first")
+    ui.fill("Filter", "no such run")
+    expect(runs).to_have_count(0)
+    ui.fill("Filter", "FIRST 192x192")
+    ui.panel.get_by_role("gridcell", name="<b>first</b>").last.click()
+    expect(runs.last).to_have_attribute("aria-selected", "true")
+    expect_tidy(ui)
+    ui.button("Open").click()
+    expect(ui.find(".wb-origin")).to_contain_text("Past run")
+
+
+def test_drawing_a_graph_and_writing_a_kernel(ui, tmp_path):
+    with running_lab(tmp_path, EXPOSED, "--notebook-dir", str(tmp_path)) as lab:
+        ui.new_notebook(lab, tmp_path, OPEN_PANEL, "sorted(node.op for node in panel.graph.nodes.values())")
+        ui.run_cell()
+        draw_with_the_mouse(ui)
+        edit_with_the_keyboard(ui)
+        ui.run_cell(1)
+        expect(ui.page.locator(".jp-OutputArea-output").last).to_have_text(
+            "['matmul', 'relu', 'tensor', 'tensor']"
+        )
+        ui.button("Save").click()
+        expect(ui.panel).to_contain_text("Saved as")
+        assert '"relu"' in (tmp_path / "graph.json").read_text()
+        mend_a_kernel(ui)
+        restart_during_a_sweep(ui, lab)
+
+
+def draw_with_the_mouse(ui):
+    ui.control("Preset").select_option("Empty canvas")
+    expect(ui.find(".wb-node")).to_have_count(0)
+    for op, name in (("tensor", "x"), ("tensor", "x_1"), ("matmul", "matmul")):
+        ui.button(op).click()
+        expect(ui.node(name)).to_have_attribute("aria-pressed", "true")
+    expect(ui.node("matmul")).to_contain_text("Nothing is connected to b.")
+    ui.drag(ui.node("x").locator(".wb-result"), ui.node("matmul").locator("[data-position='1']"))
+    expect(ui.node("matmul")).to_contain_text("512×512 f32")
+
+    ui.node("x").click()
+    expect(ui.control("name")).to_have_value("x")
+    ui.fill("shape", "48x64")
+    expect(ui.node("matmul")).to_contain_text("inner sizes must match")
+    ui.fill("shape", "512x64")
+    expect(ui.node("matmul")).to_contain_text("512×64 f32")
+
+    ui.drag(ui.button("output"), ui.node("matmul"), by=(0, 120))
+    ui.drag(ui.node("matmul").locator(".wb-result"), ui.node("y"))
+    expect(ui.find(".wb-group")).to_contain_text("33.55 MFLOP")
+    ui.drag(ui.node("y").locator("[data-position='0']"), ui.node("y"), by=(-120, 0))
+    expect(ui.node("y")).to_contain_text("Nothing is connected to it.")
+    ui.button("Undo").click()
+    ui.expect_status("Ready: ")
+
+    def place():
+        return ui.node("y").evaluate("node => node.style.left")
+
+    before = place()
+    ui.drag(ui.node("y"), ui.node("y"), by=(60, 0))
+    assert place() != before
+    ui.button("Undo").click()
+    expect(ui.node("y")).to_have_css("left", before)
+
+
+def edit_with_the_keyboard(ui):
+    keys = ui.page.keyboard
+    ui.node("matmul").focus()
+    ui.button("relu").focus()
+    keys.press("Enter")
+    expect(ui.node("relu")).to_have_attribute("aria-pressed", "true")
+    ui.node("y").focus()
+    ui.control("tensor").select_option(label="relu")
+    expect(ui.find(".wb-group")).to_contain_text("matmul + 1 fused")
+    ui.node("relu").focus()
+    keys.type("dd")  # which JupyterLab would take for "delete this cell"
+    keys.press("Delete")
+    expect(ui.node("relu")).to_have_count(0)
+    keys.press("Control+z")
+    expect(ui.find(".wb-group")).to_contain_text("matmul + 1 fused")
+    ui.panel.get_by_role("tab", name="Graph").focus()
+    keys.press("ArrowRight")
+    expect(ui.find(".wb-chip-row").first).to_contain_text("solvers")
+    keys.press("Home")
+
+
+def mend_a_kernel(ui):
+    ui.open("Kernel")
+    expect(ui.find(".wb-compiler")).to_contain_text("It compiles")
+    source = ui.control("Source").input_value()
+    ui.fill("Source", source.replace("x[i * n + j]", "oops"))
+    expect(ui.find(".wb-compiler")).to_contain_text("oops")
+    expect(ui.find(".wb-gutter mark")).to_have_text("7")
+    ui.fill("Source", source.replace("{\n", "{\n  while (ROWS > 1) {}\n", 1))
+    expect(ui.find(".wb-compiler")).to_contain_text("It compiles")
+    expect_tidy(ui)
+
+
+def restart_during_a_sweep(ui, lab):
+    ui.button("Start").click()
+    ui.expect_status("Running")
+    processes = psutil.Process(lab.pid).children(recursive=True)
+    assert len(processes) > 1
+    ui.command("kernelmenu:restart")
+    ui.page.get_by_role("button", name="Confirm Kernel Restart").click()
+    assert survivors(processes) == []
+    ui.run_cell()
+    ui.expect_status("Ready: ")

@@ -11,6 +11,7 @@ import psutil
 import pytest
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
+from panels.lab_server import survivors
 
 PATIENCE_S = 180
 
@@ -20,7 +21,8 @@ from panel_driver import Driver
 
 panel = wb.Workbench(engine={engine!r})
 driver = Driver(panel)
-driver.fill(M=512, N=512, K=512, Budget=100_000)
+driver.fill(M=512, N=512, K=512)
+driver.open("Sweep").fill(Budget=100_000)
 panel
 """
 
@@ -84,19 +86,6 @@ class Notebook:
                 self.printed.append(message["content"])
 
 
-def survivors(processes):
-    def is_alive(process):
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    deadline = time.monotonic() + 20
-    while (alive := list(filter(is_alive, processes))) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return [process.cmdline() for process in alive]
-
-
 @pytest.fixture
 def notebook(tmp_path, history, engine):
     opened = Notebook(tmp_path)
@@ -123,7 +112,7 @@ def test_stop_keeps_the_results_and_leaves_no_worker(notebook, history, engine):
         stored = pd.read_parquet(history)
         assert set(notebook.value("panel.frame.trial_id.tolist()")) <= set(stored.trial_id)
         assert set(stored.engine) == {engine}
-        assert notebook.value("len(driver.table.rows)") == runs
+        assert notebook.value("len(driver.open('History').table('Past runs').rows)") == runs
         assert survivors([*workers, *notebook.process.children(recursive=True)]) == []
     assert notebook.printed == []
 

@@ -3,9 +3,8 @@
 import json
 import threading
 
-import numpy as np
 import pytest
-from panel_driver import Driver
+from panel_driver import Driver, ours, scale_kernel, small_matmul
 
 import workbench as wb
 from workbench.engines.selection import find_device, why_no_cuda
@@ -13,34 +12,9 @@ from workbench.panels import background
 
 SOLVERS = "solvers to try"
 
-SCALE = """
-#if MODE == 2
-#error <script>no</script>
-#endif
-void scale(float *y, const float *x, int n) {
-    for (int i = 0; i < n; i++) y[i] = (MODE == 1 ? 3 : 2) * x[i];
-}
-"""
-
-
-def scale_kernel(**knobs):
-    x = np.linspace(1, 2, 64, dtype=np.float32)
-    args = {"y": np.zeros_like(x), "x": x, "n": np.int32(64)}
-    return wb.Kernel(SCALE, "scale", args=args, expect={"y": 2 * x}, knobs=knobs)
-
-
-def small_matmul(**options):
-    driver = Driver(wb.Workbench(engine="cpu", **options))
-    driver.fill(M=48, N=64, K=32, Budget=3)
-    return driver
-
-
-def ours(frame):
-    return frame[~frame.is_baseline]
-
 
 def plotted(driver):
-    return {trace["name"]: trace for trace in json.loads(driver.figure.figure_json)["data"]}
+    return {trace["name"]: trace for trace in json.loads(driver.figures("Sweep")[0].figure_json)["data"]}
 
 
 def test_the_header_names_the_device_and_says_why_it_is_no_gpu():
@@ -88,9 +62,9 @@ def test_a_sweep_is_shown_kept_and_found_by_the_next_panel():
     assert plotted(driver)["cpu_tiled"]["x"] == [1, 2, 3]
 
     later = small_matmul()
-    (row,) = later.table.rows
+    (row,) = later.open("History").table("Past runs").rows
     assert "mine" in row["cells"]
-    later.table.value = row["id"]
+    later.press("Open")
     assert set(later.panel.frame.trial_id) == set(driver.panel.frame.trial_id)
     assert f"{best.vs_baseline:.0%} of " in later.text
     assert plotted(later)["cpu_tiled"] == plotted(driver)["cpu_tiled"]
@@ -109,16 +83,18 @@ def test_without_a_history_nothing_is_stored(history):
     driver = small_matmul(history=False)
     driver.sweep()
     assert len(ours(driver.panel.frame)) == 3
-    assert "Past runs" not in driver.text and not history.exists()
+    assert "history=False" in driver.open("History").text and not history.exists()
 
 
 def test_a_kernels_failures_are_shown_as_text():
     driver = Driver(wb.Workbench(kernel=scale_kernel(MODE=[0, 1, 2])))
-    driver.fill(Strategy="exhaustive")
+    driver.open("Sweep").fill(Strategy="exhaustive")
     driver.sweep()
     assert driver.panel.graph is None
     assert len(plotted(driver)["failed"]["x"]) == 2
     assert "1 wrong" in driver.text and "1 compile_error" in driver.text
+    failures = driver.table("Failures")
+    failures.value = next(row["id"] for row in failures.rows if "compile_error" in row["cells"])
     assert "<script>no</script>" in driver.text and "<script>" not in driver.html
 
 
@@ -134,8 +110,8 @@ def test_each_problem_of_a_graph_can_be_shown():
     graph.output("y", graph.relu(x @ graph.tensor("w", (32, 48))) @ graph.tensor("v", (48, 8)))
     driver = Driver(wb.Workbench(graph=graph, engine="cpu"))
     assert driver.panel.graph is graph
-    assert "<i>two</i>" in driver.text and "<i>" not in driver.html
-    driver.fill(Budget=1)
+    assert driver.control("Graph name").value == "<i>two</i>"
+    driver.open("Sweep").fill(Budget=1)
     driver.sweep()
     assert len(driver.panel.result.best) == 2
     for best in driver.panel.result.best.itertuples():

@@ -125,7 +125,7 @@ def test_a_known_gpu_has_its_published_roofs():
 
 def test_another_device_has_the_roofs_that_its_trials_show():
     ours = {"flops": 1e6, "bytes": 8e6, "time_us": 1000}
-    assert "not both known" in wb.plots.limits(frame_of(ours))[0]
+    assert "not known yet" in wb.plots.limits(frame_of(ours))[0]
     assert "roof" not in by_name(wb.plots.roofline(frame_of(ours)))
     stream = {"problem": "sum", "flops": 1e7, "bytes": 1e8, "time_us": 1e4}
     rows = frame_of(

@@ -26,12 +26,14 @@ class BackgroundSweep:
         subject: Any,
         options: dict[str, Any],
         *,
+        function: Callable[..., SweepResult] | None = None,
         on_progress: Callable[["BackgroundSweep"], None],
         on_end: Callable[["BackgroundSweep"], None],
     ) -> None:
         self.rows: list[dict[str, Any]] = []
         self.result: SweepResult | None = None
         self.error: BaseException | None = None
+        self._function = function or sweep
         self._stop = threading.Event()
         # Daemons, because Python joins other threads before it runs the exit hook that would stop them.
         self._sweeper = threading.Thread(target=self._sweep, args=(subject, options), daemon=True)
@@ -52,7 +54,7 @@ class BackgroundSweep:
 
     def _sweep(self, subject: Any, options: dict[str, Any]) -> None:
         try:
-            self.result = sweep(
+            self.result = self._function(
                 subject, **options, progress=False, on_trial=self.rows.append, stop=self._stop
             )
         except BaseException as error:  # a thread's traceback would land in whichever cell ran last

@@ -9,8 +9,7 @@ from workbench.panels.assets import asset
 class Chips(anywidget.AnyWidget):
     _esm = asset("chips.js")
     # Each is {"id", "label", "hint", "options"}. With "needs": [row id, option], it shows only if that is on.
-    # With "heading", that text stands above it.
+    # A "heading" stands above it, "default" marks an option, and "is_open" lets others be typed.
     # Options are text: JavaScript would turn 1.0 into 1, and round a large integer.
     rows = traitlets.List(traitlets.Dict()).tag(sync=True)
     value = traitlets.Dict().tag(sync=True)  # the options that are on, by row id
-    disabled = traitlets.Bool(False).tag(sync=True)

@@ -1,17 +1,32 @@
 """One problem's result in words and figures."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
 
-from workbench.core.units import format_rate, format_time
+from workbench.core.units import format_bytes, format_rate, format_time
 from workbench.history.winners import config_of
-from workbench.panels.markup import Markup, tag
+from workbench.panels.markup import Markup, facts, tag
 from workbench.solvers.baselines import baseline_name
+from workbench.space.knobs import format_config
 
-_MOST_FAILURES = 10
 _NOTHING = "–"
+_RESOURCES: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
+    ("spread", "Spread", "{:.1%}".format),
+    ("max_error", "Largest error", "{:.2g}".format),
+    ("workspace_bytes", "Workspace", format_bytes),
+    ("threads", "Threads a block", str),
+    ("registers", "Registers a thread", str),
+    ("shared_bytes", "Shared memory", format_bytes),
+    ("spill_bytes", "Spills", format_bytes),
+    ("occupancy", "Occupancy", "{:.0%}".format),
+    ("host_latency_us", "Host latency", format_time),
+    ("core_clock_mhz", "Clock", "{} MHz".format),
+    ("throttle", "Throttled by", str),
+    ("timing_method", "Timing", str),
+    ("compiler", "Compiler", str),
+)
 
 
 def headline(best: Mapping[str, Any] | None) -> Markup:
@@ -21,58 +36,50 @@ def headline(best: Mapping[str, Any] | None) -> Markup:
     """
     figures = [[_NOTHING, words, ""] for words in ("best time", "of the baseline", "the default config")]
     if best is not None:
-        figures[0] = [format_time(best["time_us"]), "best time", _rate(best)]
+        figures[0] = [format_time(best["time_us"]), "best time", rate_of(best)]
         if pd.notna(time := best["baseline_us"]):
             name = baseline_name(best["baseline"])
             figures[1] = [f"{best['vs_baseline']:.0%}", f"of {name}", f"which takes {format_time(time)}"]
         if pd.notna(time := best["default_us"]):
             speed_up = f"{time / best['time_us']:.2f}×"
             figures[2] = [speed_up, "the default config", f"which takes {format_time(time)}"]
-    return tag("div", "wb-figures", *(_figure(*figure) for figure in figures))
+    return tag("div", "wb-figures", *(figure(*each) for each in figures))
 
 
-def details(best: Mapping[str, Any] | None, trials: pd.DataFrame, notes: list[str]) -> Markup:
-    parts = [] if best is None else [_config(best)]
-    if len(failed := trials[trials["status"] != "ok"]):
-        parts.append(_failures(failed, is_open=best is None))
-    return tag("div", "wb-details", *parts, *(tag("div", "wb-aside", note) for note in notes))
-
-
-def _figure(number: str, words: str, aside: str) -> Markup:
+def figure(number: str, words: str, aside: str) -> Markup:
     return tag("div", "", tag("div", "wb-number", number), f" {words} ", tag("div", "wb-aside", aside))
 
 
-def _rate(best: Mapping[str, Any]) -> str:
+def rate_of(best: Mapping[str, Any]) -> str:
     seconds = best["time_us"] / 1e6
-    if best["flops"] > 0 and best["operation"] != "pointwise":
+    if (best["flops"] or 0) > 0 and best["operation"] != "pointwise":
         return format_rate(best["flops"] / seconds)
-    if best["bytes"] > 0:
+    if (best["bytes"] or 0) > 0:
         return f"{best['bytes'] / seconds / 1e9:.4g} GB/s"
     return ""
 
 
-def _config(best: Mapping[str, Any]) -> Markup:
+def config_line(trial: Mapping[str, Any]) -> Markup:
     settings = [
-        tag("span", "", id.removeprefix(f"{best['solver']}."), "=", tag("b", "", value), " ")
-        for id, value in config_of(dict(best)).items()
+        tag("span", "", id.removeprefix(f"{trial['solver']}."), "=", tag("b", "", value), " ")
+        for id, value in config_of(dict(trial)).items()
     ]
-    ties = f", tied with {best['ties']} more" if best["ties"] else ""
-    return tag(
-        "div",
-        "",
-        tag("div", "wb-heading", f"Best config{ties}"),
-        tag("div", "wb-code wb-config", tag("span", "", best["solver"], " "), *settings),
-    )
+    return tag("div", "wb-code wb-config", tag("span", "", trial["solver"], " "), *settings)
 
 
-def _failures(failed: pd.DataFrame, is_open: bool) -> Markup:
-    statuses = ", ".join(f"{count} {status}" for status, count in failed["status"].value_counts().items())
-    causes = failed.fillna({"message": ""}).groupby(["solver", "status", "message"], sort=False).size()
-    messages = [
-        tag("div", "wb-error wb-code", f"{count}× {solver}, {status}: {message}")
-        for (solver, status, message), count in causes.nlargest(_MOST_FAILURES).items()
-    ]
-    if len(causes) > _MOST_FAILURES:
-        messages.append(tag("div", "wb-aside", "The other messages are in the panel's .frame."))
-    title = tag("summary", "", f"Failed: {statuses}")
-    return tag("details", "", title, *messages, **({"open": ""} if is_open else {}))
+def config_text(trial: Mapping[str, Any]) -> str:
+    return format_config(config_of(dict(trial)), trial["solver"])
+
+
+def resources(trial: Mapping[str, Any]) -> Markup:
+    """What the row knows, of what a trial used and how it was timed."""
+    known = {
+        label: spell(trial[column]) for column, label, spell in _RESOURCES if trial[column] not in (None, "")
+    }
+    if trial["time_us"]:
+        known = {"Time": format_time(trial["time_us"]), "Rate": rate_of(trial) or _NOTHING} | known
+    return facts(known)
+
+
+def local_time(timestamp: pd.Timestamp) -> str:
+    return f"{timestamp.to_pydatetime(warn=False).astimezone():%Y-%m-%d %H:%M}" if pd.notna(timestamp) else ""

@@ -50,7 +50,7 @@ def _against_roofs(best: pd.Series, roofs: Roofs) -> Iterator[str]:
     elif tightest and len(shares) == sum(used > 0 for _, _, used, _, _ in uses):
         yield f"The winner is well under both roofs. The nearer is {tightest}, at {shares[tightest]:.0%}."
     else:
-        yield "This device's roofs are not both known, so neither can be named as the limit."
+        yield "The limit is not known yet: this device's roofs have not both been measured."
     for what, verb, used, roof, spell in uses:
         if used > 0:
             share = f": {shares[what]:.0%} of the {roofs.source} {spell(roof)}" if roof else ""

@@ -5,30 +5,42 @@ function add(parent, tag, properties) {
 function render({ model, el }) {
   let updates = [];
   const chosen = (id) => model.get("value")[id] ?? [];
+  const optionsOf = (row) => [...new Set([...row.options, ...chosen(row.id)])];
 
-  function toggle(row, option) {
-    const isOn = (other) => chosen(row.id).includes(other) !== (other === option);
-    model.set("value", { ...model.get("value"), [row.id]: row.options.filter(isOn) });
+  function choose(row, options) {
+    model.set("value", { ...model.get("value"), [row.id]: options });
     model.save_changes();
   }
 
+  function addChip(chips, row, option) {
+    const chip = add(chips, "button", { textContent: option });
+    if (option === row.default) Object.assign(chip, { className: "wb-default", title: "The default" });
+    chip.onclick = (event) => {
+      const isOn = (other) => chosen(row.id).includes(other) !== (other === option);
+      choose(row, event.shiftKey || event.detail > 1 ? [option] : optionsOf(row).filter(isOn));
+    };
+  }
+
   function addRow(row) {
+    const heading = row.heading && add(el, "div", { className: "wb-chip-heading", textContent: row.heading });
     const line = add(el, "div", { className: "wb-chip-row", role: "group", ariaLabel: row.id });
-    add(line, "span", { className: "wb-chip-label", textContent: row.label, title: row.hint });
+    const label = add(line, "div", { className: "wb-chip-label", textContent: row.label });
+    add(label, "div", { className: "wb-aside", textContent: row.hint, title: row.hint });
     const chips = add(line, "div", { className: "wb-chips" });
-    if (row.needs) updates.push(() => (line.hidden = !chosen(row.needs[0]).includes(row.needs[1])));
-    for (const option of row.options) {
-      const chip = add(chips, "button", { textContent: option, onclick: () => toggle(row, option) });
-      updates.push(() => {
-        chip.setAttribute("aria-pressed", chosen(row.id).includes(option));
-        chip.disabled = model.get("disabled");
-      });
+    if (row.is_open) {
+      const typed = add(line, "input", { placeholder: "add a value", ariaLabel: `Add a value of ${row.label}` });
+      typed.onchange = () => {
+        if (typed.value.trim()) choose(row, [...new Set([...chosen(row.id), typed.value.trim()])]);
+        typed.value = "";
+      };
     }
-    if (row.heading) {
-      const heading = add(el, "div", { className: "wb-chip-heading", textContent: row.heading });
-      el.insertBefore(heading, line);
-      updates.push(() => (heading.hidden = line.hidden));
-    }
+    updates.push(() => {
+      line.hidden = row.needs && !chosen(row.needs[0]).includes(row.needs[1]);
+      if (heading) heading.hidden = line.hidden;
+      const drawn = [...chips.children].map((chip) => chip.textContent);
+      for (const option of optionsOf(row)) if (!drawn.includes(option)) addChip(chips, row, option);
+      for (const chip of chips.children) chip.ariaPressed = chosen(row.id).includes(chip.textContent);
+    });
   }
 
   // A toggle changes the buttons in place, so that the keyboard's focus stays where it was.
@@ -43,7 +55,6 @@ function render({ model, el }) {
 
   model.on("change:rows", build);
   model.on("change:value", update);
-  model.on("change:disabled", update);
   build();
 }
 

@@ -22,10 +22,15 @@ function receivePlotly(message, buffers) {
 function render({ model, el }) {
   const plot = el.appendChild(document.createElement("div"));
   plot.style.height = "100%";
+  const note = Object.assign(el.appendChild(document.createElement("div")), { className: "wb-empty" });
   let isQueued = false;
+  let isListening = false;
 
   // However many changes arrive before the next frame, only the last is drawn.
   async function draw() {
+    note.textContent = model.get("note");
+    note.hidden = !note.textContent;
+    plot.hidden = !note.hidden;
     if (isQueued) return;
     isQueued = true;
     await page.loaded;
@@ -35,12 +40,19 @@ function render({ model, el }) {
     const { data, layout } = JSON.parse(model.get("figure_json"));
     layout.font = { ...layout.font, color: getComputedStyle(el).color };
     Object.assign(layout, { width: plot.clientWidth, height: plot.clientHeight });
-    const modeBarButtons = [["zoom2d", "pan2d", "resetScale2d", "toImage"]];
-    page.Plotly.react(plot, data, layout, { displaylogo: false, modeBarButtons });
+    const is3d = data.some((trace) => trace.type === "scatter3d");
+    const modeBarButtons = [[is3d ? "resetCameraDefault3d" : "resetScale2d", "toImage"]];
+    await page.Plotly.react(plot, data, layout, { displaylogo: false, modeBarButtons, typesetMath: false });
+    if (isListening) return;
+    isListening = true;
+    plot.on("plotly_click", ({ points: [{ customdata }] }) => {
+      if (typeof customdata === "string") model.send({ picked: customdata });
+    });
   }
 
   model.on("msg:custom", receivePlotly);
   model.on("change:figure_json", draw);
+  model.on("change:note", draw);
   const size = new ResizeObserver(draw);
   size.observe(el);
   const theme = new MutationObserver(draw);

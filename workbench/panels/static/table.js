@@ -1,51 +1,66 @@
+function add(parent, tag, properties) {
+  return parent.appendChild(Object.assign(document.createElement(tag), properties));
+}
+
 function render({ model, el }) {
-  const table = el.appendChild(document.createElement("table"));
-  table.className = "wb-table";
-  table.role = "grid";
+  const table = add(el, "table", { className: "wb-table", role: "grid", ariaLabel: model.get("label") });
+  const head = table.createTHead().insertRow();
+  const body = table.createTBody();
+  model.get("columns").forEach(({ label, kind }, index) => {
+    const onclick = () => model.send({ sort: index });
+    add(add(head, "th", { className: kind }), "button", { textContent: label, title: `Sort by ${label}`, onclick });
+  });
+  const pager = add(el, "div", { className: "wb-pager" });
+  const range = add(pager, "span", { className: "wb-aside" });
+  const turner = (textContent, turn) =>
+    add(pager, "button", { className: "wb-button", textContent, onclick: () => model.send({ turn }) });
+  const [previous, next] = [turner("Previous", -1), turner("Next", 1)];
 
-  function addCells(line, tag, texts) {
-    texts.forEach((text, index) => {
-      const properties = { textContent: text, title: text, className: model.get("columns")[index].kind };
-      line.appendChild(Object.assign(document.createElement(tag), properties));
-    });
-  }
-
-  function pick(id) {
+  function pick(line) {
     if (model.get("disabled")) return;
-    model.set("value", id);
+    model.set("value", line.dataset.id);
     model.save_changes();
   }
 
   function update() {
+    const { first = 0, total = 0, by, order } = model.get("paging");
+    const last = first + body.rows.length;
     table.ariaDisabled = model.get("disabled");
-    for (const line of table.tBodies[0].rows) line.ariaSelected = line.dataset.id === model.get("value");
+    table.hidden = !total;
+    for (const line of body.rows) line.ariaSelected = line.dataset.id === model.get("value");
+    [...head.cells].forEach((cell, index) => (cell.ariaSort = index === by ? order : null));
+    range.textContent = `${first + 1}–${last} of ${total.toLocaleString("en")}`;
+    pager.hidden = total === body.rows.length;
+    previous.disabled = !first;
+    next.disabled = last >= total;
   }
 
-  function build() {
-    table.replaceChildren();
-    const body = table.createTBody();
-    if (model.get("rows").length) {
-      addCells(table.createTHead().insertRow(), "th", model.get("columns").map((column) => column.label));
+  // Rows are rewritten in place, so that a live redraw costs neither the keyboard's focus nor a click.
+  function fill() {
+    const rows = model.get("rows");
+    while (body.rows.length > rows.length) body.deleteRow(-1);
+    while (body.rows.length < rows.length) {
+      const line = Object.assign(body.insertRow(), { tabIndex: 0, onclick: () => pick(line) });
+      for (const { kind } of model.get("columns")) add(line, "td", { className: kind });
     }
-    for (const { id, cells } of model.get("rows")) {
-      const line = Object.assign(body.insertRow(), { tabIndex: 0, onclick: () => pick(id) });
-      line.dataset.id = id;
-      line.onkeydown = (event) => {
-        if (event.key !== "Enter" && event.key !== " ") return;
-        event.preventDefault();
-        pick(id);
-      };
-      addCells(line, "td", cells);
-    }
+    rows.forEach(({ id, cells }, row) => {
+      body.rows[row].dataset.id = id;
+      cells.forEach((text, index) => Object.assign(body.rows[row].cells[index], { textContent: text, title: text }));
+    });
     update();
   }
 
-  // Otherwise JupyterLab takes Enter for "edit this cell".
-  table.dataset.lmSuppressShortcuts = "true";
-  model.on("change:rows", build);
-  model.on("change:value", update);
-  model.on("change:disabled", update);
-  build();
+  body.onkeydown = (event) => {
+    const line = event.target;
+    if (event.key === "Enter" || event.key === " ") pick(line);
+    else if (event.key === "ArrowDown") line.nextElementSibling?.focus();
+    else if (event.key === "ArrowUp") line.previousElementSibling?.focus();
+    else return;
+    event.preventDefault();
+  };
+  model.on("change:rows", fill);
+  for (const name of ["paging", "value", "disabled"]) model.on(`change:${name}`, update);
+  fill();
 }
 
 export default { render };

@@ -1,0 +1,108 @@
+"""A panel in a real JupyterLab, in Chromium. The tests, the benchmark and the manual's pictures share it."""
+
+import contextlib
+import json
+import shutil
+import uuid
+from urllib.parse import urlsplit
+
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE_MS = 120_000
+EXPOSED = "--LabApp.expose_app_in_browser=True"
+# Chromium's own look-ups, which no test needs.
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+def chromium_path():
+    return shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+@contextlib.contextmanager
+def chromium():
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as started:
+        browser = started.chromium.launch(executable_path=chromium_path(), args=_QUIET)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+class LabPage:
+    """It notes the page's errors, the hosts that it asks, and how often plotly.js is sent to it."""
+
+    def __init__(self, browser, *, height=1400, **options):
+        self.page = page = browser.new_page(viewport={"width": 1280, "height": height}, **options)
+        page.set_default_timeout(PATIENCE_MS)
+        self.errors, self.hosts, self.plotly_sent = [], set(), 0
+        page.on("pageerror", lambda error: self.errors.append(error))
+        page.on("request", lambda request: self.hosts.add(urlsplit(request.url).hostname))
+        page.on("websocket", lambda socket: socket.on("framereceived", self._count_plotly))
+        self.panel = page.locator(".wb-panel").first
+
+    def _count_plotly(self, frame):
+        self.plotly_sent += isinstance(frame, bytes) and b"* plotly.js v" in frame
+
+    def visit(self, url):
+        self.page.goto(url)
+        expect(self.page.get_by_text("Python 3 (workbench) | Idle")).to_be_visible()
+
+    def new_notebook(self, lab, folder, *cells):
+        """`folder` is the server's root."""
+        name = uuid.uuid4().hex[:8]
+        blank = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
+        notebook = {
+            "cells": [blank | {"id": str(number), "source": code} for number, code in enumerate(cells)],
+            "metadata": {"kernelspec": {"name": "python3", "display_name": "Python 3"}},
+            "nbformat": 4,
+            "nbformat_minor": 5,
+        }
+        (folder / f"{name}.ipynb").write_text(json.dumps(notebook))
+        self.visit(f"{lab.origin}/lab/workspaces/{name}/tree/{name}.ipynb?token={lab.token}")
+
+    def run_cell(self, number=0):
+        self.page.locator(".jp-CodeCell .cm-content").nth(number).click()
+        self.page.keyboard.press("Control+Enter")
+
+    def command(self, name, **arguments):
+        self.page.evaluate("([name, all]) => void jupyterapp.commands.execute(name, all)", [name, arguments])
+
+    def set_theme(self, theme):
+        self.command("apputils:change-theme", theme=f"JupyterLab {theme}")
+        expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def find(self, selector):
+        return self.panel.locator(selector).filter(visible=True)
+
+    def control(self, label):
+        return self.panel.get_by_label(label, exact=True).filter(visible=True)
+
+    def button(self, name):
+        return self.panel.get_by_role("button", name=name, exact=True)
+
+    def open(self, tab):
+        self.panel.get_by_role("tab", name=tab, exact=True).click()
+
+    def fill(self, label, text):
+        self.control(label).fill(text)
+        self.page.keyboard.press("Tab")
+
+    def node(self, name):
+        return self.find(f'.wb-node[data-name="{name}"]')
+
+    def drag(self, source, target, by=(0, 0)):
+        def middle(locator):
+            box = locator.bounding_box()
+            return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+        target.wait_for()
+        source.hover()
+        x, y = middle(target)
+        self.page.mouse.down()
+        self.page.mouse.move(x + by[0], y + by[1], steps=4)
+        self.page.mouse.up()
+
+    def expect_status(self, words):
+        expect(self.find(".wb-status")).to_contain_text(words)

@@ -1,0 +1,114 @@
+"""What surrounds the tabs: the header, the tab bar, Start and Stop, the progress, and the Python."""
+
+from collections.abc import Callable, Sequence
+
+import ipywidgets
+
+from workbench.core.errors import Error
+from workbench.panels.assets import asset
+from workbench.panels.controls import TabBar, TextEditor
+from workbench.panels.header import header
+from workbench.panels.jobs import next_job
+from workbench.panels.markup import aside, box, button, error_box, gauge, set_visible, tag
+from workbench.panels.runner import Runner
+from workbench.panels.state import PanelState
+from workbench.panels.tabs.base import Tab
+
+
+class _StyledTabBar(TabBar):
+    # anywidget puts this in the page's head, once however many panels there are.
+    _css = asset("panel.css")
+
+
+class Frame(ipywidgets.VBox):
+    """Several frames may show the tabs of one panel. A tab is made when it is first opened."""
+
+    def __init__(
+        self,
+        state: PanelState,
+        runner: Runner,
+        tab_named: Callable[[str], Tab],
+        names: Sequence[str],
+        why_no_gpu: str | None,
+    ) -> None:
+        super().__init__(_dom_classes=["wb-panel"])
+        self._state, self._runner, self._tab_named, self._why_no_gpu = state, runner, tab_named, why_no_gpu
+        self._header, self._status, self._error = ipywidgets.HTML(), ipywidgets.HTML(), ipywidgets.HTML()
+        self._bar = _StyledTabBar(label="Workbench", options=list(names), value=names[0])
+        self._start = button("Start", lambda: self._then_show(runner.start(lambda: next_job(state))))
+        self._start.button_style = "primary"
+        self._resume = button("Resume", lambda: self._then_show(runner.resume()), "Go on from the last trial")
+        self._stop = button("Stop", runner.stop, "End the sweep, and keep its trials")
+        self._wants_python = ipywidgets.ToggleButton(description="Python", tooltip="The code for this tab")
+        self._python = TextEditor(label="Python", is_read_only=True, lines=14).add_class("wb-python")
+        self._pages: dict[str, ipywidgets.Box] = {}
+        self._body = box("wb-stack")
+        self._current: Tab | None = None
+        buttons = box("wb-buttons", self._resume, self._start, self._stop)
+        self.children = [
+            box("wb-top", self._header, self._wants_python),
+            box("wb-navigation", self._bar, buttons),
+            self._status,
+            box("wb-stack wb-body", self._error, self._python, self._body),
+        ]
+        self._draw_header()
+        self._draw_progress()
+        self._open()
+        state.observe(lambda _: self._draw_header(), "device")
+        runner.observe(lambda _: self._draw_progress(), ["is_running", "can_resume", "status", "error"])
+        self._bar.observe(lambda _: self._open(), "value")
+        self._wants_python.observe(lambda _: self._draw_python(), "value")
+
+    def __repr__(self) -> str:
+        # A saved notebook keeps this text, and the inherited one would hold every child's state.
+        return f"<Workbench: {self._state.device}>"
+
+    def _go_to(self, name: str) -> None:
+        if name not in self._bar.options:
+            self._bar.options = [*self._bar.options, name]
+        self._bar.value = name
+
+    def _then_show(self, has_started: bool) -> None:
+        if has_started and self._bar.value != "Analyse":
+            self._go_to("Sweep")
+
+    def _open(self) -> None:
+        name = self._bar.value
+        try:
+            tab = self._tab_named(name)
+        except Exception as error:
+            self._error.value = error_box(error)
+            return
+        if name not in self._pages:
+            # A tab stays on the page once opened, so that coming back to it is instant and loses nothing.
+            self._pages[name] = box("wb-stack", tab)
+            self._body.children = list(self._pages.values())
+            tab.observe(lambda _: self._draw_python(), "revision")
+        for other, page in self._pages.items():
+            set_visible(page, other == name)
+        if self._current:
+            self._current.add_viewers(-1)
+        self._current = tab
+        tab.add_viewers(1)
+        self._draw_python()
+
+    def _draw_header(self) -> None:
+        self._header.value = header(self._state.device, self._why_no_gpu)
+
+    def _draw_progress(self) -> None:
+        runner = self._runner
+        words, share = runner.status
+        self._error.value = error_box(runner.error) if runner.error else ""
+        bar = [gauge(share)] if share or runner.is_running else []
+        self._status.value = tag("div", "wb-status", aside(words), *bar, title=words, role="status")
+        set_visible(self._resume, runner.can_resume)
+        self._stop.disabled, self._start.disabled = not runner.is_running, runner.is_running
+
+    def _draw_python(self) -> None:
+        set_visible(self._python, self._wants_python.value)
+        if self._wants_python.value and self._current:
+            try:
+                self._python.value = self._current.python()
+            except Exception as error:
+                why = str(error) if isinstance(error, Error) else repr(error)
+                self._python.value = "\n".join(f"# {line}" for line in why.splitlines())

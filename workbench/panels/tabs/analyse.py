@@ -1,0 +1,128 @@
+"""The Analyse tab: why the winner won, and what holds it back."""
+
+from typing import Any
+
+import ipywidgets
+
+from workbench import plots
+from workbench.core.errors import Error
+from workbench.panels.figure import FigureView
+from workbench.panels.jobs import Job
+from workbench.panels.markup import aside, box, card, field, set_options, set_visible, tag
+from workbench.panels.reproduce import Code, call, literal, script
+from workbench.panels.shown import Standing
+from workbench.panels.tabs.results import ResultsTab
+from workbench.plots.knobs import KnobTable
+from workbench.plots.roofs import MEASURED, Roofs, operand_dtype, probe_graph
+from workbench.plots.trials import passed
+
+_PROBE_BUDGET = 3
+
+
+class AnalyseTab(ResultsTab):
+    welcome = "Press Start, or pick a run in the History tab, and its analysis appears here."
+
+    def __init__(self, *context: Any) -> None:
+        super().__init__(*context)
+        self._account = ipywidgets.HTML()
+        self._measure = self.button(
+            "Measure the roofs", self._measure_roofs, "Times a large matmul and a large sum on this device"
+        )
+        self._solver = field("Solver", ipywidgets.Dropdown())
+        self._x, self._y = field("Across", ipywidgets.Dropdown()), field("Up", ipywidgets.Dropdown())
+        self._solver_row = box("wb-toolbar", self._solver)
+        # What the user chose. Until then the menus follow the winner, and the knobs that matter most.
+        self._chosen: dict[ipywidgets.Dropdown, str] = {}
+        self._roofs: dict[tuple[Any, ...], Roofs] = {}
+        self._heat, self._importance = FigureView(height=250), FigureView(height=300)
+        self._parallel, self._roofline, self._workspace = (FigureView() for _ in range(3))
+        how_to_brush = ipywidgets.HTML(
+            aside("A line is a trial, and bright is fast. Drag along an axis to filter.")
+        )
+        self._figures = box(
+            "wb-stack",
+            self._solver_row,
+            box(
+                "wb-pair",
+                card("Heat map: the winner is boxed", box("wb-toolbar", self._x, self._y), self._heat),
+                card("Knob importance", self._importance),
+            ),
+            card("Parallel coordinates", how_to_brush, self._parallel),
+            box("wb-pair", card("Roofline", self._roofline), card("Time against workspace", self._workspace)),
+        )
+        self.content.children = [card("What limits the winner", self._account, self._measure), self._figures]
+        self.children = [self.message, self.results]
+        for menu in (self._solver, self._x, self._y):
+            self.watch(lambda menu=menu: self._choose(menu), menu)  # type: ignore[misc]
+
+    def draw_standing(self, standing: Standing) -> None:
+        trials, best = standing.trials, standing.best
+        set_visible(self._figures, best)
+        set_visible(self._measure, False)
+        if best is None:
+            self._account.value = aside("No config has passed. The Sweep tab has the failures' messages.")
+            return
+        roofs = self._roofs_for(best)
+        verdict, *rest = plots.limits(trials, roofs=roofs)
+        sentences = tag("ul", "", *(tag("li", "", sentence) for sentence in rest))
+        self._account.value = tag("div", "wb-account", tag("div", "wb-verdict", verdict), sentences)
+        is_here = best["device"] == self.state.device.name and not self.state.shown.badge
+        set_visible(self._measure, is_here and roofs.source == MEASURED and best["flops"] > 0)
+        self._measure.disabled = self.runner.is_running
+
+        solvers = {name: name for name in [best["solver"], *passed(trials)["solver"].unique()]}
+        set_options(self._solver, solvers, self._chosen.get(self._solver))
+        set_visible(self._solver_row, len(solvers) > 1)
+        table = KnobTable.of(trials, solver=self._solver.value)
+        leading, knobs = table.leading_knobs(), {name: name for name in table.knobs}
+        x = _first_among(knobs, self._chosen.get(self._x), *leading)
+        y = _first_among(knobs, self._chosen.get(self._y), *(name for name in leading if name != x), x)
+        set_options(self._x, knobs, x)
+        set_options(self._y, knobs, y)
+
+        subject = f"{trials['trial_id'].iloc[0]} {table.solver}"
+        self._heat.show(lambda: table.heat_map(x, y), subject=f"{subject} {x} {y}")
+        self._importance.show(table.importance, subject=subject)
+        self._parallel.show(table.parallel_coordinates, subject=subject)
+        self._roofline.show(lambda: plots.roofline(trials, roofs=roofs), subject=subject)
+        self._workspace.show(lambda: plots.workspace(trials), subject=subject)
+
+    def python(self) -> str:
+        shown, problem = self.state.shown, self.state.shown_problem
+        if not problem or not (best := shown.standing(problem).best):
+            raise Error("There is no passing trial to analyse yet.")
+        trials, solver, roofs = Code("trials"), self._solver.value, self._roofs_for(best)
+        setup = f"trials = frame[frame.problem == {literal(problem)}]\n"
+        setup += f"roofs = {call('wb.plots.Roofs', roofs.flops, roofs.bandwidth, roofs.source)}\n"
+        setup += 'print(*wb.plots.limits(trials, roofs=roofs), sep="\\n")'
+        calls = {
+            self._heat: call("wb.plots.heat_map", trials, self._x.value, self._y.value, solver=solver),
+            self._importance: call("wb.plots.importance", trials, solver=solver),
+            self._parallel: call("wb.plots.parallel_coordinates", trials, solver=solver),
+            self._roofline: call("wb.plots.roofline", trials, roofs=Code("roofs")),
+            self._workspace: call("wb.plots.workspace", trials),
+        }
+        figures = "".join(f"    {code},\n" for view, code in calls.items() if not view.note)
+        return script(shown.python, setup, f"figures = [\n{figures}]  # each has .show()")
+
+    def _choose(self, menu: ipywidgets.Dropdown) -> None:
+        self._chosen[menu] = menu.value
+        self.redraw()
+
+    def _roofs_for(self, best: dict[str, Any]) -> Roofs:
+        """Reading the history is too slow to do for each redraw of a live sweep."""
+        shown, dtype = self.state.shown, operand_dtype(best)
+        key = (best["device"], dtype, shown.history and shown.history.folder, self.state.history_version)
+        if key not in self._roofs:
+            self._roofs = {key: Roofs.of(best["device"], dtype, shown.context())}
+        return self._roofs[key]
+
+    def _measure_roofs(self) -> None:
+        state = self.state
+        graph = probe_graph(state.device, operand_dtype(state.shown.standing(state.shown_problem).best))
+        options = {"engine": state.device.engine, "history": state.store, "label": "roofs", "reuse": False}
+        self.runner.start(lambda: Job(graph, options | {"budget": _PROBE_BUDGET}, 0, "", is_shown=False))
+
+
+def _first_among(known: dict[str, str], *wanted: str | None) -> str | None:
+    return next((name for name in wanted if name in known), None)

@@ -1,0 +1,64 @@
+"""The Graph tab: what to tune, as a graph or as the user's own kernel."""
+
+from typing import Any
+
+import ipywidgets
+
+from workbench.core.errors import Error
+from workbench.graph.graph import Graph
+from workbench.panels.controls import TabBar
+from workbench.panels.editor.graph_editor import GraphEditor
+from workbench.panels.editor.kernel_editor import GivenKernelEditor, KernelFormEditor
+from workbench.panels.markup import aside, box, set_visible
+from workbench.panels.reproduce import script
+from workbench.panels.state import usable
+from workbench.panels.tabs.base import Tab
+from workbench.solvers.own.kernel import Kernel
+
+_OPERATIONS, _KERNEL = "Operations", "Kernel"
+_ABOUT = {
+    _OPERATIONS: "Start from a preset or draw a graph. Each outlined group is tuned as one kernel.",
+    _KERNEL: "Paste your own CUDA or C, and say what to sweep.",
+}
+
+
+class GraphTab(Tab):
+    def __init__(self, *context: Any, given: Graph | Kernel | None) -> None:
+        super().__init__(*context)
+        self._given, self._about = given, ipywidgets.HTML()
+        first = _KERNEL if isinstance(given, Kernel) else _OPERATIONS
+        self._mode = TabBar(label="Mode", options=list(_ABOUT), value=first).add_class("wb-switch")
+        self._editors: dict[str, Any] = {}
+        self._top = box("wb-spread", self._about, self._mode)
+        self._switch()
+        self.watch(self._switch, self._mode)
+
+    def python(self) -> str:
+        return script(usable(self.state.subject).python)
+
+    def _switch(self) -> None:
+        mode = self._mode.value
+        if mode not in self._editors:
+            self._editors[mode] = self._make_editor(mode)
+            self.children = [self._top, self.message, *self._editors.values()]
+        for other, editor in self._editors.items():
+            set_visible(editor, other == mode)
+        self._about.value = aside(_ABOUT[mode])
+        self._publish()
+
+    def _make_editor(self, mode: str) -> ipywidgets.Box:
+        given = self._given
+        if mode == _OPERATIONS:
+            return GraphEditor(self, given if isinstance(given, Graph) else None, self._publish)
+        if isinstance(given, Kernel):
+            return GivenKernelEditor(self, given, self._publish)
+        return KernelFormEditor(self, self._publish)
+
+    def _publish(self) -> None:
+        try:
+            with self.writing():
+                subject = self._editors[self._mode.value].subject()
+        except Exception as error:  # Start must not go on tuning what the tab no longer shows
+            self.state.set_subject(error if isinstance(error, Error) else Error(repr(error)))
+            raise
+        self.state.set_subject(subject)

@@ -1,0 +1,189 @@
+"""The History tab: past runs, this machine's and those recorded on a GPU."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import ipywidgets
+import pandas as pd
+
+from workbench import plots
+from workbench.core.errors import Error
+from workbench.core.units import format_time
+from workbench.history.store import History
+from workbench.panels.counting import counted
+from workbench.panels.figure import FigureView
+from workbench.panels.jobs import next_job
+from workbench.panels.markup import aside, box, card, field, set_options, set_visible, tag
+from workbench.panels.reproduce import Code, call, literal, script
+from workbench.panels.shown import Shown
+from workbench.panels.state import FROM_RECORDING, Recording
+from workbench.panels.stored import matching, recorded_histories, stored_frame, stored_runs
+from workbench.panels.summary import local_time
+from workbench.panels.table import FILL, RIGHT, Column, Table
+from workbench.panels.tabs.base import Tab
+
+_COLUMNS = (
+    Column("When", "timestamp", local_time),
+    Column("Label", "label"),
+    Column("Problem", "problem", kind=FILL),
+    Column("Device", "device", kind="wb-short"),
+    Column("Trials", "trials", "{:,}".format, RIGHT),
+    Column("Best", "best_us", format_time, RIGHT),
+    Column("Of baseline", "vs_baseline", "{:.0%}".format, RIGHT),
+)
+_OWN = "yours"
+_PERIODS = {"any time": 0, "the last day": 1, "the last week": 7, "the last month": 31}
+
+
+class HistoryTab(Tab):
+    def __init__(self, *context: Any) -> None:
+        super().__init__(*context)
+        self._histories = {_OWN: self.state.history} if self.state.history else {}
+        self._histories |= {f"recorded: {name}": history for name, history in recorded_histories().items()}
+        self._source = field("History", ipywidgets.Dropdown(options=list(self._histories)), 3.4)
+        words = ipywidgets.Text(placeholder="words of a label, problem or device")
+        self._words, self._device = field("Filter", words, 4), field("Device", ipywidgets.Dropdown(), 3)
+        self._period = field("When", ipywidgets.Dropdown(options=list(_PERIODS)), 2)
+        self._table, self._caption = Table("Past runs", _COLUMNS), ipywidgets.HTML()
+        self._runs = pd.DataFrame()  # those that pass the filters
+
+        self._title, self._trend = ipywidgets.HTML(), FigureView(height=230)
+        self._actions = [
+            self.button("Open", lambda: self._open("Sweep"), "Show this run's trials in the Sweep tab"),
+            self.button("Analyse", lambda: self._open("Analyse"), "Show this run in the Analyse tab"),
+            self.button("Replay", self._replay, "Search this problem's recorded times, measuring nothing"),
+        ]
+        top = box("wb-spread", self._title, box("wb-buttons", *self._actions))
+        self._picked = card("Best time across runs", top, self._trend)
+        self._filters = box("wb-toolbar", self._source, self._words, self._device, self._period)
+        self.children = [self._filters, self.message, self._table, self._caption, self._picked]
+
+        self.watch(self.redraw, self._source, self._words, self._device, self._period)
+        self.watch(self._on_pick, self._table)
+        self.redraw_on(self.state, "history_version")
+        self.redraw_on(self.runner, "is_running")
+
+    def add_viewers(self, count: int) -> None:
+        if count > 0:
+            self.redraw()  # another cell may have swept meanwhile
+        super().add_viewers(count)
+
+    def draw(self) -> None:
+        set_visible(self._filters, self._histories)
+        set_visible(self._picked, False)
+        if not self._histories:
+            self._caption.value = tag("div", "wb-empty", "This panel was opened with history=False.")
+            return
+        with warnings.catch_warnings(record=True) as damage:
+            warnings.simplefilter("always", UserWarning)
+            runs = stored_runs(self._history)
+        devices = {"any": ""} | {name: name for name in runs["device"].unique()}
+        set_options(self._device, devices, self._device.value)
+        self._runs = self._filtered(runs)
+        self._table.show(self._runs)
+        self._caption.value = self._describe(len(runs)) + "".join(aside(each.message) for each in damage)
+        if self._table.value not in self._runs.index:
+            self._table.value = next(iter(self._runs.index), "")
+        self._draw_trend()
+
+    def python(self) -> str:
+        if not self._histories:
+            raise Error("This panel keeps no history.")
+        lines = [self._opening_python(), "runs = history.runs()"]
+        if self._device.value:
+            lines.append(f"runs = runs[runs.device == {literal(self._device.value)}]")
+        if days := _PERIODS[self._period.value]:
+            lines[0] = f"import pandas as pd\n\n{lines[0]}"
+            lines.append(
+                f'runs = runs[runs.timestamp >= pd.Timestamp.now("UTC") - pd.Timedelta(days={days})]'
+            )
+        if words := self._words.value.lower().split():
+            lines.append(
+                'words = runs.label.fillna("") + " " + runs.run_id + " " + runs.device + " " + runs.problem'
+            )
+            lines.append(
+                f"runs = runs[[all(word in text.lower() for word in {literal(words)}) for text in words]]"
+            )
+        if (run := self._run) is not None:
+            lines += ["frame = history.frame()", f"frame = frame[frame.device == {literal(run['device'])}]"]
+            lines.append(call("wb.plots.trend", Code("frame"), problem=run["problem"]))
+        return script("\n".join(lines))
+
+    @property
+    def _history(self) -> History:
+        return self._histories[self._source.value]
+
+    @property
+    def _run(self) -> pd.Series | None:
+        return self._runs.loc[self._table.value] if self._table.value in self._runs.index else None
+
+    def _opening_python(self) -> str:
+        is_default = self._source.value == _OWN and not self.state.history_option
+        return f"history = {call('wb.History', *[] if is_default else [str(self._history.folder)])}"
+
+    def _filtered(self, runs: pd.DataFrame) -> pd.DataFrame:
+        if self._device.value:
+            runs = runs[runs["device"] == self._device.value]
+        if days := _PERIODS[self._period.value]:
+            runs = runs[runs["timestamp"] >= pd.Timestamp.now("UTC") - pd.Timedelta(days=days)]
+        return matching(runs, self._words.value)
+
+    def _describe(self, total: int) -> str:
+        count = f"{len(self._runs):,} of {counted(total, 'row')}, one for each run and problem."
+        if self._source.value != _OWN:
+            badge = tag("span", "wb-badge wb-recorded", "recorded")
+            return tag("div", "wb-aside", badge, f" Measured on another machine. {count}")
+        folder = self._history.folder
+        if folder.is_relative_to(Path.home()):
+            folder = "~" / folder.relative_to(Path.home())
+        if total:
+            return aside(f"{count} Trials are kept in {folder}")
+        offer = " The History menu also has runs that were recorded on a GPU." * (len(self._histories) > 1)
+        return tag(
+            "div", "wb-empty", f"No runs yet. Press Start, and its trials are kept in {folder}.{offer}"
+        )
+
+    def _draw_trend(self) -> None:
+        set_visible(self._picked, (run := self._run) is not None)
+        if run is None:
+            return
+        for action in self._actions:
+            action.disabled = self.runner.is_running
+        frame = stored_frame(self._history)
+        trials = frame[(frame["problem"] == run["problem"]) & (frame["device"] == run["device"])]
+        self._title.value = tag("div", "", tag("div", "wb-code", run["problem"]), aside(run["device"]))
+        self._trend.show(lambda: plots.trend(trials), subject=f"{run['device']} {run['problem']}")
+
+    def _on_pick(self) -> None:
+        self._draw_trend()
+        if not self.runner.is_running:
+            self._load()
+
+    def _load(self) -> None:
+        if (run := self._run) is None:
+            return
+        frame = stored_frame(self._history)
+        trials = frame[(frame["run_id"] == run["run_id"]) & (frame["device"] == run["device"])]
+        if trials.empty:
+            raise Error("That run is no longer in the history.")
+        which = f"(frame.run_id == {literal(run['run_id'])}) & (frame.device == {literal(run['device'])})"
+        python = f"{self._opening_python()}\nframe = history.frame()\nframe = frame[{which}]"
+        caption = f"Past run of {local_time(run['timestamp'])} on {run['device']}"
+        badge = "" if self._source.value == _OWN else "recorded"
+        with self.state.hold_trait_notifications():
+            self.state.shown = Shown(trials, self._history, python, badge, caption)
+            self.state.problem = run["problem"]
+
+    def _open(self, tab: str) -> None:
+        self._load()
+        self.go_to(tab)
+
+    def _replay(self) -> None:
+        if (run := self._run) is None:
+            return
+        with self.state.hold_trait_notifications():
+            self.state.recording = Recording(self._history.folder, run["problem"], run["device"])
+            self.state.configs_from = FROM_RECORDING
+        if self.runner.start(lambda: next_job(self.state)):
+            self.go_to("Sweep")

@@ -1,0 +1,162 @@
+"""The Sweep tab: how to search, and the trials as they arrive."""
+
+from typing import Any
+
+import ipywidgets
+import numpy as np
+import pandas as pd
+
+from workbench import plots
+from workbench.core.errors import Error, whole_number
+from workbench.core.units import format_time
+from workbench.panels import summary
+from workbench.panels.counting import counted
+from workbench.panels.figure import FigureView
+from workbench.panels.jobs import choice_of, replay_job, sweep_python
+from workbench.panels.markup import aside, box, field, heading, set_options, set_visible, tag
+from workbench.panels.reproduce import Code, call, script
+from workbench.panels.shown import Standing, as_rows
+from workbench.panels.state import FIRST_BUDGET, FROM_KNOBS, FROM_RECORDING, FROM_TILES, usable
+from workbench.panels.table import FILL, RIGHT, Column, Table
+from workbench.panels.tabs.results import ResultsTab
+from workbench.panels.trial_details import TrialDetails
+from workbench.plots.trials import flag, passed
+from workbench.tuning.options import STRATEGIES
+
+_CONFIG_COLUMNS = (Column("Solver", "solver"), Column("Config", "config", kind=FILL))
+_LEADERS = (
+    Column("Rank", "rank"),
+    Column("Time", "time_us", format_time, RIGHT),
+    Column("Spread", "spread", "{:.1%}".format, RIGHT),
+    Column("Behind", "behind", "{:+.1%}".format, RIGHT),
+    *_CONFIG_COLUMNS,
+)
+_FAILURES = (
+    Column("Status", "status"),
+    Column("Config", "config"),
+    Column("Message", "message", lambda message: " ".join(message[:400].split()), FILL),
+)
+
+
+class SweepTab(ResultsTab):
+    welcome = "Press Start. Each config is compiled, checked and timed, and appears here as it arrives."
+
+    def __init__(self, *context: Any) -> None:
+        super().__init__(*context)
+        self._configs_from = field("Configs from", ipywidgets.Dropdown(), 2.4)
+        self._strategy = field("Strategy", ipywidgets.Dropdown(options=list(STRATEGIES)), 2)
+        budget = ipywidgets.IntText(FIRST_BUDGET, tooltip="Configs to try for each problem")
+        self._budget, self._seed = field("Budget", budget), field("Seed", ipywidgets.IntText(0))
+        stored = ipywidgets.Dropdown(options=[("reuse", True), ("remeasure", False)])
+        self._reuse = field("Stored trials", stored, 2)
+        self._label = field("Label", ipywidgets.Text(placeholder="optional"), 3)
+        search = (self._strategy, self._budget, self._seed, self._reuse, self._label)
+
+        self._picked: str | None = None
+        self._headline, self._notes = ipywidgets.HTML(), ipywidgets.HTML()
+        self._leaders_title, self._failures_title = heading(""), heading("")
+        self._figure = FigureView(on_pick=self.action(self._pick))
+        self._leaders = Table("Leaderboard", _LEADERS, page_size=6, complete=self._spell_leaders)
+        self._failures = Table("Failures", _FAILURES, page_size=5, complete=_spell_configs)
+        self._failed = box("wb-stack", self._failures_title, self._failures)
+        self._details = TrialDetails(self)
+        self.content.children = [
+            self._headline,
+            self._figure,
+            self._leaders_title,
+            self._leaders,
+            self._failed,
+            self._details,
+            self._notes,
+        ]
+        self.children = [box("wb-toolbar", self._configs_from, *search), self.message, self.results]
+
+        self.watch(self._on_search, *search)
+        self.watch(lambda: setattr(self.state, "configs_from", self._configs_from.value), self._configs_from)
+        for table in (self._leaders, self._failures):
+            self.watch(lambda table=table: self._pick(table.value), table)  # type: ignore[misc]
+        self.redraw_on(self.state, "configs_from", "tiles", "recording")
+
+    def draw(self) -> None:
+        state, sources = self.state, {"the knobs": FROM_KNOBS}
+        if state.tiles:
+            sources[counted(len(state.tiles), "added tiling")] = FROM_TILES
+        if state.recording:
+            sources["the recording"] = FROM_RECORDING
+        set_options(self._configs_from, sources, state.configs_from)
+        self._reuse.disabled = self._label.disabled = state.configs_from == FROM_RECORDING
+        super().draw()
+
+    def draw_standing(self, standing: Standing) -> None:
+        trials, best = standing.trials, standing.best
+        self._headline.value = summary.headline(best)
+        self._notes.value = "".join(map(aside, self.state.shown.notes))
+        self._figure.show(lambda: plots.progress(trials), subject=trials["trial_id"].iloc[0])
+
+        self._tied = standing.tied
+        leaders = passed(trials).sort_values("time_us", kind="stable").set_index("trial_id")
+        behind = leaders["time_us"] / leaders["time_us"].min() - 1
+        leaders = leaders.assign(rank=np.arange(1, len(leaders) + 1), behind=behind.where(behind > 0))
+        self._leaders.show(leaders, keep_page=self.runner.is_running)
+        ties = f": {best['ties']} more cannot be told from the best" if best and best["ties"] else ""
+        self._leaders_title.value = tag("div", "wb-heading", f"Leaderboard{ties}") if best else ""
+
+        failed = trials[trials["status"] != "ok"].set_index("trial_id")
+        statuses = ", ".join(
+            f"{count:,} {status}" for status, count in failed["status"].value_counts().items()
+        )
+        self._failures_title.value = tag("div", "wb-heading", f"Failed: {statuses}")
+        self._failures.show(failed, keep_page=self.runner.is_running)
+        set_visible(self._failed, len(failed))
+        self._draw_details(standing)
+
+    def python(self) -> str:
+        state = self.state
+        if state.configs_from == FROM_RECORDING:
+            return script(replay_job(state).python, "print(result)")
+        sweep = sweep_python(state, choice_of(state) | usable(state.search))
+        plot = call("wb.plots.progress", Code("result.frame"), problem=Code("result.frame.problem.iloc[-1]"))
+        return script(sweep, f"print(result)\n{plot}")
+
+    def _on_search(self) -> None:
+        self._budget.disabled = self._strategy.value == "exhaustive"
+        try:
+            self.state.search = {
+                "strategy": self._strategy.value,
+                "budget": None if self._budget.disabled else whole_number("Budget", self._budget.value, 1),
+                "seed": whole_number("Seed", self._seed.value) or None,
+                "label": self._label.value.strip() or None,
+            } | ({} if self._reuse.value else {"reuse": False})
+        except Error as error:
+            self.state.search = error
+            raise
+
+    def _pick(self, trial_id: str) -> None:
+        self._picked = trial_id
+        if problem := self.state.shown_problem:
+            with self.writing():
+                self._draw_details(self.state.shown.standing(problem))
+
+    def _draw_details(self, standing: Standing) -> None:
+        """Of the trial that the user picked; until then, of the winner, or of a failure if all failed."""
+        trials, best_id = standing.trials, standing.best and standing.best["trial_id"]
+        chosen = trials[trials["trial_id"] == self._picked]
+        if chosen.empty:
+            chosen = (
+                trials[trials["trial_id"] == best_id] if best_id else trials[~flag(trials, "is_baseline")]
+            )
+        set_visible(self._details, len(chosen))
+        for trial in as_rows(chosen.head(1)):
+            self._leaders.value = self._failures.value = trial["trial_id"]
+            self._details.show(trial, self.state.shown, is_best=trial["trial_id"] == best_id)
+
+    def _spell_leaders(self, page: pd.DataFrame) -> pd.DataFrame:
+        is_tied = page.index.isin(self._tied) & (len(self._tied) > 1)
+        ranks = np.where(is_tied, "1 (tie)", page["rank"].astype(str))
+        return _spell_configs(page).assign(rank=ranks + np.where(flag(page, "is_default"), ", default", ""))
+
+
+def _spell_configs(page: pd.DataFrame) -> pd.DataFrame:
+    return page.assign(
+        config=[summary.config_text(row) for row in page[["solver", "config"]].to_dict("records")]
+    )
