@@ -1,10 +1,13 @@
+import math
 import re
 import threading
 
 import pytest
 
 import workbench as wb
+from workbench.engines.selection import find_device
 from workbench.solvers.cpu_tiled import CpuTiled
+from workbench.tuning import station
 from workbench.tuning.run import Run
 
 # Few distinct shapes, because each compiles a kernel.
@@ -117,6 +120,26 @@ def test_resume_measures_only_what_is_left(workbench, tmp_path, monkeypatch):
     assert rows[:3] == before and len(rows) == 5 and len({row["run_id"] for row in rows}) == 1
     assert re.findall("sample,.*", second)[:2] == re.findall("sample,.*", first)
     assert "began afresh" in workbench("collect -b set --collect perf -n other --resume")[2]
+
+
+@pytest.mark.parametrize(("status", "verdict"), [("invalid", "SKIPPED"), ("crashed", "FAILED")])
+def test_a_problem_that_cannot_be_set_up_does_not_end_the_batch(monkeypatch, status, verdict):
+    ask = station.LocalStation._ask
+
+    def fail_to_assign(self, timeout, action, *arguments, **options):
+        if action == "assign" and A in arguments[1].problem.key:
+            raise station._Failed({"status": status, "message": "No room."})
+        return ask(self, timeout, action, *arguments, **options)
+
+    monkeypatch.setattr(station.LocalStation, "_ask", fail_to_assign)
+    result = collect(f"{A} {B}")
+    assert statuses(result) == [verdict, "PASSED"] and "No room" in result.verdicts[0].reason
+
+
+def test_a_problem_whose_reference_would_not_fit_is_skipped():
+    side = math.isqrt(find_device("cpu").memory // 20)
+    (verdict,) = collect(f"{side}x1:1x{side}").verdicts
+    assert verdict.status == "SKIPPED" and "Not enough RAM" in verdict.reason
 
 
 def test_stop_ends_the_run_and_callbacks_see_each_verdict():

@@ -15,6 +15,8 @@ def test_generate_collect_and_report(workbench, tmp_path, history, engine):
     collect = f"collect -b set --engine {'gpu' if engine == 'cuda' else 'cpu'}"
     status, output, _ = workbench(collect)
     assert status == 0 and "tests:6 passed:6 skipped:0" in output
+    (tmp_path / "corr.log").write_text(output)
+    assert "6 of 6 problems passed a check" in workbench("report corr.log -o -")[1]
     status, output, _ = workbench(f"{collect} --collect perf -n ours")
     assert status == 0 and output.count("\nsample,ours,") == 6
     (tmp_path / "ours.log").write_text(output)

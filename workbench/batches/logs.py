@@ -72,7 +72,11 @@ class Entry:
             status = "wrong" if is_wrong else "invalid" if self.status == "INVALID_ARGUMENTS" else "crashed"
             return {"status": status, "message": self.reason or self.status}
         if self.figures is None:
-            return {"status": "ok", "check": "benchdnn", "message": impl}
+            return {
+                "status": "ok",
+                "check": "benchdnn" if row["is_baseline"] else "reference",
+                "message": impl,
+            }
         figures = self.figures
         counts = (("flops", figures.get("ops") or row.get("flops")), ("bw", row.get("bytes")))
         times = [count / figures[rate] for rate, count in counts if count and figures.get(rate)]

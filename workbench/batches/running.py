@@ -11,7 +11,8 @@ from pathlib import Path
 from workbench.batches.rows import main_problem, traffic, whole_columns
 from workbench.batches.settings import Settings
 from workbench.batches.verdicts import Collection, Verdict
-from workbench.core.errors import Error, Unsupported
+from workbench.core.errors import Error, LimitError, Unsupported
+from workbench.core.units import format_bytes
 from workbench.graph.fusion import fuse
 from workbench.graph.problem import Problem
 from workbench.history.lookup import latest_trials
@@ -26,6 +27,9 @@ from workbench.tuning.run import Run
 from workbench.tuning.search import search
 from workbench.tuning.station import SetUpError, Station
 from workbench.tuning.strategies import Random
+
+# For each element, with the CPU's float64 reference. Running out invites the kernel to kill any process.
+_REFERENCE_BYTES = 40
 
 # Waits for one part of a problem, and gives where its config came from and the rows that it made.
 _Part = Callable[[], tuple[str | None, list[Row]]]
@@ -61,8 +65,8 @@ class Runner:
     def _start(self, listed: ListedProblem) -> list[_Part]:
         if listed.graph is None:
             return [self._skip(listed, listed.reason)]
-        problems = [stage.problem for stage in fuse(listed.graph)]
         try:
+            problems = [stage.problem for stage in fuse(listed.graph)]
             offers = [self._offers(problem, problem is main_problem(problems)) for problem in problems]
         except Error as error:
             return [self._skip(listed, error)]
@@ -77,6 +81,9 @@ class Runner:
         offers = without_empty(
             Request([problem], None, self._device.engine).applicable(problem, self._device)
         )
+        needed = _REFERENCE_BYTES * sum(spec.size for spec in (*problem.inputs, problem.output))
+        if self._device.engine == "cpu" and needed > self._device.memory:
+            raise LimitError(f"Not enough RAM: checking it would take about {format_bytes(needed)}.")
         if allowed := [o for o in offers if not is_filtered or self._settings.allows(o.solver.id)]:
             return allowed
         ids = ", ".join(offer.solver.id for offer in offers)
@@ -126,8 +133,9 @@ class Runner:
             try:
                 measure()
             except SetUpError as error:
-                status = "unsupported" if error.is_over_limit else "crashed"
-                self._record_failure({"problem": problem.key} | problem.columns() | columns, status, error)
+                refusal = ("unsupported", f"Not enough RAM: {str(error).splitlines()[-1]}")
+                outcome = refusal if error.is_over_limit else ("crashed", str(error))
+                self._record_failure({"problem": problem.key} | problem.columns() | columns, *outcome)
             return origin, run.rows[first:]
 
         return finish

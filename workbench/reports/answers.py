@@ -67,6 +67,11 @@ class Answer:
         return all(row["status"] == "unsupported" for row in self.rows)
 
     @property
+    def is_only_checked(self) -> bool:
+        """As in the log of a correctness run."""
+        return all(row["status"] == "ok" and row["time_us"] is None for row in self.rows)
+
+    @property
     def cost(self) -> float:
         # A set may list one problem under several names.
         weights = {
@@ -93,6 +98,7 @@ class Answer:
         missing = (
             "Only a library was timed" if all(r["is_baseline"] for r in self.rows) else "No config passed"
         )
+        missing = "Checked, not timed" if self.is_only_checked else missing
         missing = f"Skipped. {self.lead['message'] or ''}" if self.is_skipped else missing
         return {
             "solver": str(best["solver"]) if best else missing,
@@ -147,6 +153,8 @@ def headlines(answers: Sequence[Answer]) -> list[str]:
 
 def _outcome(answers: Sequence[Answer]) -> str:
     solved = [answer for answer in answers if answer.best]
+    if checked := not solved and sum(answer.is_only_checked for answer in answers):
+        return f"{checked:,} of {counted(len(answers), 'problem')} passed a check, and none was timed."
     if not solved:
         is_library = all(row["is_baseline"] for answer in answers for row in answer.rows)
         return "only a library was timed." if is_library else "no config passed."
