@@ -123,6 +123,7 @@ def test_a_late_option_changes_nothing_and_warns():
         ("ic3oc4ih2kh5", "does not fit"),
         ("ic3oc4id8kd3ih8kh3", "both h and w"),
         ("mb16ih14", "needs an ic"),
+        ("mb2ic3id2eps1ee3", "Cannot read 'ee'"),
         ("2x3:4x5", "3 and 4"),
         ("2x2x3:3x5", "3 and 2"),
         ("2x2x3:3x3x5", "batch sizes"),

@@ -9,7 +9,7 @@ from workbench.core.errors import Error
 _WEIGHT = re.compile(r"\*([0-9]{1,18})(?=&|$)")
 _NOT_IN_NAME = re.compile(r"[\s*&\x00-\x1f]+")
 _PAIR = re.compile(r"(eps)((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)_?|([a-mo-z]+)([0-9]{1,18})_?")
-_PAIRS = re.compile(f"(?:{_PAIR.pattern})*+")
+_PAIRS = re.compile(f"(?:{_PAIR.pattern})*")
 
 T = TypeVar("T")
 

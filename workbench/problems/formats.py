@@ -11,8 +11,8 @@ from workbench.problems.tables import find_header, read_table, refuse_headless
 from workbench.problems.tokens import Token
 
 # A word that is neither an option nor in a comment.
-_DESCRIPTOR = re.compile(r"(?:\s+|#[^\n]*|-\S*)*+(\S*)")
-_FIRST_WORD = re.compile(r"(?:\s+|#[^\n]*)*+(\S*)")
+_DESCRIPTOR = re.compile(r"(?:\s+|#[^\n]*|-\S*)*(\S*)")
+_FIRST_WORD = re.compile(r"(?:\s+|#[^\n]*)*(\S*)")
 
 
 def is_program(word: str) -> bool:
