@@ -21,6 +21,7 @@ from workbench.history.selection import select
 
 # Times can be ranked together only where all of these are equal.
 CONTEST = ("problem", "device", "timing_method")
+_SHORTEST_US, _LONGEST_US = 1e-4, 1e11
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,8 @@ class Bundle:
         with locks.held(folder):
             present = select(folder, ["trial_id", "revision"])
             place = pc.index_in(self.table["trial_id"], present["trial_id"].combine_chunks())
-            stored = present["revision"].fill_null(0).take(place).fill_null(-1)
-            new = self.table.filter(pc.greater(self.table["revision"].fill_null(0), stored))
+            stored = present["revision"].fill_null(0).take(place)
+            new = self.table.filter(pc.greater(self.table["revision"].fill_null(0), stored).fill_null(True))
             # Rows last: none may name a missing object, or be seen without the edit that forgets it.
             add_objects(folder, self.objects())
             self.edits.add_to(folder)
@@ -88,7 +89,17 @@ def contests_of(table: pa.Table) -> Iterator[list[Row]]:
     members = groups.sort_by("row_min")["row_list"].combine_chunks()
     grouped, ends = table.take(members.flatten()), members.offsets.to_pylist()
     for start, end in itertools.pairwise(ends):
-        yield grouped.slice(start, end - start).to_pylist()
+        yield [_with_usable_times(row) for row in grouped.slice(start, end - start).to_pylist()]
+
+
+def _with_usable_times(row: Row) -> Row:
+    """A history may come from anywhere, and what follows divides times and takes their logarithms."""
+    row["samples_us"] = [
+        time for time in row["samples_us"] or () if time and _SHORTEST_US < time < _LONGEST_US
+    ]
+    if not _SHORTEST_US < (row["time_us"] or 0) < _LONGEST_US:
+        row["time_us"] = None
+    return row
 
 
 def _find_in(folder: Path, hash: str) -> str | None:

@@ -93,4 +93,4 @@ def _head_start(row: Row) -> float:
 
 
 def _log_samples(row: Row) -> list[float]:
-    return [math.log(sample) for sample in row["samples_us"] or () if sample and 0 < sample < math.inf]
+    return [math.log(sample) for sample in row["samples_us"]]

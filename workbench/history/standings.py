@@ -1,7 +1,6 @@
 """The best among trials that can be ranked together, and what differs between two bests."""
 
 import json
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ _SETTINGS = {
 
 
 def is_timed(row: Row) -> bool:
-    return row["status"] == "ok" and 0 < (row["time_us"] or 0) < math.inf
+    return row["status"] == "ok" and row["time_us"] is not None
 
 
 def fastest(rows: Sequence[Row]) -> Row | None:

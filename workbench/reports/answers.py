@@ -15,6 +15,8 @@ from workbench.history.winners import config_of, ranked
 from workbench.solvers.baselines import baseline_name
 from workbench.space.knobs import format_config
 
+_MOST_HEADLINES = 6
+
 
 @dataclass(frozen=True)
 class Speedup:
@@ -147,6 +149,8 @@ def headlines(answers: Sequence[Answer]) -> list[str]:
             group[0].lead["engine"] == "cpu"
         )
         lines.append(f"{where}{f', timed by {method}' * (methods[device] > 1)}: {_outcome(group)}")
+    if len(lines) > _MOST_HEADLINES:
+        lines = [f"The table has the best configs on {counted(len(methods), 'device')}."]
     skipped = sum(answer.is_skipped for answer in answers)
     return lines + [f"{counted(skipped, 'problem')} could not be run."] * (skipped > 0)
 

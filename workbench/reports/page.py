@@ -125,7 +125,7 @@ def _detail(answer: Answer, figures: _Figures, filename: str, bundle: Bundle) ->
         drawn += figures.add("Which knobs matter", plots.importance, frame)
         drawn += figures.add("Best time by the leading knobs", plots.heat_map, frame)
     if len(runs) > 1:
-        drawn += figures.add("Best time in each run", plots.trend, frame)
+        drawn += figures.add("Best time in each run", plots.trend, frame.dropna(subset="timestamp"))
     if best:
         drawn += figures.add("The best config's samples", plots.samples, best)
     if best and plots.Roofs.for_trial(pd.Series(best), frame).source == "published":

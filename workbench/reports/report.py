@@ -91,7 +91,7 @@ def render(
     paths = [path_of(source) for source in given]
     series = [path.name if path else f"source {number}" for number, path in enumerate(paths, 1)]
     scatters = scatter_plots(bundles, list(map(scrubber.text, series)) if scrubber else series, specs)
-    return render_page(
+    page = render_page(
         bundle,
         answers,
         title=title,
@@ -100,3 +100,4 @@ def render(
         comparison=comparison,
         scatters=scatters,
     )
+    return page.replace("\0", "\ufffd")  # a NUL in a name would make the file unreadable as text
