@@ -7,6 +7,7 @@ edited to do 10% more work.
 
 import argparse
 import itertools
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -14,9 +15,11 @@ from collections import Counter
 import numpy as np
 
 import workbench as wb
+from workbench.engines.compiling import compile_all
 from workbench.engines.selection import why_no_cuda
-from workbench.solvers.offers import Request
+from workbench.solvers.offers import Request, without_empty
 from workbench.tuning.options import Options
+from workbench.tuning.references import reference_source
 from workbench.tuning.sweep import Sweeper
 
 PRELUDES = {
@@ -60,10 +63,16 @@ def own_kernels(engine, tenths):
     for steps in (1000, 2000, 4000, 8000, 16000):
         args = {"y": np.zeros_like(x), "x": x, "n": x.size, "steps": steps}
         yield wb.Kernel(prelude + HALVING, "halving", args=args, expect={"y": 2 * x}, **geometry)
-    for elevenths in (1 << 20, 3 << 19) if is_gpu else (1 << 16, 1 << 18):
+    for elevenths in (1 << 19, 1 << 20) if is_gpu else (1 << 16, 1 << 18):
         zeros = np.zeros(11 * elevenths, np.float32)
         args = {"y": zeros, "x": zeros, "n": zeros.size}
         yield wb.Kernel(prelude + ZEROING, "zeroing", args=args, expect={"y": zeros}, **geometry)
+
+
+def sources_of(offer):
+    needs_reference = offer.device.engine == "cuda" and offer.problem.operation != "kernel"
+    kernels = offer.solver.solution(offer.problem, offer.device, offer.guesses[0]).kernels
+    return [*kernels, *([reference_source(offer.problem)] if needs_reference else [])]
 
 
 def measure(subjects, engine, history, label):
@@ -72,9 +81,13 @@ def measure(subjects, engine, history, label):
     requests = [Request.of(subject, engine, None, will_check=True) for subject in subjects]
     with Sweeper(options, history, label=label, progress=False) as sweeper:
         (station,) = sweeper.open_stations(requests[0], None)
+        sources = []
         for subject, request in zip(subjects, requests, strict=True):
             for offers in request.narrow(station.device, None, None)[0]:
                 sweeper.add(subject, offers, station, [])
+                sources += sources_of(without_empty(offers)[0])
+        # A sweep takes its problems in turn, so with one config each it would compile on one core.
+        compile_all(list({source.key: source for source in sources}.values()), station.device)
         frame = sweeper.run().frame
     assert (frame.status == "ok").all(), frame.message.dropna().tolist()
     return frame.device[0]
@@ -94,11 +107,15 @@ def main():
     parser.add_argument("--runs", type=int, default=3, help="of unchanged code; every two are compared")
     parser.add_argument("--history", help="keep the rows in this new folder")
     arguments = parser.parse_args()
+    if arguments.runs < 2:
+        parser.error("--runs must be at least 2")
     engine, started = arguments.engine, time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
         history, labels = arguments.history or scratch, [f"unchanged {n}" for n in range(arguments.runs)]
+        subjects = [built_in(engine), *own_kernels(engine, 10)]
         for label in labels:
-            measure([built_in(engine), *own_kernels(engine, 10)], engine, history, label)
+            measure(subjects, engine, history, label)
+            print(f"Measured {label} by {time.perf_counter() - started:.0f} s", file=sys.stderr)
         device = measure([*own_kernels(engine, 11)], engine, history, "slowed")
         pairs = itertools.combinations(labels, 2)
         unchanged, unchanged_line = tally([wb.compare(a, b, history=history).frame for a, b in pairs])
