@@ -105,8 +105,11 @@ class Comparison:
         return "\n".join([self.headline, "", text.plain_table(self.cells()), *self.notes])
 
     def markdown(self) -> str:
-        notes = map(text.markdown_text, self.notes)
-        return "\n\n".join([f"**{self.headline}**", text.markdown_table(self.cells()), *notes]) + "\n"
+        cells, notes = self.cells(), self.notes
+        if len(cells) > text.MOST_MARKDOWN_ROWS:
+            notes.insert(0, f"The table has the first {text.MOST_MARKDOWN_ROWS}, worst first.")
+        table = text.markdown_table(cells[: text.MOST_MARKDOWN_ROWS])
+        return "\n\n".join([f"**{self.headline}**", table, *map(text.markdown_text, notes)]) + "\n"
 
     @property
     def notes(self) -> list[str]:

@@ -6,6 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 Cells = Sequence[Mapping[str, str]]
 
+# GitHub refuses a comment of over 65,536 characters.
+MOST_MARKDOWN_ROWS = 60
+
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 _FIGURE = re.compile(r"[-+±–]?[\d.,]*(%|×| ?[µm]?s)?( ±.*)?|is the default")
 

@@ -4,12 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from workbench.history.comparison import Comparison
-from workbench.history.text import markdown_table, markdown_text
+from workbench.history.text import MOST_MARKDOWN_ROWS, markdown_table, markdown_text
 from workbench.reports import appendices
 from workbench.reports.answers import Answer, headlines
 
-# GitHub refuses a comment of over 65,536 characters.
-_MOST_ROWS = 60
 _FACTS = ("Compiler", "Driver", "Timing", "Checked", "Throttled", "Times are")
 
 
@@ -19,7 +17,11 @@ def render_markdown(answers: Sequence[Answer], title: str, byline: str, comparis
         *map(markdown_text, [*headlines(answers), *filter(None, [byline])]),
     ]
     machines = appendices.machines(answers)
-    shown = answers if len(answers) <= _MOST_ROWS else sorted(answers, key=lambda a: -a.cost)[:_MOST_ROWS]
+    shown = (
+        answers
+        if len(answers) <= MOST_MARKDOWN_ROWS
+        else sorted(answers, key=lambda a: -a.cost)[:MOST_MARKDOWN_ROWS]
+    )
     blocks.append(markdown_table([_cells(answer, len(machines) > 1) for answer in shown]))
     if len(shown) < len(answers):
         blocks.append(f"These are the {len(shown)} costliest of {len(answers):,} problems.")

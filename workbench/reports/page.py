@@ -82,7 +82,7 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("report.html").render(
+    return environment.get_template("page.html").render(
         title=title,
         byline=byline,
         filename=filename,
@@ -94,6 +94,7 @@ def render_page(
         shows_setting=len({(a.lead["device"], a.lead["timing_method"]) for a in answers}) > 1,
         comparison=comparison,
         changes=changes,
+        most_pairs=_MOST_LISTED,
         scatters=asked_for,
         overview=overview,
         details=details,
