@@ -4,7 +4,9 @@ import json
 import os
 import secrets
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -14,7 +16,9 @@ from workbench.core.folders import cache_folder, shipped
 
 _NOTEBOOK = "workbench.ipynb"
 
-# Each setting, its value, and the other spellings by which the user's own arguments may replace it.
+# A setting, its value, and the other spellings by which the user's own arguments may replace it.
+Setting = tuple[str, str, tuple[str, ...]]
+
 _SETTINGS = (
     ("ServerApp.ip", "127.0.0.1", ("ip",)),
     ("ServerApp.allow_root", "True", ("allow-root",)),
@@ -32,6 +36,21 @@ def open_lab(arguments: list[str]) -> None:
     except ImportError as error:
         raise Error(f"workbench lab needs the jupyterlab package ({error}).") from None
 
+    prepare_jupyter()
+    server = LabApp.initialize_server(argv=_with_defaults(arguments, _copy_notebooks()))
+    require_token(server)
+    server.start()
+
+
+def require_token(server: Any) -> None:
+    if not server.identity_provider.auth_enabled:
+        server.log.warning("workbench never serves without a token or a password, so it made a token.")
+        server.identity_provider.token = secrets.token_hex(24)
+        server.identity_provider.token_generated = True
+
+
+def prepare_jupyter() -> Path:
+    """Makes a server's kernels use this interpreter, and returns a folder that is on Jupyter's path."""
     # Kernels start in the notebook's folder, where a relative path would mean another place.
     for name in ("WORKBENCH_HISTORY", "WORKBENCH_CACHE"):
         if os.environ.get(name):
@@ -40,21 +59,21 @@ def open_lab(arguments: list[str]) -> None:
     _prepend("JUPYTER_PATH", jupyter_files)
     _prepend("JUPYTER_CONFIG_PATH", jupyter_files)
     _prepend("PATH", Path(sys.executable).parent)
-    server = LabApp.initialize_server(argv=_with_defaults(arguments, _copy_notebooks()))
-    if not server.identity_provider.auth_enabled:
-        server.log.warning("workbench lab never serves without a token or a password, so it made a token.")
-        server.identity_provider.token = secrets.token_hex(24)
-        server.identity_provider.token_generated = True
-    server.start()
+    return jupyter_files
+
+
+def without_those_given(settings: Sequence[Setting], arguments: list[str]) -> list[str]:
+    """Jupyter refuses a setting that is given twice, so ours give way to the user's."""
+    given = {word.lstrip("-").partition("=")[0] for word in arguments if word.startswith("-")}
+    return [f"--{name}={value}" for name, value, others in settings if not given & {name, *others}]
 
 
 def _with_defaults(arguments: list[str], folder: Path) -> list[str]:
-    """Jupyter refuses a setting that is given twice, so ours give way to the user's."""
-    given = {word.lstrip("-").partition("=")[0] for word in arguments if word.startswith("-")}
-    settings = {name: value for name, value, others in _SETTINGS if not given & {name, *others}}
-    if not given & {"ServerApp.root_dir", "notebook-dir"}:
-        settings |= {"ServerApp.root_dir": str(folder), "LabApp.default_url": f"/lab/tree/{_NOTEBOOK}"}
-    return [*(f"--{name}={value}" for name, value in settings.items() if name not in given), *arguments]
+    in_folder = (
+        ("ServerApp.root_dir", str(folder), ("notebook-dir",)),
+        ("LabApp.default_url", f"/lab/tree/{_NOTEBOOK}", ("notebook-dir", "ServerApp.root_dir")),
+    )
+    return [*without_those_given((*_SETTINGS, *in_folder), arguments), *arguments]
 
 
 def _copy_notebooks() -> Path:

@@ -50,6 +50,20 @@ def lab(context: typer.Context) -> None:
     open_lab(context.args)
 
 
+@app.command(context_settings=_PASS_ON)
+def serve(
+    context: typer.Context,
+    engine: Annotated[
+        str | None, typer.Option(help="cuda (or gpu) or cpu. Default: cuda where it works.")
+    ] = None,
+    history: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where the rows go.")] = None,
+) -> None:
+    """Show the panel alone, as a web page. Other options go to Voila."""
+    from workbench.cli.serve import serve
+
+    serve(context.args, engine, history)
+
+
 @app.command()
 def doctor() -> None:
     """Say which engines work here, and how to mend the others. Exits 1 if none does."""
