@@ -1,4 +1,4 @@
-"""Starts `workbench lab` with a home folder of its own."""
+"""Starts `workbench lab`, or `serve`, with a home folder of its own."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ CHECKOUT = Path(__file__).parent.parent.parent
 
 
 @contextlib.contextmanager
-def running_lab(home, *arguments):
+def running_lab(home, *arguments, command="lab"):
     """Gives the address that the server printed, as `.url` and `.token`."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("JUPYTER", "XDG_"))}
     paths = filter(None, [str(CHECKOUT), env.get("PYTHONPATH")])
@@ -24,11 +24,11 @@ def running_lab(home, *arguments):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "workbench", "lab", "--no-browser", f"--port={port}", *arguments]
+    line = [sys.executable, "-m", "workbench", command, "--no-browser", f"--port={port}", *arguments]
     log = home / "lab.log"
     with log.open("w") as output:
         server = subprocess.Popen(
-            command, cwd=home, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            line, cwd=home, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
         )
     try:
         deadline = time.monotonic() + 120

@@ -122,6 +122,8 @@ class Driver:
 
     def wait_for_end(self):
         self.wait_until(lambda: not self.control("Start").disabled)
+        if sweep := self.panel._runner.sweep:  # its thread may still be drawing
+            assert sweep.wait(120)
 
     def sweep(self, button="Start"):
         self.press(button)

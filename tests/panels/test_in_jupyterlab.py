@@ -49,6 +49,7 @@ def test_a_newcomer_walks_every_tab(ui, tmp_path, history):
         analyse(ui)
         try_tiles(ui)
         look_back(ui)
+        collect_problems(ui)
 
         light = ui.find(".wb-figure .xtitle").first.evaluate("title => title.style.fill")
         ui.set_theme("Dark")
@@ -151,9 +152,47 @@ def look_back(ui):
     ui.fill("Filter", "FIRST 192x192")
     ui.panel.get_by_role("gridcell", name="<b>first</b>").last.click()
     expect(runs.last).to_have_attribute("aria-selected", "true")
+    ui.button("Compare").click()
+    expect(ui.find(".wb-verdict")).to_contain_text("1 problem")
+    ui.fill("File: .html report, .md summary or .csv", "summary.md")
+    ui.button("Export").click()
+    with ui.page.expect_download() as download:
+        ui.button("Download").click()
+    assert "192x192" in download.value.path().read_text()
     expect_tidy(ui)
     ui.button("Open").click()
     expect(ui.find(".wb-origin")).to_contain_text("Past run")
+
+
+def collect_problems(ui):
+    ui.open("Problems")
+    rows = ui.control("Problems").locator("tbody tr")
+    ui.fill("Count", "3")
+    expect(rows).to_have_count(3)
+    ui.open("Upload")
+    with ui.page.expect_file_chooser() as chooser:
+        ui.panel.get_by_role("button", name="Choose a file").click()
+    chooser.value.set_files({"name": "set", "mimeType": "text/plain", "buffer": b"8x16:16x32 64x16:16x8"})
+    expect(rows).to_have_count(2)
+    ui.button("Collect").click()
+    ui.expect_status("Done: 2 of 2 problems.")
+    expect(ui.find(".ytitle").first).to_have_text("GFLOP/s")
+    expect(ui.find(".gl-container canvas").first).to_be_visible()
+    expect_tidy(ui)
+
+
+def test_voila_serves_the_panel_behind_a_token(ui, tmp_path):
+    pytest.importorskip("voila", reason="Voila is not installed")
+    with running_lab(tmp_path, "--history=mine", "--engine=cpu", "--Voila.token=", command="serve") as server:
+        ui.page.goto(server.url)
+        expect(ui.page).to_have_url(re.compile("/login"))
+        ui.page.goto(f"{server.url}?token={server.token}")
+        ui.open("Sweep")
+        ui.fill("Budget", "2")
+        ui.button("Start").click()
+        ui.expect_status("Done: 2 of 2 trials")
+        expect(ui.find(".wb-figure .xtitle").first).to_have_text("Trial")
+    assert (pd.read_parquet(tmp_path / "mine").status == "ok").sum() >= 2
 
 
 def test_drawing_a_graph_and_writing_a_kernel(ui, tmp_path):

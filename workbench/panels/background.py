@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from workbench.tuning.result import SweepResult
 from workbench.tuning.sweep import sweep
 
 _SHORTEST_PAUSE_S = 0.2
@@ -26,12 +25,12 @@ class BackgroundSweep:
         subject: Any,
         options: dict[str, Any],
         *,
-        function: Callable[..., SweepResult] | None = None,
+        function: Callable[..., Any] | None = None,
         on_progress: Callable[["BackgroundSweep"], None],
         on_end: Callable[["BackgroundSweep"], None],
     ) -> None:
-        self.rows: list[dict[str, Any]] = []
-        self.result: SweepResult | None = None
+        self.rows: list[Any] = []
+        self.result: Any = None
         self.error: BaseException | None = None
         self._function = function or sweep
         self._stop = threading.Event()

@@ -32,7 +32,10 @@ class FigureView(anywidget.AnyWidget):
     def show(self, draw: Callable[[], go.Figure], *, subject: str) -> None:
         """The user's zoom outlasts a redraw for as long as `subject` stays the same."""
         try:
-            figure, note = draw().update_layout(uirevision=subject).to_json(), ""
+            drawn = draw().update_layout(uirevision=subject)
+            figure, note = drawn.to_json(), ""
+            if drawn.layout.height:
+                self.layout.height = f"{drawn.layout.height}px"
         except Error as refusal:
             figure, note = "", str(refusal)
         with self.hold_sync():

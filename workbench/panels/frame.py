@@ -69,7 +69,8 @@ class Frame(ipywidgets.VBox):
         self._bar.value = name
 
     def _then_show(self, has_started: bool) -> None:
-        if has_started and self._bar.value != "Analyse":
+        job = self._runner.job
+        if has_started and job and job.is_shown and self._bar.value != "Analyse":
             self._go_to("Sweep")
 
     def _open(self) -> None:

@@ -1,10 +1,10 @@
 """From a panel's settings to the call that Start makes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.panels.counting import legal_count
+from workbench.panels.counting import legal_count, tally
 from workbench.panels.reproduce import Code, call
 from workbench.panels.state import FROM_RECORDING, FROM_TILES, PanelState, usable
 from workbench.solvers.offers import Offer, without_empty
@@ -18,11 +18,9 @@ class Job:
     planned: int  # trials; 0 if that is not known
     python: str  # makes `result`
     function: Callable[..., Any] | None = None  # in place of `wb.sweep`, whose `on_trial` and `stop` it takes
+    tally: Callable[[Any, int], tuple[str, float]] = tally
+    resuming: Mapping[str, Any] | None = None  # the options that make it go on from where it was stopped
     is_shown: bool = True  # in the Sweep and Analyse tabs
-
-    @property
-    def can_resume(self) -> bool:
-        return self.function is None and not isinstance(self.subject, Replay)
 
 
 def choice_of(state: PanelState) -> dict[str, Any]:
@@ -54,7 +52,8 @@ def sweep_job(state: PanelState, choice: dict[str, Any], search: dict[str, Any])
     planned = sum(planned_trials(offers, search) for offers in offers_of(state, choice))
     options = choice | search
     place = {"engine": state.device.engine, "history": state.store}
-    return Job(usable(state.subject).value, options | place, planned, sweep_python(state, options))
+    subject, python = usable(state.subject).value, sweep_python(state, options)
+    return Job(subject, options | place, planned, python, resuming={"reuse": True})
 
 
 def replay_job(state: PanelState) -> Job:

@@ -8,7 +8,7 @@ import traitlets
 
 from workbench.core.errors import Error
 from workbench.panels.background import BackgroundSweep
-from workbench.panels.counting import counted, legal_count, tally
+from workbench.panels.counting import counted, legal_count
 from workbench.panels.jobs import Job, choice_of, offers_of
 from workbench.panels.shown import Shown, as_result, nothing_shown
 from workbench.panels.state import FROM_RECORDING, FROM_TILES, PanelState
@@ -54,7 +54,9 @@ class Runner(traitlets.HasTraits):
     def resume(self) -> bool:
         """The same call again, which finds the finished trials in the history."""
         job = self.job
-        return job is not None and self.start(lambda: replace(job, options=job.options | {"reuse": True}))
+        if job is None or (changes := job.resuming) is None:
+            return False
+        return self.start(lambda: replace(job, options={**job.options, **changes}))
 
     def stop(self) -> None:
         if self.sweep:
@@ -81,7 +83,7 @@ class Runner(traitlets.HasTraits):
         assert self.job
         try:
             rows = list(sweep.rows)
-            words, share = tally(rows, self.job.planned)
+            words, share = self.job.tally(rows, self.job.planned)
             self.status = (f"{stage}: {words}.", 1.0 if stage == "Done" else share)
             if self.job.is_shown and rows:
                 self._show(self.job, sweep.result or as_result(rows))
@@ -108,6 +110,6 @@ class Runner(traitlets.HasTraits):
             self._report(sweep, "Failed" if result is None else "Stopped" if is_stopped else "Done")
             self._state.history_version += 1
             self.error = sweep.error or self.error
-            self.can_resume = is_stopped and self.job.can_resume
+            self.can_resume = is_stopped and self.job.resuming is not None
         finally:
             self.is_running = False

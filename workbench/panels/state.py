@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -53,6 +54,8 @@ class PanelState(traitlets.HasTraits):
     tiles: Any = traitlets.Tuple()  # texts
     recording: Any = traitlets.Any()
     configs_from = traitlets.Unicode(FROM_KNOBS)
+
+    graph_to_edit: Any = traitlets.Any()  # another tab's request to the Graph tab
 
     shown: Any = traitlets.Any()
     problem = traitlets.Unicode()  # the one of `shown` that the user picked; empty for the newest
@@ -111,3 +114,10 @@ def usable(setting: T | Error) -> T:
     if isinstance(setting, Error):
         raise setting.with_traceback(None)
     return setting
+
+
+def or_refusal(make: Callable[[], T]) -> T | Error:
+    try:
+        return make()
+    except Error as error:
+        return error

@@ -1,5 +1,7 @@
 """The histories that a panel can open, read once for as long as their files stay the same."""
 
+import warnings
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
@@ -24,8 +26,8 @@ def stored_frame(history: History) -> pd.DataFrame:
     return _frame(history.folder, _files(history))
 
 
-def stored_runs(history: History) -> pd.DataFrame:
-    """`history.runs()`, with an id for each row as the index, and `vs_baseline`."""
+def stored_runs(history: History) -> tuple[pd.DataFrame, list[str]]:
+    """`history.runs()`, with an id for each row as the index; and what could not be read."""
     return _runs(history.folder, _files(history))
 
 
@@ -42,13 +44,22 @@ def _files(history: History) -> tuple[object, ...]:
 
 @lru_cache(maxsize=2)
 def _frame(folder: Path, files: object) -> pd.DataFrame:
-    return History(folder).frame()
+    return _noting_damage(History(folder).frame)[0]
 
 
 @lru_cache(maxsize=2)
-def _runs(folder: Path, files: object) -> pd.DataFrame:
-    runs = History(folder).runs().dropna(subset=["run_id", "problem", "device"])
+def _runs(folder: Path, files: object) -> tuple[pd.DataFrame, list[str]]:
+    runs, damage = _noting_damage(History(folder).runs)
+    runs = runs.dropna(subset=["run_id", "problem", "device"])
     label, problem, device, run_id = (runs[name].fillna("").astype(str) for name in _SEARCHED)
     ids = run_id + " " + device + " " + problem
     words = (label + " " + ids).str.lower()
-    return runs.assign(words=words, vs_baseline=runs["baseline_us"] / runs["best_us"]).set_axis(ids)
+    return runs.assign(words=words, vs_baseline=runs["baseline_us"] / runs["best_us"]).set_axis(ids), damage
+
+
+def _noting_damage(read: Callable[[], pd.DataFrame]) -> tuple[pd.DataFrame, list[str]]:
+    """A warning that is raised by a widget goes to a log that nobody has open."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        frame = read()
+    return frame, list(dict.fromkeys(str(each.message) for each in caught if each.category is UserWarning))

@@ -24,7 +24,7 @@ class Column:
 class Table(anywidget.AnyWidget):
     _esm = asset("table.js")
     label = traitlets.Unicode().tag(sync=True)  # for screen readers
-    columns = traitlets.List(traitlets.Dict()).tag(sync=True)  # each {"label", "kind"}
+    columns = traitlets.List(traitlets.Dict()).tag(sync=True)  # each {"label", "kind", "sorts"}
     rows = traitlets.List(traitlets.Dict()).tag(sync=True)  # this page's, each {"id", "cells"}
     paging = traitlets.Dict().tag(sync=True)
     value = traitlets.Unicode("").tag(sync=True)  # the id of the picked row
@@ -36,10 +36,12 @@ class Table(anywidget.AnyWidget):
         columns: Sequence[Column],
         *,
         page_size: int = 8,
+        is_sortable: bool = True,
         complete: Callable[[pd.DataFrame], pd.DataFrame] = lambda page: page,
     ) -> None:
         """`complete` rewrites a page before it is spelt, for cells too costly to make for every row."""
-        super().__init__(label=label, columns=[{"label": c.label, "kind": c.kind} for c in columns])
+        heads = [{"label": column.label, "kind": column.kind, "sorts": is_sortable} for column in columns]
+        super().__init__(label=label, columns=heads)
         self._columns, self._page_size, self._complete = columns, page_size, complete
         self._frame = pd.DataFrame()
         self._first, self._sorted_by, self._is_ascending = 0, -1, True

@@ -20,6 +20,7 @@ from workbench.panels.tabs.base import Tab
 from workbench.panels.tabs.graph import GraphTab
 from workbench.panels.tabs.history import HistoryTab
 from workbench.panels.tabs.knobs import KnobsTab
+from workbench.panels.tabs.problems import ProblemsTab
 from workbench.panels.tabs.sweep import SweepTab
 from workbench.panels.tabs.tiles import TilesTab
 from workbench.plans.plan import Plan
@@ -34,6 +35,7 @@ _TABS: dict[str, type[Tab]] = {
     "Tiles": TilesTab,
     "Sweep": SweepTab,
     "Analyse": AnalyseTab,
+    "Problems": ProblemsTab,
     "History": HistoryTab,
 }
 

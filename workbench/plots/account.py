@@ -1,6 +1,5 @@
 """What limits a winner, in words. Every sentence rests on a figure in its row, or on the device's roofs."""
 
-import math
 from collections.abc import Iterator
 
 import pandas as pd
@@ -41,7 +40,7 @@ def _against_roofs(best: pd.Series, roofs: Roofs) -> Iterator[str]:
     ]
     shares = {what: used / roof for what, _, used, roof, _ in uses if roof and used > 0}
     tightest = max(shares, key=shares.__getitem__, default=None)
-    if tightest and roofs.source == MEASURED and math.isclose(shares[tightest], 1):
+    if tightest and roofs.source == MEASURED and round(shares[tightest], 3) >= 1:
         yield f"No trial on this device has done better at {tightest}, so the winner itself sets that roof."
     elif tightest and shares[tightest] >= _NEAR_THE_ROOF:
         yield f"The winner is limited by {tightest}: it reaches {shares[tightest]:.0%} of that roof."

@@ -88,7 +88,9 @@ def trend(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
         timed.sort_values(["run", "time_us"]).drop_duplicates("run")
         for timed in (passed(rows), passed(rows, baselines=True))
     )
-    unit, size = style.time_unit(ours["time_us"].min() if len(ours) else 0)
+    if ours.empty:
+        raise Error("No config of this problem has passed, so it has no best time.")
+    unit, size = style.time_unit(ours["time_us"].min())
 
     def line(name: str, best: pd.DataFrame, marker: dict[str, Any], dash: str) -> dict[str, Any]:
         trace = points(name, best, best["run"], best["time_us"] / size, marker)

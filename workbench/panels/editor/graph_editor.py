@@ -16,7 +16,8 @@ from workbench.panels.editor.presets import PRESETS, Setting
 from workbench.panels.editor.scene import palette, scene_of
 from workbench.panels.markup import aside, box, field, set_options
 from workbench.panels.reproduce import graph_python
-from workbench.panels.state import Subject
+from workbench.panels.saving import Overwrites
+from workbench.panels.state import Subject, or_refusal
 from workbench.panels.tabs.base import Tab
 
 _OWN, _EMPTY = "Your graph", "Empty canvas"
@@ -42,7 +43,7 @@ class GraphEditor(ipywidgets.Box):
         self._canvas = Canvas(palette=palette())
         self._name = field("Graph name", ipywidgets.Text(continuous_update=False), 2)
         self._file = field("File", ipywidgets.Text(placeholder="graph.json"), 3)
-        self._saved, self._overwrites = ipywidgets.HTML(), set[Path]()
+        self._saved, self._overwrites = ipywidgets.HTML(), Overwrites()
         files = box(
             "wb-toolbar",
             self._name,
@@ -62,13 +63,17 @@ class GraphEditor(ipywidgets.Box):
         tab.watch(self._on_name, self._name)
 
     def subject(self) -> Subject | Error:
-        try:
-            graph = self._drawing.graph()
-        except Error as error:
-            return self._fault or error
+        if self._fault:
+            return self._fault
+        graph = or_refusal(self._drawing.graph)
+        if isinstance(graph, Error):
+            return graph
         if not self._published or self._published.value is not graph:
             self._published = Subject(graph, graph_python(graph))
-        return self._fault or self._published
+        return self._published
+
+    def open_graph(self, graph: Graph) -> None:
+        self._replace(Version.of(graph))
 
     def _obey(self, do: str, **arguments: Any) -> None:
         # A click may have been on its way while its node was deleted.
@@ -154,17 +159,13 @@ class GraphEditor(ipywidgets.Box):
 
     def _save(self) -> None:
         graph, path = self._drawing.graph(), self._path()
-        is_new = not path.exists() or path in self._overwrites
-        self._overwrites.add(path)
-        if is_new:
+        if not (warning := self._overwrites.warning(path, "Save")):
             graph.save(path)
-        self._saved.value = aside(
-            f"Saved as {path}" if is_new else f"{path} exists. Press Save again to replace it."
-        )
+        self._saved.value = aside(warning or f"Saved as {path}")
 
     def _load(self) -> None:
-        self._replace(Version.of(Graph.load(self._path())))
-        self._overwrites.add(self._path())
+        self.open_graph(Graph.load(self._path()))
+        self._overwrites.allow(self._path())
         self._saved.value = aside(f"Loaded {self._path()}")
 
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import ipywidgets
 from IPython.core.getipython import get_ipython
@@ -22,7 +23,7 @@ from workbench.panels.editor.kernel_form import (
 )
 from workbench.panels.markup import aside, box, card, error_box, field, set_visible, tag
 from workbench.panels.reproduce import literal
-from workbench.panels.state import Subject
+from workbench.panels.state import Subject, or_refusal, usable
 from workbench.panels.tabs.base import Tab
 from workbench.solvers.own.kernel import Kernel
 from workbench.solvers.own.signature import Parameter
@@ -44,15 +45,9 @@ class _SourceEditor(ipywidgets.Box):
 
     def subject(self) -> Subject | Error:
         """The compiler's verdict follows, in the background."""
-        try:
-            made = self._make()
-        except Error as error:
-            self._tab.in_background(lambda refusal=error: refusal, self._show)  # type: ignore[misc]
-            return error
-        kernel = made.value
-        assert isinstance(kernel, Kernel)
+        made: Any = or_refusal(self._make)
         self._verdict.value = aside("Compiling…")
-        self._tab.in_background(lambda: _verdict_on(kernel), self._show)
+        self._tab.in_background(lambda: or_refusal(lambda: check(usable(made).value)), self._show)
         return made
 
     def _make(self) -> Subject:
@@ -165,13 +160,6 @@ class _ArgumentRow(ipywidgets.Box):
     def argument(self) -> Argument:
         expected = self._expected.value if self._is_written else ""
         return Argument(self._dtype.value, self._size.value, self._fill.value, expected)
-
-
-def _verdict_on(kernel: Kernel) -> str | Error:
-    try:
-        return check(kernel)
-    except Error as error:
-        return error
 
 
 def _variable_of(kernel: Kernel) -> str:

@@ -164,7 +164,8 @@ def _array(name: str, argument: Argument, scalars: dict[str, Any]) -> str:
     for text in _split(argument.size):
         expression = Expression(text)
         expression.require_names(scalars)
-        shape.append(whole_number(f"Each size of {name}", expression.value(scalars), 1))
+        size = expression.value(scalars)
+        shape.append(whole_number(f"Each size of {name}", int(size) if size % 1 == 0 else size, 1))
     if not shape:
         raise Error(f"Give {name} a shape, such as 1024, or rows, columns.")
     # Random numbers are drawn 8 bytes wide.

@@ -6,9 +6,10 @@ function render({ model, el }) {
   const table = add(el, "table", { className: "wb-table", role: "grid", ariaLabel: model.get("label") });
   const head = table.createTHead().insertRow();
   const body = table.createTBody();
-  model.get("columns").forEach(({ label, kind }, index) => {
+  model.get("columns").forEach(({ label, kind, sorts }, index) => {
     const onclick = () => model.send({ sort: index });
-    add(add(head, "th", { className: kind }), "button", { textContent: label, title: `Sort by ${label}`, onclick });
+    const properties = sorts ? { title: `Sort by ${label}`, onclick } : { disabled: true };
+    add(add(head, "th", { className: kind }), "button", { textContent: label, ...properties });
   });
   const pager = add(el, "div", { className: "wb-pager" });
   const range = add(pager, "span", { className: "wb-aside" });

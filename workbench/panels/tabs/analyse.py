@@ -1,5 +1,6 @@
 """The Analyse tab: why the winner won, and what holds it back."""
 
+from functools import partial
 from typing import Any
 
 import ipywidgets
@@ -15,8 +16,6 @@ from workbench.panels.tabs.results import ResultsTab
 from workbench.plots.knobs import KnobTable
 from workbench.plots.roofs import MEASURED, Roofs, operand_dtype, probe_graph
 from workbench.plots.trials import passed
-
-_PROBE_BUDGET = 3
 
 
 class AnalyseTab(ResultsTab):
@@ -53,7 +52,7 @@ class AnalyseTab(ResultsTab):
         self.content.children = [card("What limits the winner", self._account, self._measure), self._figures]
         self.children = [self.message, self.results]
         for menu in (self._solver, self._x, self._y):
-            self.watch(lambda menu=menu: self._choose(menu), menu)  # type: ignore[misc]
+            self.watch(partial(self._choose, menu), menu)
 
     def draw_standing(self, standing: Standing) -> None:
         trials, best = standing.trials, standing.best
@@ -67,7 +66,7 @@ class AnalyseTab(ResultsTab):
         sentences = tag("ul", "", *(tag("li", "", sentence) for sentence in rest))
         self._account.value = tag("div", "wb-account", tag("div", "wb-verdict", verdict), sentences)
         is_here = best["device"] == self.state.device.name and not self.state.shown.badge
-        set_visible(self._measure, is_here and roofs.source == MEASURED and best["flops"] > 0)
+        set_visible(self._measure, is_here and roofs.source == MEASURED and best["bytes"] > 0)
         self._measure.disabled = self.runner.is_running
 
         solvers = {name: name for name in [best["solver"], *passed(trials)["solver"].unique()]}
@@ -121,7 +120,7 @@ class AnalyseTab(ResultsTab):
         state = self.state
         graph = probe_graph(state.device, operand_dtype(state.shown.standing(state.shown_problem).best))
         options = {"engine": state.device.engine, "history": state.store, "label": "roofs", "reuse": False}
-        self.runner.start(lambda: Job(graph, options | {"budget": _PROBE_BUDGET}, 0, "", is_shown=False))
+        self.runner.start(lambda: Job(graph, options | {"budget": 1}, 0, "", is_shown=False))
 
 
 def _first_among(known: dict[str, str], *wanted: str | None) -> str | None:

@@ -24,7 +24,7 @@ class Tab(ipywidgets.Box):
         self.state, self.runner, self.go_to = state, runner, go_to
         self.message = ipywidgets.HTML()
         self._viewers, self._is_stale, self._is_writing = 0, True, False
-        self._latest_work: object = None
+        self._latest_work: dict[ipywidgets.HTML, object] = {}
 
     def draw(self) -> None:
         """Brings the widgets up to date. What it sets does not count as the user's doing."""
@@ -73,20 +73,27 @@ class Tab(ipywidgets.Box):
         for control in controls:
             control.observe(self.action(on_change), "value")
 
-    def in_background(self, work: Callable[[], T], then: Callable[[T], object]) -> None:
-        """Keeps Stop and other cells alive during slow work. Newer work makes older work's answer void."""
-        self._latest_work = work
+    def in_background(
+        self, work: Callable[[], T], then: Callable[[T], object], errors: ipywidgets.HTML | None = None
+    ) -> None:
+        """Keeps Stop and other cells alive during slow work.
+
+        A mistake shows in `errors`, or else in the tab's message. Newer work for that place voids older.
+        """
+        place = errors or self.message
+        self._latest_work[place] = work
 
         def run() -> None:
             try:
                 answer = work()
                 with self.state.drawing, self.writing():
-                    if self._latest_work is work:
+                    if self._latest_work[place] is work:
                         then(answer)
                 self.revision += 1
             except Exception as error:
-                if self._latest_work is work:
-                    self.message.value = markup.error_box(error)
+                with self.state.drawing:  # after the action that began the work, which clears the message
+                    if self._latest_work[place] is work:
+                        place.value = markup.error_box(error)
 
         threading.Thread(target=run, daemon=True).start()
 

@@ -32,9 +32,16 @@ class GraphTab(Tab):
         self._top = box("wb-spread", self._about, self._mode)
         self._switch()
         self.watch(self._switch, self._mode)
+        self.state.observe(self.action(self._edit), "graph_to_edit")
 
     def python(self) -> str:
         return script(usable(self.state.subject).python)
+
+    def _edit(self, change: Any) -> None:
+        if change.new:
+            self._mode.value = _OPERATIONS
+            self._editors[_OPERATIONS].open_graph(change.new)
+            self.state.graph_to_edit = None
 
     def _switch(self) -> None:
         mode = self._mode.value

@@ -1,6 +1,5 @@
 """The History tab: past runs, this machine's and those recorded on a GPU."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +9,14 @@ import pandas as pd
 from workbench import plots
 from workbench.core.errors import Error
 from workbench.core.units import format_time
+from workbench.history.parts import list_parts
 from workbench.history.store import History
 from workbench.panels.counting import counted
 from workbench.panels.figure import FigureView
 from workbench.panels.jobs import next_job
 from workbench.panels.markup import aside, box, card, field, set_options, set_visible, tag
 from workbench.panels.reproduce import Code, call, literal, script
+from workbench.panels.sharing import Comparer, Exporter
 from workbench.panels.shown import Shown
 from workbench.panels.state import FROM_RECORDING, Recording
 from workbench.panels.stored import matching, recorded_histories, stored_frame, stored_runs
@@ -57,9 +58,14 @@ class HistoryTab(Tab):
         top = box("wb-spread", self._title, box("wb-buttons", *self._actions))
         self._picked = card("Best time across runs", top, self._trend)
         self._filters = box("wb-toolbar", self._source, self._words, self._device, self._period)
-        self.children = [self._filters, self.message, self._table, self._caption, self._picked]
+        self._comparer = Comparer(self, lambda: self._history)
+        self._exporter = Exporter(self, lambda: self._history, self._run_ids)
+        self._below = box("wb-stack", self._picked, self._comparer, self._exporter)
+        self.children = [self._filters, self.message, self._table, self._caption, self._below]
 
-        self.watch(self.redraw, self._source, self._words, self._device, self._period)
+        self._is_chosen = False
+        self.watch(self._on_source, self._source)
+        self.watch(self.redraw, self._words, self._device, self._period)
         self.watch(self._on_pick, self._table)
         self.redraw_on(self.state, "history_version")
         self.redraw_on(self.runner, "is_running")
@@ -71,18 +77,20 @@ class HistoryTab(Tab):
 
     def draw(self) -> None:
         set_visible(self._filters, self._histories)
-        set_visible(self._picked, False)
+        set_visible(self._below, False)
         if not self._histories:
             self._caption.value = tag("div", "wb-empty", "This panel was opened with history=False.")
             return
-        with warnings.catch_warnings(record=True) as damage:
-            warnings.simplefilter("always", UserWarning)
-            runs = stored_runs(self._history)
+        if not self._is_chosen:  # a newcomer has no runs, and sees the recorded ones
+            filled = (name for name, history in self._histories.items() if list_parts(history.folder))
+            self._source.value = next(filled, self._source.value)
+        runs, damage = stored_runs(self._history)
         devices = {"any": ""} | {name: name for name in runs["device"].unique()}
         set_options(self._device, devices, self._device.value)
         self._runs = self._filtered(runs)
         self._table.show(self._runs)
-        self._caption.value = self._describe(len(runs)) + "".join(aside(each.message) for each in damage)
+        self._comparer.offer(self._runs)
+        self._caption.value = self._describe(len(runs)) + "".join(map(aside, damage))
         if self._table.value not in self._runs.index:
             self._table.value = next(iter(self._runs.index), "")
         self._draw_trend()
@@ -108,7 +116,7 @@ class HistoryTab(Tab):
         if (run := self._run) is not None:
             lines += ["frame = history.frame()", f"frame = frame[frame.device == {literal(run['device'])}]"]
             lines.append(call("wb.plots.trend", Code("frame"), problem=run["problem"]))
-        return script("\n".join(lines))
+        return script("\n".join(lines), self._comparer.python, self._exporter.python)
 
     @property
     def _history(self) -> History:
@@ -117,6 +125,10 @@ class HistoryTab(Tab):
     @property
     def _run(self) -> pd.Series | None:
         return self._runs.loc[self._table.value] if self._table.value in self._runs.index else None
+
+    def _run_ids(self, wants_all: bool) -> list[str]:
+        runs = self._runs if wants_all else self._runs.loc[[self._table.value]]
+        return runs["run_id"].unique().tolist()
 
     def _opening_python(self) -> str:
         is_default = self._source.value == _OWN and not self.state.history_option
@@ -145,7 +157,7 @@ class HistoryTab(Tab):
         )
 
     def _draw_trend(self) -> None:
-        set_visible(self._picked, (run := self._run) is not None)
+        set_visible(self._below, (run := self._run) is not None)
         if run is None:
             return
         for action in self._actions:
@@ -154,6 +166,10 @@ class HistoryTab(Tab):
         trials = frame[(frame["problem"] == run["problem"]) & (frame["device"] == run["device"])]
         self._title.value = tag("div", "", tag("div", "wb-code", run["problem"]), aside(run["device"]))
         self._trend.show(lambda: plots.trend(trials), subject=f"{run['device']} {run['problem']}")
+
+    def _on_source(self) -> None:
+        self._is_chosen = True
+        self.redraw()
 
     def _on_pick(self) -> None:
         self._draw_trend()

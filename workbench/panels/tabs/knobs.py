@@ -12,7 +12,7 @@ from workbench.panels.jobs import offers_of, planned_trials, sweep_python
 from workbench.panels.knob_picker import KnobPicker
 from workbench.panels.markup import Markup, aside, box, card, set_visible, tag
 from workbench.panels.reproduce import script
-from workbench.panels.state import FROM_KNOBS, usable
+from workbench.panels.state import FROM_KNOBS, or_refusal, usable
 from workbench.panels.summary import figure
 from workbench.panels.tabs.base import Tab
 from workbench.solvers.offers import Offer
@@ -67,11 +67,7 @@ class KnobsTab(Tab):
         self._publish()
 
     def _publish(self) -> None:
-        try:
-            narrowing: Any = self._picker.options()
-        except Error as error:
-            narrowing = error
-        self.state.narrowing = narrowing
+        self.state.narrowing = or_refusal(self._picker.options)
 
     def _count_and_time(self, problems: list[list[Offer]]) -> Markup:
         search, history = usable(self.state.search), self.state.history

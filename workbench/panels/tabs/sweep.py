@@ -1,5 +1,6 @@
 """The Sweep tab: how to search, and the trials as they arrive."""
 
+from functools import partial
 from typing import Any
 
 import ipywidgets
@@ -53,6 +54,7 @@ class SweepTab(ResultsTab):
         search = (self._strategy, self._budget, self._seed, self._reuse, self._label)
 
         self._picked: str | None = None
+        self._tied = frozenset[str]()
         self._headline, self._notes = ipywidgets.HTML(), ipywidgets.HTML()
         self._leaders_title, self._failures_title = heading(""), heading("")
         self._figure = FigureView(on_pick=self.action(self._pick))
@@ -74,7 +76,7 @@ class SweepTab(ResultsTab):
         self.watch(self._on_search, *search)
         self.watch(lambda: setattr(self.state, "configs_from", self._configs_from.value), self._configs_from)
         for table in (self._leaders, self._failures):
-            self.watch(lambda table=table: self._pick(table.value), table)  # type: ignore[misc]
+            self.watch(partial(self._pick_from, table), table)
         self.redraw_on(self.state, "configs_from", "tiles", "recording")
 
     def draw(self) -> None:
@@ -130,6 +132,9 @@ class SweepTab(ResultsTab):
         except Error as error:
             self.state.search = error
             raise
+
+    def _pick_from(self, table: Table) -> None:
+        self._pick(table.value)
 
     def _pick(self, trial_id: str) -> None:
         self._picked = trial_id

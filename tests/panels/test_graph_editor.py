@@ -1,0 +1,184 @@
+"""The graph editor's Python side. The canvas's messages are sent as the page would send them."""
+
+import random
+
+import pytest
+from graph.random_graphs import RandomGraph
+from hypothesis import given
+from hypothesis import strategies as st
+from panel_driver import Driver, run_python
+
+import workbench as wb
+from workbench.graph.inference import OPERATIONS, Operation
+from workbench.panels.editor.draft import Draft, parse
+from workbench.panels.editor.drawing import Drawing, Version
+from workbench.panels.editor.graph_editor import Canvas
+from workbench.panels.editor.layout import NODE_HEIGHT, arrange, node_width
+from workbench.panels.editor.presets import PRESETS
+from workbench.panels.editor.scene import scene_of
+from workbench.panels.reproduce import graph_python, script
+
+
+class Editor(Driver):
+    def __init__(self, **options):
+        super().__init__(wb.Workbench(engine="cpu", tabs="Graph", **options))
+        (self.canvas,) = self.all(Canvas)
+
+    def node(self, name):
+        return next(node for node in self.canvas.scene["nodes"] if node["name"] == name)
+
+    def do(self, command, name=None, **arguments):
+        ids = {key: self.node(arguments[key])["id"] for key in ("after", "operand") if key in arguments}
+        target = {"id": self.node(name)["id"]} if name else {}
+        self.canvas._handle_custom_msg({"do": command, **target, **arguments, **ids}, [])
+
+
+def survives_the_editor(graph):
+    draft = Draft.of(graph)
+    built, places = draft.build(), arrange(draft)
+    assert built.errors == {}
+    assert built.graph.to_json() == graph.to_json()
+    assert run_python(script(graph_python(graph)))["g"].to_json() == graph.to_json()
+    for id, (x, y) in places.items():
+        assert all(places[source][1] + NODE_HEIGHT < y for source in draft.nodes[id].sources)
+        right = x + node_width(draft.nodes[id])
+        assert not any(o != id and top == y and x <= left < right for o, (left, top) in places.items())
+
+
+def test_random_graphs_survive_the_editor_and_its_python():
+    for seed in range(150):
+        survives_the_editor(RandomGraph(random.Random(seed)).graph)
+
+
+@pytest.mark.parametrize("engine", ["cpu", "cuda"])
+@pytest.mark.parametrize("preset", PRESETS.values(), ids=PRESETS)
+def test_every_preset_does(preset, engine):
+    survives_the_editor(preset.build(**{name: s.first_value(engine) for name, s in preset.settings.items()}))
+
+
+def test_so_do_awkward_names_and_operations_of_several_results():
+    graph = wb.Graph('it\'s "mine"\n')
+    x = graph.tensor("1 + import os", (2, 3, 8, 8), layout="nhwc")
+    scale, bias = graph.tensor("class", (3,)), graph.tensor("g", (3,))
+    result = graph.batchnorm(graph.max_pool(x, 2), scale, bias, name="__debug__")
+    graph.output("y'", graph.relu(result[0] * float("-inf"), upper_clip=6), layout="nchw")
+    graph.output("mean", graph.sum(result[1]), dtype="f16")
+    survives_the_editor(graph)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *((text, (0, 32)) for text in ("0, 32", "0x32", "0 × 32", "(0, 32)", "0 32")),
+        ("(1, 2), 3", ((1, 2), 3)),
+        ("1e-5", 1e-5),
+        ("TRUE", True),
+        ("nhwc", "nhwc"),
+        ("__import__('os')", "__import__('os')"),
+    ],
+)
+def test_attributes_are_read_as_people_type_them(text, value):
+    assert parse(text) == value
+
+
+TYPED = st.text("0123456789,x()[]-. efnab'{}:", max_size=8) | st.sampled_from(
+    ["inf", "1e999", "[[1]]", "2, 2"]
+)
+
+
+@given(st.data())
+def test_no_edit_raises_anything_but_a_refusal(data):
+    drawing = Drawing(Version.of(PRESETS["ResNet block"].build(1, 2, 4, "f32")))
+    for _ in range(6):
+        ids = st.sampled_from(sorted(drawing.now.draft.nodes))
+        id = drawing.add(data.draw(st.sampled_from([*OPERATIONS, "output"])), data.draw(ids))
+        (node,) = (
+            n
+            for n in scene_of(drawing.now.draft, drawing.now.built, drawing.now.places)["nodes"]
+            if n["id"] == id
+        )
+        try:
+            for position in range(1, len(node["operands"])):
+                drawing.connect(id, position, data.draw(ids | TYPED))
+        except wb.Error as refusal:
+            assert "output" in str(refusal)
+        for field in node["fields"]:
+            if data.draw(st.booleans()):
+                drawing.set(id, field["name"], data.draw(TYPED))
+        assert scene_of(drawing.now.draft, drawing.now.built, drawing.now.places)["nodes"]
+        if drawing.now.built.errors:
+            drawing.delete(id)
+
+
+def test_an_error_stands_on_its_node_alone_and_keeps_start_from_running():
+    editor = Editor()
+    editor.do("set", "b", attribute="shape", text="7, 9")
+    assert [node["op"] for node in editor.canvas.scene["nodes"] if node["error"]] == ["matmul"]
+    assert editor.node("matmul_2")["error"].startswith("The inner sizes must match")
+    assert editor.node("b")["result"] == "7×9 f32" and editor.node("y")["result"] == ""
+    editor.sweep()
+    assert "At the node 'matmul_2'" in editor.text and editor.panel.result is None
+    with pytest.raises(wb.Error, match="inner sizes"):
+        editor.panel.graph  # noqa: B018
+
+
+def test_fused_groups_have_their_flops_and_bytes():
+    editor = Editor()
+    editor.fill(Preset="MLP", Tokens=10, Width=20, Hidden=50)
+    ops = {node["id"]: node["op"] for node in editor.canvas.scene["nodes"]}
+    first, second = editor.canvas.scene["groups"]
+    assert [ops[id] for id in first["nodes"]] == ["matmul", "add", "gelu_tanh"]
+    assert [ops[id] for id in second["nodes"]] == ["matmul", "add"]
+    assert first["figures"] == ["20 kFLOP", f"{4 * (200 + 1000 + 50 + 500) / 1024:.4g} KiB"]
+
+
+def test_undo_goes_back_through_edits_and_presets_to_the_very_graph_that_was_given():
+    graph = PRESETS["Linear layer"].build(4, 8, 16, "f32", "relu")
+    editor = Editor(graph=graph)
+    editor.do("move", "x", place=[5, 5])
+    assert editor.panel.graph is graph
+    editor.do("delete", "relu_5")
+    assert editor.panel.graph.outputs["y"].tensor.op == "add"
+    editor.fill(Preset="Matmul", M=33)
+    editor.do("undo")
+    assert editor.control("M").value == 512
+    editor.do("undo")
+    editor.do("undo")
+    assert editor.panel.graph is graph and editor.control("Preset").value == "Your graph"
+    editor.do("redo")
+    assert "relu_5" not in editor.panel.graph.nodes
+
+
+def test_a_cycle_is_refused():
+    editor = Editor()
+    editor.do("add", op="relu", after="matmul_2")
+    editor.do("connect", "matmul_2", position=0, operand="relu")
+    assert "its own result" in editor.canvas.scene["refusal"]
+    assert editor.panel.graph.nodes["matmul_2"].operands[0].name == "a"
+
+
+def test_a_new_operation_needs_no_panel_code(monkeypatch):
+    operation = Operation(lambda x, *, twice: (x, {"twice": twice}), ("x",), {"twice": False})
+    monkeypatch.setitem(OPERATIONS, "echo", operation)
+    editor = Editor()
+    assert "echo" in [entry["op"] for entry in editor.canvas.palette]
+    editor.do("add", op="echo", after="a")
+    assert editor.node("echo")["fields"][0]["options"] == ["False", "True"]
+    editor.do("set", "echo", attribute="twice", text="True")
+    assert run_python(editor.panel.python("Graph"))["g"].nodes["echo"].attributes == {"twice": True}
+
+
+def test_saving_asks_before_it_replaces_a_file_and_loading_reads_it_back(tmp_path):
+    path = tmp_path / "mine.json"
+    path.write_text("precious")
+    editor = Editor()
+    editor.fill(File=str(path), Activation="relu")
+    editor.press("Load")
+    assert "must be JSON" in editor.text
+    editor.press("Save")
+    assert "Press Save again" in editor.text and path.read_text() == "precious"
+    editor.press("Save")
+    other = Editor()
+    other.fill(File=str(path))
+    other.press("Load")
+    assert other.panel.graph.to_json() == editor.panel.graph.to_json()

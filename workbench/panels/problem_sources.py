@@ -1,0 +1,104 @@
+"""Three ways to get a problem set. Each has `reader()`, which gives the slow part as a function."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import ipywidgets
+
+from workbench.core.errors import Error, whole_number
+from workbench.core.files import read_text
+from workbench.graph.dtypes import DTYPES
+from workbench.panels.controls import TextEditor
+from workbench.panels.markup import aside, box, field
+from workbench.panels.reproduce import call
+from workbench.problems.generator import generate
+from workbench.problems.listed import ListedProblem
+from workbench.problems.reading import read_problems
+
+_EXAMPLE = "--dt=f32 --wtag=ba\n256x768:768x768\n256x768:768x3072\n256x3072:3072x768"
+_FORMS = "A benchdnn batch, a log with MIOpenDriver lines, or a table."
+
+
+@dataclass(frozen=True, eq=False)
+class ProblemSet:
+    problems: list[ListedProblem]
+    python: str  # an expression
+
+
+Reader = Callable[[], ProblemSet]
+
+
+class Generator(ipywidgets.Box):
+    def __init__(self, engine: str) -> None:
+        is_gpu = engine == "cuda"
+        sizes = {"Count": 50 if is_gpu else 16, "Smallest": 64, "Largest": 8192 if is_gpu else 1024}
+        sizes |= {"Multiple of": 16, "Largest batch": 1, "Seed of the set": 1}
+        self._numbers = [field(label, ipywidgets.IntText(value), 1.5) for label, value in sizes.items()]
+        self._types = field(
+            "Types", ipywidgets.Dropdown(options=list(DTYPES), value="bf16" if is_gpu else "f32"), 1.2
+        )
+        layouts = {"A B": ("ab", "ab"), "A Bᵀ": ("ab", "ba"), "Aᵀ B": ("ba", "ab"), "Aᵀ Bᵀ": ("ba", "ba")}
+        options = [(label, [pair]) for label, pair in layouts.items()] + [("all four", [*layouts.values()])]
+        self._layouts = field("Layouts", ipywidgets.Dropdown(options=options), 1.5)
+        self.controls = [*self._numbers, self._types, self._layouts]
+        about = ipywidgets.HTML(aside("Matmuls whose M, N and K are drawn evenly on a log scale."))
+        super().__init__([box("wb-toolbar", *self.controls), about], _dom_classes=["wb-stack"])
+
+    def reader(self) -> Reader:
+        *sizes, seed = self._numbers
+        samples, least, most, step, batch = (whole_number(c.description, c.value, 1) for c in sizes)
+        tuples = [(1, least, least, least), (batch, most, most, most), (1, step, step, step)]
+        tags = {"ab": "abc", "ba": "acb"} if batch > 1 else {"ab": "ab", "ba": "ba"}
+        options = {
+            "types": ":".join([self._types.value] * 3) + "(strict)",  # no relaxed fpmath mode
+            "layouts": [f"{tags[a]}:{tags[b]}:{tags['ab']}" for a, b in self._layouts.value],
+            "region": [each[batch == 1 :] for each in tuples],
+            "samples": samples,
+            "seed": whole_number(seed.description, seed.value),
+        }
+        return lambda: ProblemSet(generate(**options), call("wb.generate", **options))  # type: ignore[arg-type]
+
+
+class Paster(ipywidgets.Box):
+    def __init__(self) -> None:
+        self.controls = [TextEditor(label="Problems to read", value=_EXAMPLE, lines=6)]
+        super().__init__([*self.controls, ipywidgets.HTML(aside(_FORMS))], _dom_classes=["wb-stack"])
+
+    def reader(self) -> Reader:
+        # Without a line's end, one mistyped descriptor would be reported as a missing file.
+        text = f"{self.controls[0].value}\n"
+        return lambda: ProblemSet(read_problems(text), call("wb.read_problems", text))
+
+
+class Uploader(ipywidgets.Box):
+    def __init__(self) -> None:
+        self._upload = ipywidgets.FileUpload(description="Choose a file", icon="")
+        self._path = field("Or a path where the kernel runs", ipywidgets.Text(continuous_update=False))
+        self._is_uploaded = False
+        self._upload.observe(lambda _: setattr(self, "_is_uploaded", True), "value")
+        self._path.observe(lambda _: setattr(self, "_is_uploaded", False), "value")
+        self.controls = [self._upload, self._path]
+        about = ipywidgets.HTML(aside(f"{_FORMS} A batch that includes others needs its path."))
+        super().__init__([box("wb-toolbar", *self.controls), about], _dom_classes=["wb-stack"])
+
+    def reader(self) -> Reader:
+        if self._is_uploaded and self._upload.value:
+            file = self._upload.value[0]
+            return lambda: _read_upload(file["name"], bytes(file["content"]))
+        if not self._path.value.strip():
+            return lambda: ProblemSet([], "[]")
+        path = Path(self._path.value.strip()).expanduser().absolute()
+        return lambda: ProblemSet(read_problems(path), call("wb.read_problems", str(path)))
+
+
+def _read_upload(name: str, content: bytes) -> ProblemSet:
+    """Through a file, so that it may be gzipped or in any encoding, as a file on disk may."""
+    with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
+        path = Path(folder) / "upload"
+        path.write_bytes(content)
+        try:
+            return ProblemSet(read_problems(path), call("wb.read_problems", f"{read_text(path)}\n"))
+        except Error as error:
+            raise Error(str(error).replace(str(path), name)) from None
