@@ -70,6 +70,8 @@ def test_it_leads_with_the_answer():
 def test_a_speed_up_from_another_sitting_is_less_certain():
     rows = frame(trial(200.0, run_id="earlier"), trial(100.0, 1))
     assert "2.00× ± 0.06" in wb.report(rows, "summary.md").read_text()
+    noisy = frame(trial(200.0, run_id="earlier", noise=0.5), trial(100.0, 1))
+    assert re.search(r"2\.00× \(1\.\d+ to [23]\.\d+\)", wb.report(noisy, "summary.md").read_text())
 
 
 def test_the_summary_is_a_table_for_a_pull_request():

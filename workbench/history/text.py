@@ -10,7 +10,7 @@ Cells = Sequence[Mapping[str, str]]
 MOST_MARKDOWN_ROWS = 60
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
-_FIGURE = re.compile(r"[-+±–]?[\d.,]*(%|×| ?[µm]?s)?( ±.*)?|is the default")
+_FIGURE = re.compile(r"[-+±–]?[\d.,]*(%|×| ?[µm]?s)?( [±(].*)?|is the default")
 
 
 def counted(count: int, noun: str) -> str:

@@ -36,7 +36,13 @@ class Speedup:
         return Speedup(ratio, None if error is None else ratio * math.expm1(error))
 
     def __str__(self) -> str:
-        return f"{self.ratio:.2f}× ± {'?' if self.error is None else format(max(self.error, 0.01), '.2f')}"
+        if self.error is None:
+            return f"{self.ratio:.2f}× ± ?"
+        if self.error <= self.ratio / 4:
+            return f"{self.ratio:.2f}× ± {max(self.error, 0.01):.2f}"
+        # A wide interval of a ratio is lopsided.
+        high = self.ratio + self.error
+        return f"{self.ratio:.2f}× ({self.ratio**2 / high:.2f} to {high:.2f})"
 
 
 @dataclass(frozen=True)
