@@ -68,6 +68,10 @@ class LabPage:
     def command(self, name, **arguments):
         self.page.evaluate("([name, all]) => void jupyterapp.commands.execute(name, all)", [name, arguments])
 
+    def shut_down(self):
+        self.page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
+        self.page.close()
+
     def set_theme(self, theme):
         self.command("apputils:change-theme", theme=f"JupyterLab {theme}")
         expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")

@@ -16,7 +16,7 @@ from workbench.plots.trials import passed, rows_of, thinned
 
 _FEWEST_TO_FIT = 8
 _MOST_FITTED = 2000
-_MOST_LINES = 2000
+_MOST_LINES = 1000
 _MOST_LABELLED_CELLS = 150
 _MOST_TICKS = 16
 

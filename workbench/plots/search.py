@@ -85,7 +85,7 @@ def trend(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
     starts = rows.groupby("run_id")["timestamp"].min().sort_values()
     rows = rows.assign(run=rows["run_id"].map(pd.Series(np.arange(1, len(starts) + 1), starts.index)))
     ours, baselines = (
-        timed.sort_values(["run", "time_us"]).drop_duplicates("run")
+        timed.loc[timed.groupby("run")["time_us"].idxmin()]
         for timed in (passed(rows), passed(rows, baselines=True))
     )
     if ours.empty:

@@ -20,6 +20,8 @@ from workbench.plots.trials import passed
 
 class AnalyseTab(ResultsTab):
     welcome = "Press Start, or pick a run in the History tab, and its analysis appears here."
+    _table: KnobTable
+    _subject: str
 
     def __init__(self, *context: Any) -> None:
         super().__init__(*context)
@@ -69,22 +71,27 @@ class AnalyseTab(ResultsTab):
         set_visible(self._measure, is_here and roofs.source == MEASURED and best["bytes"] > 0)
         self._measure.disabled = self.runner.is_running
 
+        subject = trials["trial_id"].iloc[0]
+        self._roofline.show(lambda: plots.roofline(trials, roofs=roofs), subject=subject)
+        self._workspace.show(lambda: plots.workspace(trials), subject=subject)
+
         solvers = {name: name for name in [best["solver"], *passed(trials)["solver"].unique()]}
         set_options(self._solver, solvers, self._chosen.get(self._solver))
         set_visible(self._solver_row, len(solvers) > 1)
-        table = KnobTable.of(trials, solver=self._solver.value)
+        table = self._table = KnobTable.of(trials, solver=self._solver.value)
+        self._subject = f"{subject} {table.solver}"
+        self._draw_heat_map()
+        self._importance.show(table.importance, subject=self._subject)
+        self._parallel.show(table.parallel_coordinates, subject=self._subject)
+
+    def _draw_heat_map(self) -> None:
+        table = self._table
         leading, knobs = table.leading_knobs(), {name: name for name in table.knobs}
         x = _first_among(knobs, self._chosen.get(self._x), *leading)
         y = _first_among(knobs, self._chosen.get(self._y), *(name for name in leading if name != x), x)
         set_options(self._x, knobs, x)
         set_options(self._y, knobs, y)
-
-        subject = f"{trials['trial_id'].iloc[0]} {table.solver}"
-        self._heat.show(lambda: table.heat_map(x, y), subject=f"{subject} {x} {y}")
-        self._importance.show(table.importance, subject=subject)
-        self._parallel.show(table.parallel_coordinates, subject=subject)
-        self._roofline.show(lambda: plots.roofline(trials, roofs=roofs), subject=subject)
-        self._workspace.show(lambda: plots.workspace(trials), subject=subject)
+        self._heat.show(lambda: table.heat_map(x, y), subject=f"{self._subject} {x} {y}")
 
     def python(self) -> str:
         shown, problem = self.state.shown, self.state.shown_problem
@@ -106,7 +113,11 @@ class AnalyseTab(ResultsTab):
 
     def _choose(self, menu: ipywidgets.Dropdown) -> None:
         self._chosen[menu] = menu.value
-        self.redraw()
+        if menu is self._solver:
+            self.redraw()
+        else:
+            with self.writing():
+                self._draw_heat_map()
 
     def _roofs_for(self, best: dict[str, Any]) -> Roofs:
         """Reading the history is too slow to do for each redraw of a live sweep."""

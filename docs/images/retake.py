@@ -1,0 +1,68 @@
+"""Retakes the manual's pictures of the panel, from real sweeps on this machine.
+
+With a folder as its argument, it writes every tab in both themes there instead.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parent.parent / "tests"))
+from panels.lab_page import EXPOSED, LabPage, chromium, expect  # noqa: E402
+from panels.lab_server import running_lab  # noqa: E402
+
+# The manual's pictures, by tab and theme.
+NAMES = {
+    ("Sweep", "Light"): "panel",
+    ("Graph", "Light"): "panel-graph",
+    ("Analyse", "Dark"): "panel-analyse",
+    ("Tiles", "Light"): "panel-tiles",
+}
+
+
+def run(ui, button):
+    ui.button(button).click()
+    expect(ui.button("Stop")).to_be_enabled()
+    expect(ui.button("Start")).to_be_enabled()
+
+
+def fill_the_panel(ui):
+    ui.run_cell()
+    ui.open("Problems")
+    run(ui, "Collect")
+    ui.open("Graph")
+    for size in "MNK":
+        ui.fill(size, "1024")
+    ui.open("Sweep")
+    ui.fill("Budget", "60")
+    run(ui, "Start")
+    ui.open("Analyse")
+    if ui.find(".wb-account").inner_text() and ui.button("Measure the roofs").count():
+        run(ui, "Measure the roofs")
+
+
+def main():
+    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else None
+    with tempfile.TemporaryDirectory() as name, chromium() as browser:
+        home = Path(name)
+        with running_lab(home, EXPOSED, "--notebook-dir", name) as lab:
+            ui = LabPage(browser, height=2000, device_scale_factor=1 if folder else 1.5)
+            ui.new_notebook(lab, home, "import workbench as wb\nwb.Workbench()")
+            fill_the_panel(ui)
+            for tab in ("Sweep", "Analyse", "Problems", "History", "Knobs", "Tiles", "Graph", "Kernel"):
+                ui.open(tab)
+                if tab == "Graph":
+                    ui.control("Preset").select_option("MLP")
+                    ui.node("w1").click()
+                for theme in ("Light", "Dark"):
+                    if folder or (tab, theme) in NAMES:
+                        ui.set_theme(theme)
+                        ui.page.mouse.move(0, 0)
+                        ui.page.wait_for_timeout(3000)
+                        path = folder / f"{tab}-{theme}.png" if folder else HERE / f"{NAMES[tab, theme]}.png"
+                        ui.panel.screenshot(path=path)
+
+
+if __name__ == "__main__":
+    main()
