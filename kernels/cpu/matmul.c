@@ -1,9 +1,10 @@
-// Matmul in three levels of tiles, for any shape, layout and dtype.
+// Matmul in three levels of tiles, for any shape, layout and dtype. Packing gathers a convolution's operands.
 //   BLOCK_M x BLOCK_N   blocks of the output, handed to threads
 //   TILE_M x TILE_N     the tile of sums that stays in registers
 //   BLOCK_K             the reduction step: how much of A and B is packed, as f32, at a time
 // From the solver: THREADS; LANES, the floats in a vector; SCRATCH_FLOATS of workspace for each thread.
 #include "chain.h"
+#include "depth.h"
 #include "threads.h"
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -16,7 +17,8 @@ enum {
   ROW_PITCH = ROUND_UP(BLOCK_K, 16) + 16,
   SUMS_PITCH = ROUND_UP(PADDED_N, 16) + 16,
   // A is only ever broadcast from, so it is packed along whichever axis it is contiguous in.
-  A_ALONG_K = A_STRIDE_K == 1,
+  // An image is packed along its channels, because finding a pixel is the costly part.
+  A_ALONG_K = A_K_MAJOR || (A_STRETCH_K > 1 && A_STRETCH_K < K),
   PACKED_A_M = A_ALONG_K ? ROW_PITCH : 1,
   PACKED_A_K = A_ALONG_K ? 1 : TILE_M,
 };
@@ -29,41 +31,54 @@ typedef struct {
   float* scratch;
 } Job;
 
-INLINE float read_a(TypeA x) { return FP16_ALT && A_IS_F16 ? op_cast_bf16(WIDEN(TypeA, x)) : WIDEN(TypeA, x); }
-INLINE float read_b(TypeB x) { return FP16_ALT && B_IS_F16 ? op_cast_bf16(WIDEN(TypeB, x)) : WIDEN(TypeB, x); }
+// Where a block's slices of A and B start.
+typedef struct { long batch, m, n, k; } Corner;
+
+#define ELEMENT(letter, read, m, n, k) \
+  (letter##_INSIDE(at.batch, m, n, k) ? read(tensor[letter##_OFFSET(at.batch, m, n, k)]) : 0.0f)
+
+INLINE void pack_a_row(float* restrict row, const TypeA* restrict tensor, Corner at, long m, long depth) {
+  for (long k = 0, length; k < depth; k += length) {
+    length = SMALLER(depth - k, A_STRETCH_K - (at.k + k) % A_STRETCH_K);
+    const long first = A_OFFSET(at.batch, m, 0, at.k + k);
+    if (A_INSIDE(at.batch, m, 0, at.k + k))
+      for (long i = 0; i < length; i++) row[k + i] = read_a(tensor[first + i * A_STRIDE_K]);
+    else
+      memset(row + k, 0, length * sizeof(float));
+  }
+}
 
 // Panels of TILE_M rows. Rows past the edge are zeros, so the inner loop needs no edge case.
-static void pack_a(float* restrict packed, const TypeA* restrict a, long rows, long depth) {
+static void pack_a(float* restrict packed, const TypeA* restrict tensor, Corner at, long rows, long depth) {
   if (A_ALONG_K) {
-    for (long m = 0; m < rows; m++)
-      for (long k = 0; k < depth; k++) packed[m * ROW_PITCH + k] = read_a(a[m * A_STRIDE_M + k]);
+    for (long m = 0; m < rows; m++) pack_a_row(packed + m * ROW_PITCH, tensor, at, at.m + m, depth);
     memset(packed + rows * ROW_PITCH, 0, (ROUND_UP(rows, TILE_M) - rows) * ROW_PITCH * sizeof(float));
     return;
   }
   for (long k = 0; k < depth; k++)
     for (long m = 0; m < rows; m += TILE_M)
       for (long i = 0; i < TILE_M; i++)
-        packed[m * ROW_PITCH + k * TILE_M + i] = m + i < rows ? read_a(a[(m + i) * A_STRIDE_M + k * A_STRIDE_K]) : 0.0f;
+        packed[m * ROW_PITCH + k * TILE_M + i] = m + i < rows ? ELEMENT(A, read_a, at.m + m + i, 0, at.k + k) : 0.0f;
 }
 
-INLINE void pack_b_line(float* restrict packed, const TypeB* restrict b, long n, long k, long width) {
+INLINE void pack_b_line(float* restrict packed, const TypeB* restrict tensor, Corner at, long n, long k, long width) {
   float* line = packed + n * ROW_PITCH + k * TILE_N;
-  for (long j = 0; j < width; j++) line[j] = read_b(b[(n + j) * B_STRIDE_N + k * B_STRIDE_K]);
+  for (long j = 0; j < width; j++) line[j] = ELEMENT(B, read_b, 0, at.n + n + j, at.k + k);
   for (long j = width; j < TILE_N; j++) line[j] = 0.0f;
 }
 
 // Panels of TILE_N columns, k outermost. The loops follow the order of B in memory.
-static void pack_b(float* restrict packed, const TypeB* restrict b, long columns, long depth) {
+static void pack_b(float* restrict packed, const TypeB* restrict tensor, Corner at, long columns, long depth) {
   const long whole = columns - columns % TILE_N;
-  if (B_STRIDE_N == 1) {
-    for (long k = 0; k < depth; k++)
-      for (long n = 0; n < whole; n += TILE_N) pack_b_line(packed, b, n, k, TILE_N);
-  } else {
+  if (B_K_MAJOR) {
     for (long n = 0; n < whole; n += TILE_N)
-      for (long k = 0; k < depth; k++) pack_b_line(packed, b, n, k, TILE_N);
+      for (long k = 0; k < depth; k++) pack_b_line(packed, tensor, at, n, k, TILE_N);
+  } else {
+    for (long k = 0; k < depth; k++)
+      for (long n = 0; n < whole; n += TILE_N) pack_b_line(packed, tensor, at, n, k, TILE_N);
   }
   if (whole < columns)
-    for (long k = 0; k < depth; k++) pack_b_line(packed, b, whole, k, columns - whole);
+    for (long k = 0; k < depth; k++) pack_b_line(packed, tensor, at, whole, k, columns - whole);
 }
 
 // Not inlined, so that the registers hold nothing but this loop's values.
@@ -101,20 +116,20 @@ static void multiply_block(const void* context, long task, int thread) {
   const long batch = task / (block_rows * block_columns);
   const long first_m = task % block_rows * BLOCK_M, first_n = task / block_rows % block_columns * BLOCK_N;
   const long rows = SMALLER(BLOCK_M, M - first_m), columns = SMALLER(BLOCK_N, N - first_n);
-  const TypeA* a = job->tensors->A_TENSOR + A_BATCH_OFFSET(batch) + first_m * A_STRIDE_M;
-  const TypeB* b = job->tensors->B_TENSOR + B_BATCH_OFFSET(batch) + first_n * B_STRIDE_N;
   float* packed_a = job->scratch + thread * (long)SCRATCH_FLOATS;
   float *packed_b = packed_a + PACKED_B_AT, *sums = packed_a + SUMS_AT;
 
+  const Steps steps = steps_of(batch, 1);
   // An empty reduction still takes one step, which writes the zeros.
-  for (long k = 0; k == 0 || k < K; k += BLOCK_K) {
-    const long depth = SMALLER(BLOCK_K, K - k);
-    pack_b(packed_b, b + k * B_STRIDE_K, columns, depth);
-    pack_a(packed_a, a + k * A_STRIDE_K, rows, depth);
+  for (long k = steps.first; k == steps.first || k < steps.end; k += BLOCK_K) {
+    const long depth = SMALLER(BLOCK_K, steps.end - k);
+    const Corner at = {batch, first_m, first_n, k};
+    pack_b(packed_b, job->tensors->B_TENSOR, at, columns, depth);
+    pack_a(packed_a, job->tensors->A_TENSOR, at, rows, depth);
     // A panel of B stays in L1 while the panels of A stream past it from L2.
     for (long n = 0; n < columns; n += TILE_N)
       for (long m = 0; m < rows; m += TILE_M)
-        multiply_tile(sums + m * SUMS_PITCH + n, packed_a + m * ROW_PITCH, packed_b + n * ROW_PITCH, depth, k > 0);
+        multiply_tile(sums + m * SUMS_PITCH + n, packed_a + m * ROW_PITCH, packed_b + n * ROW_PITCH, depth, k > steps.first);
   }
   for (long m = 0; m < rows; m++) finish_row(job->tensors, sums + m * SUMS_PITCH, batch, first_m + m, first_n, columns);
 }

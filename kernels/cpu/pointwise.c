@@ -14,6 +14,7 @@ static void compute_block(const void* tensors, long task, int thread) {
     finish_row(tensors, NULL, row, 0, first, SMALLER(COLUMNS, N - first));
 }
 
-void pointwise(const Tensors* tensors, RunTasks run_tasks) {
+void pointwise(const Tensors* tensors, RunTasks run_tasks, char* workspace) {
+  (void)workspace;
   run_tasks(compute_block, tensors, CEIL_DIV(BATCH, ROWS) * BLOCKS_PER_ROW, THREADS);
 }

@@ -1,6 +1,6 @@
 // Hopper's barriers, copy engine (TMA) and wgmma, at the level of PTX. Addresses are shared-memory offsets.
 #pragma once
-#include "numbers.cuh"
+#include "cluster.cuh"
 
 struct alignas(64) TensorMap { unsigned long long opaque[16]; };
 
@@ -31,8 +31,6 @@ INLINE void barrier_arrive_at(unsigned barrier, unsigned cluster_rank) {
       "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier), "r"(cluster_rank) : "memory");
 }
 
-INLINE void cluster_sync() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
-
 INLINE void tma_prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
 // With RECEIVERS above 1, the box and its byte count land at the same offsets in every block of the cluster.
@@ -44,6 +42,24 @@ template <int RECEIVERS> INLINE void tma_load(unsigned target, const TensorMap& 
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
                  " [%0], [%1, {%3, %4, %5}], [%2], %6;"
                  ::"r"(target), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"((unsigned short)((1 << RECEIVERS) - 1)) : "memory");
+}
+
+// A box of pixels that follow one another as a window slides, each moved by the same tap. Axes are innermost first.
+template <int AXES> struct Pixels { int channel, position[AXES], image; unsigned short tap[AXES]; };
+
+template <int RECEIVERS, int AXES> INLINE void tma_load(unsigned target, const TensorMap& map, unsigned barrier, Pixels<AXES> at) {
+#define IM2COL_TO(rank, cast, positions, taps, mask)                                                                       \
+  asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes" cast              \
+               " [%0], [%1, {%4, " positions ", %5}], [%2], {" taps "}" mask ";"                                            \
+               ::"r"(target), "l"(&map), "r"(barrier), "h"((unsigned short)((1 << RECEIVERS) - 1)), "r"(at.channel), "r"(at.image), \
+                 "r"(at.position[0]), "r"(at.position[1 % AXES]), "r"(at.position[2 % AXES]),                               \
+                 "h"(at.tap[0]), "h"(at.tap[1 % AXES]), "h"(at.tap[2 % AXES]) : "memory")
+#define IM2COL(rank, positions, taps)                                   \
+  if constexpr (RECEIVERS == 1) IM2COL_TO(rank, "", positions, taps, ""); \
+  else IM2COL_TO(rank, ".multicast::cluster", positions, taps, ", %3");
+  if constexpr (AXES == 1) { IM2COL("3d", "%6", "%9") }
+  if constexpr (AXES == 2) { IM2COL("4d", "%6, %7", "%9, %10") }
+  if constexpr (AXES == 3) { IM2COL("5d", "%6, %7, %8", "%9, %10, %11") }
 }
 
 INLINE void tma_store(const TensorMap& map, unsigned source, int x, int y, int z) {

@@ -1,20 +1,18 @@
 // Matmul on tensor cores through mma.sync, fed by cp.async: sm_80 and later, f16 or bf16.
 // Knobs: a block computes BLOCK_M x BLOCK_N, a warp WARP_M x WARP_N, in steps of BLOCK_K, STAGES deep.
-#include "chain.cuh"
+#include "operands.cuh"
 #include "tile_order.cuh"
 
 constexpr int WARPS_N = BLOCK_N / WARP_N, THREADS = 32 * (BLOCK_M / WARP_M) * WARPS_N;
-constexpr int K_STEPS = ceil_div(K, BLOCK_K);
 
 // One operand's slice of a K step. It keeps its global layout in shared memory; ldmatrix transposes.
-template <int ROWS, long long EXTENT, long long STRIDE_ROW, long long STRIDE_K>
-struct Slice {
-  static constexpr bool K_MAJOR = STRIDE_K == 1;
+template <class Operand, int ROWS> struct Slice {
+  static constexpr bool K_MAJOR = Operand::K_MAJOR;
   static constexpr int LINES = K_MAJOR ? ROWS : BLOCK_K, CHUNKS_PER_LINE = (K_MAJOR ? BLOCK_K : ROWS) / 8;
   // 16 bytes of padding put the eight lines of an ldmatrix in different banks.
   static constexpr int PITCH = 16 * CHUNKS_PER_LINE + 16, BYTES = LINES * PITCH;
 
-  static INLINE void copy(unsigned shared, const TypeA* origin, Index first_row, int step) {
+  static INLINE void copy(unsigned shared, const TypeA* tensor, Index batch, Index first_row, int step) {
     constexpr int CHUNKS = LINES * CHUNKS_PER_LINE;
 #pragma unroll
     for (int i = 0; i < ceil_div(CHUNKS, THREADS); i++) {
@@ -22,10 +20,11 @@ struct Slice {
       if (CHUNKS % THREADS != 0 && chunk >= CHUNKS) break;
       const int line = chunk / CHUNKS_PER_LINE, along = chunk % CHUNKS_PER_LINE * 8;
       const Index row = first_row + (K_MAJOR ? line : along), k = (Index)step * BLOCK_K + (K_MAJOR ? along : line);
-      const bool inside = (EXTENT % ROWS == 0 || row < EXTENT) && (K % BLOCK_K == 0 || k < K);
-      // A source size of 0 fills the chunk with zeros, which pads every ragged edge.
+      const Place place = Operand::at(batch, row, k);
+      const bool inside = (Operand::ROWS % ROWS == 0 || row < Operand::ROWS) && (K % BLOCK_K == 0 || k < K) && place.inside;
+      // A source size of 0 fills the chunk with zeros, which pads every ragged edge and every image.
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared + line * PITCH + 2 * along),
-                   "l"(origin + (inside ? row * (Index)STRIDE_ROW + k * (Index)STRIDE_K : 0)), "r"(inside ? 16 : 0) : "memory");
+                   "l"(tensor + (inside ? place.offset : 0)), "r"(inside ? 16 : 0) : "memory");
     }
   }
 
@@ -42,17 +41,13 @@ struct Slice {
                    : "r"(shared + (k + line) * PITCH + 2 * row));
     if constexpr (FP16_ALT) {
 #pragma unroll
-      for (int i = 0; i < 4; i++) {
-        float low, high;
-        widen_pair<f16>(fragment[i], low, high);
-        fragment[i] = narrow_pair<bf16>(low, high);
-      }
+      for (int i = 0; i < 4; i++) fragment[i] = f16_pair_as_bf16(fragment[i]);
     }
   }
 };
 
-using SliceA = Slice<BLOCK_M, M, A_STRIDE_M, A_STRIDE_K>;
-using SliceB = Slice<BLOCK_N, N, B_STRIDE_N, B_STRIDE_K>;
+using SliceA = Slice<OperandA, BLOCK_M>;
+using SliceB = Slice<OperandB, BLOCK_N>;
 
 INLINE void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
 #define MMA(type)                                                                                                   \
@@ -71,16 +66,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) matmul_mma(const Tensors t
 
   const Tile tile = tile_at<ceil_div(M, BLOCK_M), ceil_div(N, BLOCK_N), 8>(blockIdx.x);
   const Index first_m = (Index)tile.row * BLOCK_M, first_n = (Index)tile.column * BLOCK_N;
-  const TypeA* a = tensors.A_TENSOR + A_BATCH_OFFSET(tile.batch);
-  const TypeB* b = tensors.B_TENSOR + B_BATCH_OFFSET(tile.batch);
+  const Steps steps = steps_of(tile.batch, BLOCK_K);
+  const int step_count = steps.end - steps.first;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, matrix = lane / 8;
   const int warp_m = warp / WARPS_N * WARP_M, warp_n = warp % WARPS_N * WARP_N;
 
   // Every step commits a group, even an empty one, so that wait_group can count steps.
   auto start_copy = [&](int step) {
-    if (step < K_STEPS) {
-      SliceA::copy(shared + step % STAGES * STAGE, a, first_m, step);
-      SliceB::copy(shared + step % STAGES * STAGE + SliceA::BYTES, b, first_n, step);
+    if (step < step_count) {
+      SliceA::copy(shared + step % STAGES * STAGE, tensors.A_TENSOR, tile.batch, first_m, steps.first + step);
+      SliceB::copy(shared + step % STAGES * STAGE + SliceA::BYTES, tensors.B_TENSOR, tile.batch, first_n, steps.first + step);
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
   };
@@ -89,7 +84,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) matmul_mma(const Tensors t
 
   float sums[WARP_M / 16][WARP_N / 8][4] = {};
 #pragma unroll 1
-  for (int step = 0; step < K_STEPS; step++) {
+  for (int step = 0; step < step_count; step++) {
     asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
     __syncthreads();  // this step has landed, and the stage of the last one is free
     start_copy(step + STAGES - 1);

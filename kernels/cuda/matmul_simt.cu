@@ -1,29 +1,29 @@
 // Matmul on the plain f32 units, for any shape, layout and dtype.
 // Knobs: a block computes BLOCK_M x BLOCK_N, a thread TILE_M x TILE_N, in steps of BLOCK_K.
-#include "chain.cuh"
+#include "operands.cuh"
 #include "tile_order.cuh"
 
 constexpr int THREADS_M = BLOCK_M / TILE_M, THREADS_N = BLOCK_N / TILE_N, THREADS = THREADS_M * THREADS_N;
-constexpr int K_STEPS = ceil_div(K, BLOCK_K);
 
 __host__ __device__ constexpr int widest_run(int count) { return count % 4 == 0 ? 4 : count % 2 == 0 ? 2 : 1; }
 
 // One operand's slice of a K step. In shared memory it is f32 and k-outermost whatever its layout,
 // so that a thread reads its rows with one wide load.
-template <class T, int ROWS, long long EXTENT, long long STRIDE_ROW, long long STRIDE_K, int ALIGN>
-struct Slice {
+template <class Operand, int ROWS> struct Slice {
+  using T = typename Operand::Type;
+  static constexpr Index EXTENT = Operand::ROWS;
   // The padding spreads a transposing store over the banks.
   static constexpr int PITCH = (ROWS + 3) / 4 * 4 + 4, FLOATS = BLOCK_K * PITCH;
-  static constexpr bool ALONG_K = STRIDE_K == 1;
+  static constexpr bool ALONG_K = Operand::K_MAJOR;
   static constexpr int LENGTH = ALONG_K ? BLOCK_K : ROWS;
   // A run must not straddle the operand's edge.
-  static constexpr int RUN = smaller(widest_run(LENGTH), widest_run((ALONG_K ? K : EXTENT) % 4));
+  static constexpr int RUN = smaller(smaller(widest_run(LENGTH), Operand::RUN), widest_run((ALONG_K ? K : EXTENT) % 4));
   static constexpr int RUNS = ROWS * BLOCK_K / RUN, PER_THREAD = ceil_div(RUNS, THREADS);
   // Fetching a step ahead hides the latency, but only while the registers last.
   static constexpr bool PREFETCH = PER_THREAD * RUN <= 32;
 
-  const T* origin;
-  Index first_row;
+  const T* tensor;
+  Index batch, first_row;
   float held[PREFETCH ? PER_THREAD : 1][RUN];
 
   static INLINE int row_of(int run) { return ALONG_K ? run / (LENGTH / RUN) : run % (LENGTH / RUN) * RUN; }
@@ -32,16 +32,15 @@ struct Slice {
   INLINE void read(float (&values)[RUN], int run, int step) const {
     const Index row = first_row + row_of(run), k = (Index)step * BLOCK_K + k_of(run);
     const bool inside = (RUNS % THREADS == 0 || run < RUNS) && (EXTENT % ROWS == 0 || row < EXTENT) && (K % BLOCK_K == 0 || k < K);
-#pragma unroll
-    for (int i = 0; i < RUN; i++) values[i] = 0.0f;
-    if (inside) load_run<ALONG_K ? 1 : STRIDE_ROW, ALIGN>(values, origin + row * (Index)STRIDE_ROW + k * (Index)STRIDE_K);
+    const Place place = Operand::at(batch, row, k);
+    load_run<Operand::STRIDE, Operand::ALIGN, RUN>(values, tensor + place.offset, inside && place.inside);
   }
 
   static INLINE void write(float* shared, const float (&values)[RUN], int run) {
     if (RUNS % THREADS != 0 && run >= RUNS) return;
     float* first = (float*)__builtin_assume_aligned(shared + k_of(run) * PITCH + row_of(run), ALONG_K ? 4 : 4 * RUN);
 #pragma unroll
-    for (int i = 0; i < RUN; i++) first[ALONG_K ? i * PITCH : i] = FP16_ALT && same_type<T, f16> ? op_cast_bf16(values[i]) : values[i];
+    for (int i = 0; i < RUN; i++) first[ALONG_K ? i * PITCH : i] = in_mode<T>(values[i]);
   }
 
   INLINE void fetch(int step) {
@@ -82,28 +81,29 @@ template <int LANES, int TILE> INLINE void read_fragment(float (&fragment)[TILE]
   }
 }
 
-using SliceA = Slice<TypeA, BLOCK_M, M, A_STRIDE_M, A_STRIDE_K, A_ALIGN>;
-using SliceB = Slice<TypeB, BLOCK_N, N, B_STRIDE_N, B_STRIDE_K, B_ALIGN>;
+using SliceA = Slice<OperandA, BLOCK_M>;
+using SliceB = Slice<OperandB, BLOCK_N>;
 
 extern "C" __global__ void __launch_bounds__(THREADS) matmul_simt(const Tensors tensors) {
   extern __shared__ __align__(16) float shared[];  // two stages, each A then B
   constexpr int STAGE = SliceA::FLOATS + SliceB::FLOATS;
 
   const Tile tile = tile_at<ceil_div(M, BLOCK_M), ceil_div(N, BLOCK_N), 8>(blockIdx.x);
-  SliceA a{tensors.A_TENSOR + A_BATCH_OFFSET(tile.batch), (Index)tile.row * BLOCK_M};
-  SliceB b{tensors.B_TENSOR + B_BATCH_OFFSET(tile.batch), (Index)tile.column * BLOCK_N};
+  SliceA a{tensors.A_TENSOR, tile.batch, (Index)tile.row * BLOCK_M};
+  SliceB b{tensors.B_TENSOR, tile.batch, (Index)tile.column * BLOCK_N};
   const int lane_m = threadIdx.x / THREADS_N, lane_n = threadIdx.x % THREADS_N;
   float sums[TILE_M][TILE_N] = {};
 
-  if (K_STEPS > 0) a.fetch(0), b.fetch(0);
+  const Steps steps = steps_of(tile.batch, BLOCK_K);
+  if (steps.first < steps.end) a.fetch(steps.first), b.fetch(steps.first);
 #pragma unroll 1
-  for (int step = 0; step < K_STEPS; step++) {
+  for (int step = steps.first; step < steps.end; step++) {
     // With two stages one barrier is enough: this stage was last read two steps ago.
     float* stage = shared + step % 2 * STAGE;
     a.commit(stage, step);
     b.commit(stage + SliceA::FLOATS, step);
     __syncthreads();
-    if (step + 1 < K_STEPS) a.fetch(step + 1), b.fetch(step + 1);
+    if (step + 1 < steps.end) a.fetch(step + 1), b.fetch(step + 1);
 #pragma unroll 16
     for (int k = 0; k < BLOCK_K; k++) {
       float from_a[TILE_M], from_b[TILE_N];

@@ -1,21 +1,24 @@
-// Matmul on Hopper's tensor cores: persistent blocks, in which one thread feeds a ring of stages by TMA
-// and one or two warpgroups multiply them by wgmma. TMA pads and clips ragged edges, so the loop has no masks.
+// Matmul and convolution on Hopper's tensor cores: persistent blocks, in which one thread feeds a ring of stages
+// by TMA and warpgroups multiply them by wgmma. TMA pads ragged edges and images, so the loop has no masks.
 //
 // Knobs: a block computes BLOCK_M x BLOCK_N, STAGES deep; CLUSTER_M blocks share their tile of B;
 // GROUP_M is the height of a group in the tile order.
-// From the solver: CONSUMERS warpgroups; STORE_COLUMNS per TMA store, or 0 to store from registers;
-// A_, B_ and OUT_BATCH_UNIT, the elements in one step of a tensor map's third axis.
-#include "chain.cuh"
+// From the solver: CONSUMERS warpgroups; STORE_COLUMNS that leave through shared memory at a time, or 0 to store
+// from registers; STORES_BY_TMA; and for each tensor map, either
+//   _UNIT, the elements in one step of its third axis, and _LINE, the values of k between two such steps, or
+//   _PIXELS(batch, row, k), the coordinates of an im2col load.
+#include "operands.cuh"
+#include "early.cuh"
 #include "hopper.cuh"
 #include "tile_order.cuh"
 #include "wgmma.cuh"
 
 constexpr int BLOCK_K = 64;  // 128 bytes, the width of the swizzle
-constexpr int K_STEPS = ceil_div(K, BLOCK_K);
 constexpr int STRIPS = BLOCK_M / 64 / CONSUMERS;  // of 64 rows, for each warpgroup
 constexpr int CLUSTER_ROWS = ceil_div(M, BLOCK_M * CLUSTER_M), TILE_COLUMNS = ceil_div(N, BLOCK_N);
 constexpr unsigned TILES = BATCH * CLUSTER_ROWS * TILE_COLUMNS;
-constexpr bool A_K_MAJOR = A_STRIDE_K == 1, B_K_MAJOR = B_STRIDE_K == 1;
+#define ANY(...) || true
+constexpr bool MAY_BE_EMPTY = SPLITS > K / BLOCK_K FOR_EACH_TAP_AXIS(ANY);
 // 384 threads enter with 168 registers each, which is too few beside this many sums.
 constexpr bool MOVES_REGISTERS = CONSUMERS == 2 && STRIPS * BLOCK_N / 2 > 96;
 
@@ -40,18 +43,43 @@ INLINE Corner corner_of(unsigned index) {
   return {tile.batch, (tile.row * CLUSTER_M + int(blockIdx.x % CLUSTER_M)) * BLOCK_M, tile.column * BLOCK_N};
 }
 
+// The third axis of a map counts the batch and the taps. Off its end, a box is all zeros.
+template <class Operand, int SHARERS, Index UNIT, Index LINE>
+INLINE void load_tile(unsigned target, const TensorMap& map, unsigned full, int batch, int row, int k) {
+  const int along = LINE >= K ? k : (Count)k % LINE;
+  const Place line = Operand::at(batch, 0, k - along);
+  tma_load<SHARERS>(target, map, full, Operand::K_MAJOR ? along : row, Operand::K_MAJOR ? row : along,
+                    line.inside ? int((Count)line.offset / UNIT) : -1);
+}
+
+template <class Operand, int SHARERS> INLINE void load_box(unsigned target, const TensorMap& map, unsigned full, int batch, int row, int k) {
+  if constexpr (same_type<Operand, OperandA>) {
+#ifdef A_PIXELS
+    tma_load<SHARERS>(target, map, full, A_PIXELS(batch, row, k));
+#else
+    load_tile<Operand, SHARERS, A_UNIT, A_LINE>(target, map, full, batch, row, k);
+#endif
+  } else {
+#ifdef B_PIXELS
+    tma_load<SHARERS>(target, map, full, B_PIXELS(batch, row, k));
+#else
+    load_tile<Operand, SHARERS, B_UNIT, B_LINE>(target, map, full, batch, row, k);
+#endif
+  }
+}
+
 // Loads this block's share of a slice, for all SHARERS blocks that need it.
-template <bool K_MAJOR, int ROWS, int SHARERS>
-INLINE void load_slice(unsigned target, const TensorMap& map, unsigned full, int row, int k, int batch) {
+template <class Operand, int ROWS, int SHARERS>
+INLINE void load_slice(unsigned target, const TensorMap& map, unsigned full, int batch, int row, int k) {
   const int rank = blockIdx.x % SHARERS;
-  if constexpr (K_MAJOR) {
+  if constexpr (Operand::K_MAJOR) {
     constexpr int SHARE = ROWS / SHARERS;
-    tma_load<SHARERS>(target + rank * SHARE * 128, map, full, k, row + rank * SHARE, batch);
+    load_box<Operand, SHARERS>(target + rank * SHARE * 128, map, full, batch, row + rank * SHARE, k);
   } else {
     constexpr int SHARE = BLOCK_K / SHARERS;
 #pragma unroll
     for (int box = 0; box < ROWS / 64; box++)
-      tma_load<SHARERS>(target + box * BOX_BYTES + rank * SHARE * 128, map, full, row + 64 * box, k + rank * SHARE, batch);
+      load_box<Operand, SHARERS>(target + box * BOX_BYTES + rank * SHARE * 128, map, full, batch, row + 64 * box, k + rank * SHARE);
   }
 }
 
@@ -59,14 +87,14 @@ INLINE void produce(unsigned shared, const TensorMap& a, const TensorMap& b) {
   Ring ring;
   for (unsigned index = blockIdx.x / CLUSTER_M; index < TILES; index += gridDim.x / CLUSTER_M) {
     const Corner corner = corner_of(index);
-    const int batch_a = A_BATCH_OFFSET(corner.batch) / A_BATCH_UNIT, batch_b = B_BATCH_OFFSET(corner.batch) / B_BATCH_UNIT;
+    const Steps steps = steps_of(corner.batch, BLOCK_K);
 #pragma unroll 1
-    for (int step = 0; step < K_STEPS; step++, ring.advance()) {
+    for (int step = steps.first; step < steps.end; step++, ring.advance()) {
       const unsigned stage = shared + ring.stage * STAGE_BYTES, full = shared + FULL + 8 * ring.stage;
       barrier_wait(shared + EMPTY + 8 * ring.stage, ring.phase ^ 1);
       barrier_expect(full, STAGE_BYTES);
-      load_slice<A_K_MAJOR, BLOCK_M, 1>(stage, a, full, corner.m, step * BLOCK_K, batch_a);
-      load_slice<B_K_MAJOR, BLOCK_N, CLUSTER_M>(stage + A_BYTES, b, full, corner.n, step * BLOCK_K, batch_b);
+      load_slice<OperandA, BLOCK_M, 1>(stage, a, full, corner.batch, corner.m, step * BLOCK_K);
+      load_slice<OperandB, BLOCK_N, CLUSTER_M>(stage + A_BYTES, b, full, corner.batch, corner.n, step * BLOCK_K);
     }
   }
   // The block must outlive its partner's last arrivals on these barriers.
@@ -84,20 +112,32 @@ INLINE void release(unsigned shared, unsigned stage) {
   }
 }
 
-INLINE void multiply(float (&sums)[STRIPS][BLOCK_N / 2], unsigned shared, Ring& ring, int first_strip) {
+// wgmma reads its operands straight from shared memory, so FP16_ALT has to round them there.
+INLINE void round_to_bf16(unsigned stage) {
+#pragma unroll 2
+  for (int offset = 16 * (threadIdx.x - 128); offset < STAGE_BYTES; offset += 16 * 128 * CONSUMERS) {
+    uint4& words = *(uint4*)__cvta_shared_to_generic(stage + offset);
+    words = {f16_pair_as_bf16(words.x), f16_pair_as_bf16(words.y), f16_pair_as_bf16(words.z), f16_pair_as_bf16(words.w)};
+  }
+  fence_for_tma();
+  asm volatile("bar.sync 1, %0;" ::"n"(128 * CONSUMERS) : "memory");
+}
+
+INLINE void multiply(float (&sums)[STRIPS][BLOCK_N / 2], unsigned shared, Ring& ring, int first_strip, int step_count) {
   unsigned previous = 0;
 #pragma unroll 1
-  for (int step = 0; step < K_STEPS; step++, ring.advance()) {
+  for (int step = 0; step < step_count; step++, ring.advance()) {
     const unsigned stage = shared + ring.stage * STAGE_BYTES;
     const auto a = matrix_descriptor<A_K_MAJOR>(stage + first_strip * BOX_BYTES), b = matrix_descriptor<B_K_MAJOR>(stage + A_BYTES);
     barrier_wait(shared + FULL + 8 * ring.stage, ring.phase);
+    if constexpr (FP16_ALT) round_to_bf16(stage);
     wgmma_fence();
 #pragma unroll
     for (int k = 0; k < BLOCK_K / 16; k++)
 #pragma unroll
       for (int strip = 0; strip < STRIPS; strip++)  // descriptors count in 16 bytes
-        wgmma<A_K_MAJOR, B_K_MAJOR>(sums[strip], a + (strip * BOX_BYTES + k * (A_K_MAJOR ? 32 : 2048)) / 16,
-                                    b + k * (B_K_MAJOR ? 32 : 2048) / 16, step > 0 || k > 0);
+        wgmma(sums[strip], a + (strip * BOX_BYTES + k * (A_K_MAJOR ? 32 : 2048)) / 16,
+              b + k * (B_K_MAJOR ? 32 : 2048) / 16, step > 0 || k > 0);
     wgmma_commit();
     // Waiting for the previous step only keeps the tensor cores busy across the loop's turn.
     wgmma_wait<1>();
@@ -105,22 +145,34 @@ INLINE void multiply(float (&sums)[STRIPS][BLOCK_N / 2], unsigned shared, Ring& 
     previous = ring.stage;
   }
   wgmma_wait<0>();
-  release(shared, previous);
+  if (step_count > 0) release(shared, previous);
 #pragma unroll
   for (int strip = 0; strip < STRIPS; strip++) pin(sums[strip]);
 }
 
+// For rows that TMA cannot reach, such as one residue's pixels: each lane moves 16 bytes at a time.
+template <int COLUMNS> INLINE void store_from_shared(unsigned buffer, const Tensors& tensors, Corner corner) {
+#pragma unroll
+  for (int chunk = threadIdx.x % 32, i = 0; i < COLUMNS / 16; i++, chunk += 32) {
+    const Index m = corner.m + chunk / (COLUMNS / 8), n = corner.n + chunk % (COLUMNS / 8) * 8;
+    const uint4 words = *(const uint4*)__cvta_shared_to_generic(buffer + swizzle<2 * COLUMNS>(16 * chunk));
+    if (m < M && n < N && OUT_INSIDE(corner.batch, m, n)) *(uint4*)(tensors.out + OUT_OFFSET(corner.batch, m, n)) = words;
+  }
+}
+
 // Stores a warp's 16 rows. Sums 2p and 2p + 1 are in row lane / 4 + 8 (p % 2), from column 8 (p / 2) + 2 (lane % 4).
 template <int COLUMNS>
-INLINE void store_rows(float (&sums)[BLOCK_N / 2], const Tensors& tensors, const TensorMap& out, Corner corner,
+INLINE void store_rows(float (&sums)[BLOCK_N / 2], bool is_empty, const Tensors& tensors, const TensorMap& out, Corner corner,
                        unsigned buffers, unsigned& turn) {
+  // A tile with no steps is zeros. Writing those into the sums would make ptxas serialise every wgmma.
+  auto sum = [&](int i) { return is_empty ? 0.0f : sums[i]; };
   const int lane = threadIdx.x % 32;
   auto row_of = [&](int p) { return corner.m + lane / 4 + p % 2 * 8; };
   auto column_of = [&](int p) { return corner.n + p / 2 * 8 + lane % 4 * 2; };
   if constexpr (COLUMNS == 0) {
 #pragma unroll
     for (int p = 0; p < BLOCK_N / 4; p++) {
-      float pair[2] = {sums[2 * p], sums[2 * p + 1]};
+      float pair[2] = {sum(2 * p), sum(2 * p + 1)};
       finish(pair, tensors, corner.batch, row_of(p), column_of(p));
     }
   } else {
@@ -128,7 +180,7 @@ INLINE void store_rows(float (&sums)[BLOCK_N / 2], const Tensors& tensors, const
 #pragma unroll
     for (int piece = 0; piece < BLOCK_N; piece += COLUMNS, turn ^= 1) {
       const unsigned buffer = buffers + turn * STORE_BYTES;
-      if (lane == 0) tma_store_wait<1>();
+      if (STORES_BY_TMA && lane == 0) tma_store_wait<1>();
       __syncwarp();
 #pragma unroll
       for (int column = 0; column < COLUMNS; column += 16) {
@@ -136,7 +188,7 @@ INLINE void store_rows(float (&sums)[BLOCK_N / 2], const Tensors& tensors, const
 #pragma unroll
         for (int i = 0; i < 4; i++) {
           const int p = (piece + column) / 4 + i;
-          float pair[2] = {sums[2 * p], sums[2 * p + 1]};
+          float pair[2] = {sum(2 * p), sum(2 * p + 1)};
           // The store clips what lies outside, but the chain's loads must stay inside.
           apply_chain(pair, tensors, corner.batch, M % (BLOCK_M * CLUSTER_M) ? min(row_of(p), int(M) - 1) : row_of(p),
                       N % BLOCK_N ? min(column_of(p), int(N) - 2) : column_of(p));
@@ -144,9 +196,10 @@ INLINE void store_rows(float (&sums)[BLOCK_N / 2], const Tensors& tensors, const
         }
         store_matrices(buffer + swizzle<2 * COLUMNS>(2 * (lane % 16 * COLUMNS + column + lane / 16 * 8)), packed);
       }
-      fence_for_tma();
+      if constexpr (STORES_BY_TMA) fence_for_tma();
       __syncwarp();
-      if (lane == 0) tma_store(out, buffer, corner.n + piece, corner.m, OUT_OFFSET(corner.batch, 0, 0) / OUT_BATCH_UNIT);
+      if constexpr (!STORES_BY_TMA) store_from_shared<COLUMNS>(buffer, tensors, {corner.batch, corner.m, corner.n + piece});
+      else if (lane == 0) tma_store(out, buffer, corner.n + piece, corner.m, OUT_OFFSET(corner.batch, 0, 0) / OUT_UNIT);
     }
   }
 }
@@ -157,14 +210,17 @@ INLINE void consume(unsigned shared, const Tensors& tensors, const TensorMap& ou
   unsigned turn = 0;
   float sums[STRIPS][BLOCK_N / 2];
   for (unsigned index = blockIdx.x / CLUSTER_M; index < TILES; index += gridDim.x / CLUSTER_M) {
-    multiply(sums, shared, ring, first_strip);
     const Corner corner = corner_of(index);
+    const Steps steps = steps_of(corner.batch, BLOCK_K);
+    multiply(sums, shared, ring, first_strip, steps.end - steps.first);
+    const bool is_empty = MAY_BE_EMPTY && steps.first == steps.end;
 #pragma unroll
     for (int strip = 0; strip < STRIPS; strip++)
-      store_rows<STORE_COLUMNS>(sums[strip], tensors, out, {corner.batch, corner.m + 64 * (first_strip + strip) + warp % 4 * 16, corner.n},
+      store_rows<STORE_COLUMNS>(sums[strip], is_empty, tensors, out,
+                                {corner.batch, corner.m + 64 * (first_strip + strip) + warp % 4 * 16, corner.n},
                                 shared + STORE_BUFFERS + warp * 2 * STORE_BYTES, turn);
   }
-  if (STORE_COLUMNS > 0 && threadIdx.x % 32 == 0) tma_store_wait<0>();  // shared memory dies with the block
+  if (STORES_BY_TMA && threadIdx.x % 32 == 0) tma_store_wait<0>();  // shared memory dies with the block
 }
 
 extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
@@ -178,10 +234,11 @@ matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ Tensor
   // The shuffle tells the compiler that the value is the same across the warp.
   const int warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
 
+  if constexpr (SPLITS > 1) let_the_next_kernel_start();
   if (threadIdx.x == 0) {
     tma_prefetch_map(a);
     tma_prefetch_map(b);
-    if (STORE_COLUMNS > 0) tma_prefetch_map(out);
+    if (STORES_BY_TMA) tma_prefetch_map(out);
     for (int stage = 0; stage < STAGES; stage++) {
       barrier_init(shared + FULL + 8 * stage, 1);
       barrier_init(shared + EMPTY + 8 * stage, 4 * CONSUMERS * CLUSTER_M);

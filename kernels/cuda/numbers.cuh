@@ -69,6 +69,12 @@ template <class T> INLINE void widen_pair(unsigned pair, float& low, float& high
   high = widen(T{(unsigned short)(pair >> 16)});
 }
 
+INLINE unsigned f16_pair_as_bf16(unsigned pair) {
+  float low, high;
+  widen_pair<f16>(pair, low, high);
+  return narrow_pair<bf16>(low, high);
+}
+
 INLINE float expf32(float x) { return expf(x); }
 INLINE float tanhf32(float x) { return tanhf(x); }
 INLINE float rsqrtf32(float x) { return rsqrtf(x); }

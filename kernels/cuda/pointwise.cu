@@ -7,19 +7,18 @@ constexpr Index TAIL = N % VECTOR;
 
 extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const Tensors tensors) {
   if constexpr (VECTORS > 0) {
-    const Index first = (Index)blockIdx.x * THREADS * UNROLL + threadIdx.x;
+    const Count first = (Count)blockIdx.x * THREADS * UNROLL + threadIdx.x;
+    // When a thread stays in one column, what the rows share, such as a bias, is loaded once.
+    constexpr Count PER_ROW = VECTORS_PER_ROW + !VECTORS_PER_ROW;
+    auto column_of = [&](int u) { return Index((THREADS % PER_ROW == 0 ? first : first + u * THREADS) % PER_ROW * VECTOR); };
+    auto row_of = [&](int u) { return Index((first + u * THREADS) / PER_ROW); };
     float runs[UNROLL][VECTOR];
     // Clamping instead of branching lets every load be in flight before the first store.
 #pragma unroll
-    for (int u = 0; u < UNROLL; u++) {
-      const Index vector = min(first + u * THREADS, VECTORS - 1);
-      apply_chain(runs[u], tensors, vector / VECTORS_PER_ROW, 0, vector % VECTORS_PER_ROW * VECTOR);
-    }
+    for (int u = 0; u < UNROLL; u++) apply_chain(runs[u], tensors, min(row_of(u), BATCH - 1), 0, column_of(u));
 #pragma unroll
-    for (int u = 0; u < UNROLL; u++) {
-      const Index vector = first + u * THREADS;
-      if (vector < VECTORS) store_outputs(runs[u], tensors, vector / VECTORS_PER_ROW, 0, vector % VECTORS_PER_ROW * VECTOR);
-    }
+    for (int u = 0; u < UNROLL; u++)
+      if (row_of(u) < BATCH) store_outputs(runs[u], tensors, row_of(u), 0, column_of(u));
   }
   if constexpr (TAIL > 0) {
     for (Index i = (Index)blockIdx.x * THREADS + threadIdx.x; i < BATCH * TAIL; i += (Index)gridDim.x * THREADS) {

@@ -47,7 +47,6 @@
 #define WGMMA(n, type, transposes) WGMMA_SPELLED(n, type, transposes)
 
 // sums = a x b, plus the old sums if `accumulate`. a and b are matrix descriptors.
-template <bool A_K_MAJOR, bool B_K_MAJOR>
 INLINE void wgmma(float (&sums)[BLOCK_N / 2], unsigned long long a, unsigned long long b, int accumulate) {
   if constexpr (A_K_MAJOR && B_K_MAJOR) WGMMA(BLOCK_N, OPERAND_TYPE, "0, 0");
   else if constexpr (A_K_MAJOR) WGMMA(BLOCK_N, OPERAND_TYPE, "0, 1");

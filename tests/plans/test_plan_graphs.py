@@ -9,7 +9,7 @@ from plan_helpers import assert_same, chain_graph, inputs_of, matmul_graph, prod
 
 import workbench as wb
 from workbench.graph.fusion import fuse
-from workbench.plans.memory import place_intermediates
+from workbench.graph.memory import place_intermediates
 
 
 def random_graph(random, steps):

@@ -45,7 +45,7 @@ def test_every_knob_is_described_and_its_default_is_what_a_plan_takes():
     ("capability", "dtype", "k", "solvers"),
     [
         (90, "bf16", 72, {"cuda_wgmma", "cuda_mma", "cuda_simt"}),
-        (90, "bf16", 71, {"cuda_simt"}),
+        (90, "bf16", 71, {"cuda_repack", "cuda_simt"}),
         (90, "f32", 72, {"cuda_simt"}),
         (86, "f16", 72, {"cuda_mma", "cuda_simt"}),
         (75, "f16", 72, {"cuda_simt"}),
@@ -60,6 +60,7 @@ def test_every_kind_of_subject_has_the_general_knobs():
     general = {"global.benchmarking", "runtime.busy_wait_us"}
     assert set(wb.knobs(scale_kernel("cpu"))) == general | {"BLOCK"}
     assert set(wb.knobs(negation(), engine="cpu")) == general | {
+        "global.deterministic",
         "cpu_pointwise.block",
         "cpu_pointwise.threads",
     }

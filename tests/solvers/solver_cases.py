@@ -34,13 +34,15 @@ class Case:
     build: Callable
     answer: Callable
     output: dict = field(default_factory=dict)
+    reduction: int | None = None  # the length of its sums, for the tolerance
 
     def graph(self):
         graph = wb.Graph()
         made = {
             n: graph.tensor(n, shape, dtype, layout=tag) for n, (shape, dtype, tag) in self.tensors.items()
         }
-        graph.output("y", self.build(graph, **made), **self.output)
+        for name, tensor in _by_name(self.build(graph, **made)).items():
+            graph.output(name, tensor, **self.output)
         return graph
 
     def inputs(self):
@@ -51,13 +53,19 @@ class Case:
         }
 
     def check(self, actual, inputs):
-        expected = self.answer(**{name: array.astype(np.float64) for name, array in inputs.items()})
-        reduction = inputs["a"].shape[-1] if "a" in inputs else 1
-        assert actual.shape == expected.shape
-        rtol = max(float(ml_dtypes.finfo(actual.dtype).eps), 1e-5)
-        np.testing.assert_allclose(
-            actual.astype(np.float64), expected, rtol=rtol, atol=2e-6 * reduction, equal_nan=False
-        )
+        """Takes the output y, or all of them by name."""
+        answers = _by_name(self.answer(**{name: array.astype(np.float64) for name, array in inputs.items()}))
+        reduction = self.reduction or (inputs["a"].shape[-1] if "a" in inputs else 1)
+        for name, found in _by_name(actual).items():
+            assert found.shape == answers[name].shape
+            rtol = max(float(ml_dtypes.finfo(found.dtype).eps), 1e-5)
+            np.testing.assert_allclose(
+                found.astype(np.float64), answers[name], rtol, 2e-6 * reduction, equal_nan=False, err_msg=name
+            )
+
+
+def _by_name(results):
+    return results if isinstance(results, dict) else {"y": results}
 
 
 def product(a, b, operand_dtypes, tags=("any", "any"), **output):

@@ -6,7 +6,8 @@ import zlib
 import ml_dtypes
 import numpy as np
 import pytest
-from solver_cases import CASES, CHAINS, MATMULS, made_up_gpu, product
+from image_cases import IMAGE_CASES, LAYERS
+from solver_cases import CHAINS, MATMULS, made_up_gpu, product
 
 import workbench as wb
 from workbench.engines.compiling import compile_all
@@ -17,6 +18,7 @@ from workbench.solvers.registry import BUILT_IN
 
 # Whether a solver applies depends on nothing else about a device.
 HOPPER = Device("cuda", "Hopper", "sm_90a", 132, 2**36, "", capability=90, shared_memory=232448)
+CASES = MATMULS | CHAINS | IMAGE_CASES
 
 
 def applying(cases):
@@ -50,14 +52,19 @@ def test_solver_matches_numpy(solver, name):
     for config in configs:
         plan = wb.plan(graph, solver=solver.id, knobs=config, history=False)
         assert plan.configs == [config]
-        case.check(plan(inputs)["y"], inputs)
+        case.check(plan(inputs), inputs)
 
 
-@pytest.mark.parametrize(
-    ("solver", "name"), applying({"f16": product((72, 64), (64, 40), "f16", ("ab", "ba"))})
-)
+IN_F16 = {
+    "matmul": product((72, 64), (64, 40), "f16", ("ab", "ba"), dtype="f32"),
+    **{name: LAYERS[name][0].case("conv", dtype="f32") for name in ("stem", "depthwise")},
+    "wgrad": LAYERS["3x3"][0].case("wgrad", dtype="f32"),
+}
+
+
+@pytest.mark.parametrize(("solver", "name"), applying(IN_F16))
 def test_fp16_alt_rounds_operands_to_bfloat16(solver, name):
-    case = product((72, 64), (64, 40), "f16", ("ab", "ba"), dtype="f32")
+    case = IN_F16[name]
     inputs = case.inputs()
     configs_to_try(solver, problems_of(case.graph())[0], find_device(solver.engine), 0)
     plan = wb.plan(case.graph(), solver=solver.id, history=False)
@@ -70,7 +77,19 @@ def test_fp16_alt_rounds_operands_to_bfloat16(solver, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["bias-gelu", "residual-clip", "interleaved-heads", "deep", "gates", "casts"]
+    "name",
+    [
+        *("bias-gelu", "residual-clip", "interleaved-heads", "deep", "gates", "casts"),
+        *(
+            "conv-batchnorm-clip",
+            "dgrad-uneven",
+            "wgrad-3d",
+            "conv-depthwise",
+            "max-pool-3d",
+            "avg-pool-inside",
+        ),
+        *("train", "backward-through-relu", "sum-of-a-chain", "batchnorm-inference"),
+    ],
 )
 def test_sweeps_accept_every_solver_and_baseline(engine, name):
     """The sweep's own check, with its guard bands, agrees with the contract above."""
@@ -89,28 +108,30 @@ def test_every_solver_is_under_the_contract():
     assert {param.values[0] for param in applying(CASES)} == set(BUILT_IN)
 
 
+EVERY, TENSOR_CORES = [75, 80, 86, 89, 90, 100, 120], [80, 86, 89, 90, 100, 120]
+# Each solver's architectures, and problems that take it down its different paths.
 CLAIMS = {
-    "cuda_wgmma": [90],
-    "cuda_mma": [80, 86, 89, 90, 100, 120],
-    "cuda_simt": [75, 80, 86, 89, 90, 100, 120],
-    "cuda_pointwise": [75, 80, 86, 89, 90, 100, 120],
+    "cuda_wgmma": ([90], ["ragged-ba-ab", "bias-gelu", "conv-1d", "dgrad-grouped", "wgrad-3d"]),
+    "cuda_mma": (TENSOR_CORES, ["ragged-ba-ab", "bias-gelu", "dgrad-uneven"]),
+    "cuda_simt": (EVERY, ["ragged-ba-ab", "bias-gelu", "wgrad-f32"]),
+    "cuda_repack": (TENSOR_CORES, ["conv-channels-first"]),
+    "cuda_im2col": (EVERY, ["conv-f32"]),
+    "cuda_depthwise": (EVERY, ["conv-depthwise"]),
+    "cuda_direct": (EVERY, ["dgrad-f32", "avg-pool-inside"]),
+    "cuda_channels": (EVERY, ["train", "backward-through-relu"]),
+    "cuda_pointwise": (EVERY, ["functions", "casts"]),
 }
 
 
-@pytest.mark.parametrize("capability", [75, 80, 86, 89, 90, 100, 120])
+@pytest.mark.parametrize("capability", EVERY)
 @pytest.mark.parametrize("solver", [s for s in BUILT_IN if s.engine == "cuda"], ids=lambda solver: solver.id)
 def test_cuda_solver_compiles_for_each_architecture_it_claims(solver, capability):
     pytest.importorskip("cuda.bindings")
-    device = made_up_gpu(capability)
-    cases = (
-        [CHAINS["functions"], CHAINS["casts"]]
-        if "pointwise" in solver.id
-        else [MATMULS["ragged-ba-ab"], MATMULS["bias-gelu"]]
-    )
-    for case in cases:
+    device, (claimed, names) = made_up_gpu(capability), CLAIMS[solver.id]
+    for case in map(CASES.get, names):
         (problem,) = problems_of(case.graph())
-        assert (solver.refusal(problem, device) is None) == (capability in CLAIMS[solver.id])
-        if capability in CLAIMS[solver.id]:
+        assert (solver.refusal(problem, device) is None) == (capability in claimed)
+        if capability in claimed:
             (config,) = configs_to_try(solver, problem, device, 0)
             for binary in compile_all(solver.solution(problem, device, config).all_kernels, device):
                 assert binary.spill_bytes == 0
@@ -123,7 +144,7 @@ def test_wgmma_enters_with_the_registers_that_it_shares_out(block_m, block_n):
     pytest.importorskip("cuda.bindings")
     device, solver = made_up_gpu(90), BUILT_IN[0]
     (problem,) = problems_of(product((4096, 4096), (4096, 4096), "bf16", ("ab", "ba")).graph())
-    knobs = {"block_m": block_m, "block_n": block_n, "stages": 3, "cluster_m": 2, "group_m": 8}
+    knobs = {"block_m": block_m, "block_n": block_n, "stages": 3, "cluster_m": 2, "group_m": 8, "split_k": 1}
     solution = solver.solution(
         problem, device, {f"{solver.id}.{name}": value for name, value in knobs.items()}
     )

@@ -2,15 +2,18 @@
 
 import numpy as np
 import pytest
-from solver_cases import CASES, DTYPES, made_up_gpu, product
+from image_cases import IMAGE_CASES
+from solver_cases import CHAINS, DTYPES, MATMULS, made_up_gpu, product
 
 from workbench.engines.base import POISON
 from workbench.engines.compiling import compile_all
 from workbench.engines.selection import find_device, open_meter
 from workbench.graph.fusion import problems_of
-from workbench.graph.reference import reference_bounds, tolerance
+from workbench.graph.reference import bounds_of_outputs, tolerance
 from workbench.tuning.bench import download, upload
-from workbench.tuning.references import device_bounds, reference_source
+from workbench.tuning.device_reference import device_bounds, reference_sources
+
+CASES = MATMULS | CHAINS | IMAGE_CASES
 
 
 @pytest.fixture(scope="module")
@@ -41,12 +44,15 @@ def random_inputs(problem):
 @pytest.mark.parametrize("name", CASES)
 def test_device_bounds_equal_numpys(meter, name):
     (problem,) = problems_of(CASES[name].graph())
-    arrays, out = random_inputs(problem), problem.output
-    on_host = reference_bounds(problem, arrays, tolerance(problem))
-    on_device = bounds_on_device(meter, problem, arrays)
-    for buffer, expected in zip(on_device, (on_host.expected, on_host.low, on_host.high), strict=True):
-        found = out.view(download(meter, buffer.pointer, out.size, DTYPES[out.dtype]))
-        np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol=2e-7, atol=1e-12)
+    arrays = random_inputs(problem)
+    on_host, on_device = (
+        bounds_of_outputs(problem, arrays, tolerance(problem)),
+        bounds_on_device(meter, problem, arrays),
+    )
+    for out, bounds, buffers in zip(problem.outputs, on_host, on_device, strict=True):
+        for buffer, expected in zip(buffers, (bounds.expected, bounds.low, bounds.high), strict=True):
+            found = out.view(download(meter, buffer.pointer, out.size, DTYPES[out.dtype]))
+            np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol=2e-7, atol=1e-12)
 
 
 @pytest.mark.gpu
@@ -54,7 +60,7 @@ def test_device_bounds_equal_numpys(meter, name):
 def test_one_dropped_k_tile_of_a_long_reduction_is_wrong(meter):
     (problem,) = problems_of(product((64, 32768), (32768, 64), "bf16").graph())
     a, b = arrays = random_inputs(problem)
-    bounds, dtype = bounds_on_device(meter, problem, arrays), np.dtype(DTYPES["bf16"])
+    (bounds,), dtype = bounds_on_device(meter, problem, arrays), np.dtype(DTYPES["bf16"])
     for kept, least, most in ((32768, 0, 0), (32768 - 8, 2000, 4096)):
         result = upload(meter, (a[:, :kept].astype(float) @ b[:kept].astype(float)).astype(dtype).ravel())
         assert least <= meter.compare(result.pointer, bounds, dtype).outside <= most
@@ -97,10 +103,19 @@ def test_the_judging_kernels_compile(capability):
     from workbench.core.folders import kernel_text
     from workbench.engines.sources import KernelSource
 
-    names = ("residual-clip", "arithmetic", "gates", "functions", "casts")
-    sources = [reference_source(problems_of(CASES[name].graph())[0]) for name in names]
+    names = ("residual-clip", "arithmetic", "gates", "functions", "casts", "conv-batchnorm-clip")
+    names += (
+        "dgrad-1d",
+        "wgrad-3d",
+        "max-pool",
+        "train",
+        "backward-through-relu",
+        "sum-all",
+        "batchnorm-inference",
+    )
+    sources = [source for name in names for source in reference_sources(problems_of(CASES[name].graph())[0])]
     headers = {"numbers.cuh": kernel_text("cuda/numbers.cuh")}
     sources.append(KernelSource("meter.cu", kernel_text("cuda/meter.cu"), "compare", headers))
     assert [binary.symbol for binary in compile_all(sources, made_up_gpu(capability))] == [
-        "reference"
-    ] * 5 + ["compare"]
+        s.entry for s in sources
+    ]

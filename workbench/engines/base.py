@@ -46,8 +46,13 @@ class Function(ABC):
         block: Sequence[int] = (1,),
         shared: int = 0,
         stream: Any = None,
+        starts_early: bool = False,
     ) -> Launch:
-        """Does all the work of a launch that can be done ahead. C ignores the keyword arguments."""
+        """Does all the work of a launch that can be done ahead. C ignores the keyword arguments.
+
+        With `starts_early`, on sm_90 and later, it may start before the kernel ahead of it has ended,
+        and must wait for that one's results itself, by `griddepcontrol.wait`.
+        """
 
     @abstractmethod
     def set_constant(self, name: str, values: np.ndarray) -> None:

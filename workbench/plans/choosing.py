@@ -126,6 +126,8 @@ def _solver_config(row: Row) -> Config:
 def _legal_config(offer: Offer, stored: Config, values: Values) -> Config | None:
     """Its values reach generated source, and a history may come from anywhere."""
     space = offer.space
+    gained = {f"{offer.solver.id}.{name}": value for name, value in offer.solver.gained_knobs.items()}
+    stored = {knob.id: gained[knob.id] for knob in space.knobs if knob.id in gained} | stored
     if stored.keys() != {knob.id for knob in space.knobs}:
         return None
     try:

@@ -10,8 +10,9 @@ from workbench.core.units import ceil_div, format_bytes, round_up
 from workbench.engines.device import Device
 from workbench.graph.fusion import problems_of
 from workbench.graph.graph import Graph
+from workbench.graph.problem import PRODUCTS
 from workbench.plans.picture import Nesting, draw
-from workbench.solvers.form import form_of
+from workbench.solvers.lowering import form_of
 from workbench.solvers.offers import Request
 from workbench.solvers.tiled import tiling_of
 from workbench.space.tiles import LoweringConfig
@@ -66,13 +67,13 @@ class Explanation:
 
 
 def explain(tiles: Any, graph: Graph, *, engine: str | None = None, device: int | None = None) -> Explanation:
-    """Explains the graph's first matmul. Tiles that its solver would refuse are refused here too."""
+    """Explains the graph's first matmul or convolution. It refuses the tiles that a plan would."""
     if not isinstance(graph, Graph):
         raise Error(f"explain takes tiles and then a wb.Graph, not {type(graph).__name__}.")
     config = LoweringConfig.parse(tiles)
-    problem = next((problem for problem in problems_of(graph) if problem.operation == "matmul"), None)
+    problem = next((problem for problem in problems_of(graph) if problem.operation in PRODUCTS), None)
     if problem is None:
-        raise Error("tiles are for matmuls, and this graph has none.")
+        raise Error("tiles are for matmuls and convolutions, and this graph has none.")
     tiling = tiling_of(problem, config)
     request = replace(Request.of(graph, engine, None, will_check=False), problems=[problem])
     target = request.find_device(device)
@@ -89,7 +90,9 @@ def explain(tiles: Any, graph: Graph, *, engine: str | None = None, device: int 
     # The kernels' own view, in which batches that share B are more rows of one matrix.
     form = form_of(problem)
     m, n = form.oriented((form.m, form.n))
-    if (m, n) != problem.output.shape[-2:]:
+    if problem.operation != "matmul":
+        notes.append(f"The convolution counts as a product of {m}×{form.k} by {form.k}×{n}.")
+    elif (m, n) != problem.output.shape[-2:]:
         notes.append(f"Batches that share an operand are stacked, so the output counts as {m}×{n}.")
     nest = _Nest(
         form.batch,

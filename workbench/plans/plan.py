@@ -21,7 +21,7 @@ from workbench.plans.binding import Binding, workspace_pointer
 from workbench.plans.choosing import Decision
 from workbench.plans.invokers import invoker_for
 from workbench.solvers.base import InvokeParams, Invoker, in_sequence
-from workbench.solvers.matmul import has_f16_operand
+from workbench.solvers.gemm import has_f16_operand
 from workbench.space.knobs import Config, format_config
 from workbench.space.tiles import LoweringConfig
 

@@ -14,13 +14,13 @@ from workbench.engines.waiting import default_busy_wait_us
 from workbench.graph.dtypes import numpy_dtype
 from workbench.graph.fusion import fuse
 from workbench.graph.graph import Graph
+from workbench.graph.memory import place_intermediates
 from workbench.graph.tensors import TensorSpec
 from workbench.history.edits import record_forgetting
 from workbench.history.lookup import latest_trials
 from workbench.history.store import History, open_history
 from workbench.plans.arrays import Port
 from workbench.plans.choosing import Decision, Values, by_heuristic, from_trials, has_tried_all
-from workbench.plans.memory import place_intermediates
 from workbench.plans.plan import Plan, Program, Step
 from workbench.solvers.offers import Offer, Request, without_empty
 from workbench.solvers.own.kernel import Kernel

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 from workbench.core.errors import Error, Unsupported
@@ -85,6 +86,12 @@ class Solver(ABC):
     priority: int = 0
     # The kinds of tile configuration that select this solver.
     tile_families: tuple[str, ...] = ()
+    # Whether a config gives the same bits on every call. `global.deterministic` allows only such solvers.
+    is_deterministic: bool = False
+    # The knobs, by short name, that decide the workspace. None: any of them may.
+    workspace_knobs: tuple[str, ...] | None = None
+    # Knobs that older histories lack, each with the value that its trials amounted to.
+    gained_knobs: Mapping[str, Any] = MappingProxyType({})
 
     @abstractmethod
     def refusal(self, problem: Any, device: Device) -> str | None:
@@ -99,6 +106,14 @@ class Solver(ABC):
     def guess(self, problem: Any, device: Device, space: Space) -> list[Config]:
         """Promising configs of `space`, which the user may have narrowed, best first."""
         return [space.nearest({knob.id: knob.default for knob in space.knobs})]
+
+    def workspace_size(self, problem: Any, device: Device, config: Config) -> int:
+        """For any call. It is asked for many configs, so a solver may offer a quicker way."""
+        return self.solution(problem, device, config).workspace_for_any_call
+
+    def families_for(self, problem: Any, device: Device) -> tuple[str, ...]:
+        """Those of `tile_families` that it takes for this problem."""
+        return self.tile_families
 
     def from_tiling(self, problem: Any, tiling: Tiling) -> dict[str, int]:
         """The knobs, by short name, that a tiling sets."""
@@ -121,6 +136,13 @@ class Solver(ABC):
     def defines(self, config: Config) -> dict[str, Any]:
         """The knobs as a kernel sees them: `block_m` is `BLOCK_M`."""
         return {name.upper(): value for name, value in self.settings(config).items()}
+
+
+class ShippedSolver(Solver):
+    """Ours add in a fixed order, with no atomics, and need no workspace unless they say so."""
+
+    is_deterministic = True
+    workspace_knobs: tuple[str, ...] | None = ()
 
 
 def in_sequence(launches: Sequence[Launch]) -> Launch:

@@ -1,4 +1,4 @@
-"""Writes problem.h, the only generated source: sizes, strides and the fused chain, as macros.
+"""Writes problem.h, the only generated source: sizes, offsets and the fused chain, as macros.
 
 Tensors are called x0, x1 and so on in it, so no name from a user reaches a compiler.
 """
@@ -13,68 +13,139 @@ from typing import Any
 from workbench.core.folders import kernel_text
 from workbench.engines.sources import KernelSource
 from workbench.graph.dtypes import as_f32
-from workbench.graph.problem import Argument, Problem, Step
+from workbench.graph.problem import Argument, Step
+from workbench.graph.tensors import merge_axes
 from workbench.solvers.base import InvokeParams
-from workbench.solvers.form import Access, Form, form_of
+from workbench.solvers.form import Axes, Form
+from workbench.solvers.indexing import Access, Digits, Linear, extent
 
 _PROBLEM_HEADER = "problem.h"
-_SHARED_HEADERS = ("pointwise_ops.h",)
+_SHARED_HEADERS = ("pointwise_ops.h", "depth.h")
 # 32-bit indices are much cheaper on a GPU. The margin is for the positions in a tile's padding.
 _LARGEST_SMALL_INDEX = 2**30
 # Lets loops over selects and square roots vectorise. None of these reorders a sum.
 _C_FLAGS = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
 
 
-def problem_source(path: str, entry: str, problem: Problem, defines: Mapping[str, Any]) -> KernelSource:
-    """One of the shipped kernels, such as `cuda/matmul_simt.cu`, specialised to a problem."""
+def form_source(path: str, entry: str, form: Form, defines: Mapping[str, Any]) -> KernelSource:
+    """One of the shipped kernels, such as `cuda/matmul_simt.cu`, specialised to a form."""
     folder, filename = path.split("/")
-    headers = {**_included(folder, filename), _PROBLEM_HEADER: problem_header(problem)}
+    headers = {**_included(folder, filename), _PROBLEM_HEADER: problem_header(form, is_wide=folder == "cpu")}
     return KernelSource(
         filename, kernel_text(path), entry, headers, defines, _C_FLAGS if folder == "cpu" else ()
     )
 
 
-def pack_tensors(params: InvokeParams) -> bytes:
+def pointer_to(tensor: Access, params: InvokeParams) -> int:
+    if tensor.scratch_at is not None:
+        return params.workspace + tensor.scratch_at
+    if tensor.name.startswith("out"):
+        return params.outputs[int(tensor.name[3:] or 0)]
+    return params.inputs[int(tensor.name[1:])]
+
+
+def pack_tensors(form: Form, params: InvokeParams) -> bytes:
     """The `Tensors` struct of problem.h."""
-    pointers = (*params.inputs, *params.outputs)
+    pointers = [pointer_to(tensor, params) for tensor in form.tensors]
     return struct.pack(f"{len(pointers)}Q", *pointers)
 
 
-@lru_cache(maxsize=256)
-def problem_header(problem: Problem) -> str:
-    form = form_of(problem)
-    largest = max(spec.size for spec in (*problem.inputs, problem.output))
-    members = [f"const {spec.dtype}* x{index};" for index, spec in enumerate(problem.inputs)]
-    inputs = [f"X({t.name}, {t.dtype}, {_offset(form, t)}, {t.n}, {t.alignment('n')})" for t in form.extras]
+@lru_cache(maxsize=512)
+def problem_header(form: Form, is_wide: bool) -> str:
+    """`is_wide` makes indices 64-bit whatever the sizes."""
+    axes, out = form.axes, form.out
+    members = [f"{'const ' * (not t.name.startswith('out'))}{t.dtype}* {t.name};" for t in form.tensors]
+    inputs = [
+        f"X({t.name}, {t.dtype}, {spell(t.offset, axes)}, {_inside(t, axes)}, {_along(t, axes.n)})"
+        for t in form.extras
+    ]
     macros: dict[str, Any] = {
         **{name: f"((Index){getattr(form, name.lower())})" for name in ("BATCH", "M", "N", "K")},
-        "HAS_PRODUCT": int(bool(form.operands)),
-        "TypeOut": form.out.dtype,
-        "OUT_OFFSET(batch, m, n)": _offset(form, form.out),
-        "OUT_STRIDE_N": form.out.n,
-        "OUT_ALIGN": form.out.alignment("n"),
+        "HAS_CORE": int(_reads_core(form)),
+        "SPLITS": form.splits,
+        "TypeOut": out.dtype,
+        "OUT_OFFSET(batch, m, n)": spell(out.offset, axes),
+        "OUT_INSIDE(batch, m, n)": _inside(out, axes),
+        "OUT_ALONG_N": _along(out, axes.n),
         "FOR_EACH_INPUT(X)": " ".join(inputs),
-        "FOR_EACH_STEP(X)": " ".join(f"X({name}, {_call(step)})" for name, step in problem.chain),
-        "RESULT": problem.result,
+        "FOR_EACH_STEP(X)": " ".join(f"X({name}, {_call(step)})" for name, step in form.chain),
+        "RESULT": form.result,
+        "FOR_EACH_TAP_AXIS(X)": " ".join(_tap_axes(form)),
     }
-    for letter, axis, operand in zip("AB", "mn", form.operands, strict=False):
+    for index, (letter, operand) in enumerate(zip("AB", form.operands, strict=False)):
         macros |= {
             f"Type{letter}": operand.dtype,
             f"{letter}_IS_F16": int(operand.dtype == "f16"),
             f"{letter}_TENSOR": operand.name,
-            f"{letter}_BATCH_OFFSET(batch)": f"({_batch_offset(form, operand)})",
-            f"{letter}_STRIDE_{axis.upper()}": getattr(operand, axis),
-            f"{letter}_STRIDE_K": operand.k,
-            f"{letter}_ALIGN": operand.alignment(operand.contiguous_axis(axis)),
+            f"{letter}_OFFSET(batch, m, n, k)": spell(operand.offset, axes),
+            f"{letter}_INSIDE(batch, m, n, k)": _inside(operand, axes),
+            f"{letter}_K_MAJOR": int(form.is_k_major(index)),
+            f"{letter}_ALONG_LINES": _along(operand, form.lines(index)),
+            f"{letter}_ALONG_N": _along(operand, axes.n),
+            f"{letter}_STRIDE_K": operand.stride(axes.k),
+            f"{letter}_STRETCH_K": _unchecked_stretch(operand, axes.k),
         }
+    index_type = "long long" if is_wide or _largest_index(form) >= _LARGEST_SMALL_INDEX else "int"
     lines = [
-        f"// {problem.key}",
         "#pragma once",
-        f"typedef {'int' if largest < _LARGEST_SMALL_INDEX else 'long long'} Index;",
-        f"typedef struct {{ {' '.join(members)} {form.out.dtype}* out; }} Tensors;",
+        f"typedef {index_type} Index;",
+        f"typedef unsigned {index_type} Count;",
+        f"typedef struct {{ {' '.join(members)} }} Tensors;",
         *(f"#define {name} {value}" for name, value in macros.items()),
     ]
     return "\n".join(lines) + "\n"
+
+
+def spell(linear: Linear, axes: Axes) -> str:
+    """As a C expression of batch, m, n and k."""
+    terms = [str(linear.start)] * bool(linear.start)
+    for name, axis in zip(Axes._fields, axes, strict=True):
+        inner = extent(axis)
+        stretches = merge_axes([digit.size for digit in axis], [[linear.step(digit) for digit in axis]])
+        for place, (size, (step,)) in enumerate(stretches if inner else []):
+            inner //= size
+            if step and len(stretches) == 1:
+                terms.append(f"(Index)({name}) * {step}")
+            elif step:  # dividing by a constant is cheaper without a sign
+                terms.append(f"(Index)((Count)({name}) / {inner}{f' % {size}' * bool(place)}) * {step}")
+    return f"({' + '.join(terms) or 0})"
+
+
+def _inside(tensor: Access, axes: Axes) -> str:
+    checks = [f"((Count){spell(each.position, axes)} < {each.size})" for each in tensor.limits]
+    return f"({' & '.join(checks) or 1})"
+
+
+def _along(tensor: Access, axis: Digits) -> str:
+    """The stride, alignment and run of runs.cuh."""
+    return f"{tensor.stride(axis)}, {tensor.alignment(axis)}, {tensor.run(axis)}"
+
+
+def _unchecked_stretch(tensor: Access, axis: Digits) -> int:
+    return 1 if any(each.position.uses(axis[-1:]) for each in tensor.limits) else tensor.stretch(axis)
+
+
+def _reads_core(form: Form) -> bool:
+    used = {form.result, *(argument for _, step in form.chain for argument in step.arguments)}
+    return "t0" in used and "t0" not in dict(form.chain)
+
+
+def _tap_axes(form: Form) -> list[str]:
+    """For depth.h: each limit of B that hangs on the batch and on at most one digit of k, counting down."""
+    axes, found = form.axes, []
+    for position, size, _ in form.operands[1].limits if len(form.operands) == 2 else ():
+        taps = [digit for digit in axes.k if position.uses([digit])]
+        if position.uses((*axes.m, *axes.n)) or len(taps) > 1 or any(position.step(tap) > 0 for tap in taps):
+            continue
+        walk = [(-position.step(tap), tap.size, Linear.of(*axes.k).step(tap)) for tap in taps] or [(1, 1, 0)]
+        found.append("X({}, {}, {}, {}, {})".format(spell(position.without(taps), axes), size, *walk[0]))
+    return found
+
+
+def _largest_index(form: Form) -> int:
+    linears = [each for t in form.tensors for each in (t.offset, *(c.position for c in t.limits))]
+    spans = (abs(linear.start) + linear.high - linear.low for linear in linears)
+    return max(form.batch * form.m * form.n, form.k, *spans)
 
 
 @cache
@@ -90,26 +161,13 @@ def _read(folder: str, filename: str) -> str:
     return kernel_text(filename if filename in _SHARED_HEADERS else f"{folder}/{filename}")
 
 
-def _batch_offset(form: Form, tensor: Access) -> str:
-    terms, inner = [], form.batch
-    for axis, (size, stride) in enumerate(zip(form.batch_sizes, tensor.batch, strict=True)):
-        inner //= size
-        if stride:
-            terms.append(f"(Index)(batch) / {inner}{f' % {size}' if axis else ''} * {stride}")
-    return " + ".join(terms) or "0"
-
-
-def _offset(form: Form, tensor: Access) -> str:
-    return f"({_batch_offset(form, tensor)} + (m) * {tensor.m} + (n) * {tensor.n})"
-
-
 def _call(step: Step) -> str:
     if step.op == "cast":
         return f"cast_{step.attributes[0]}, {step.arguments[0]}"
-    return ", ".join([step.op, *map(_spell, step.arguments + step.attributes)])
+    return ", ".join([step.op, *map(spell_argument, step.arguments + step.attributes)])
 
 
-def _spell(argument: Argument) -> str:
+def spell_argument(argument: Argument) -> str:
     if isinstance(argument, str):
         return argument
     return f"{'-' * (argument < 0)}INFINITY" if math.isinf(argument) else f"{as_f32(argument)!r}f"

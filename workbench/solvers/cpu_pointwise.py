@@ -1,25 +1,20 @@
 """A pointwise chain on the CPU: kernels/cpu/pointwise.c."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from workbench.engines.device import Device
-from workbench.graph.problem import Problem
-from workbench.solvers.base import Invoker, Solution, Solver
-from workbench.solvers.codegen import pack_tensors, problem_source
+from workbench.solvers.base import Solution
+from workbench.solvers.codegen import form_source
+from workbench.solvers.form import Form
+from workbench.solvers.passes import one_c_kernel
+from workbench.solvers.pointwise import PointwiseSolver
 from workbench.space.knobs import Config
 from workbench.space.space import Space
 
 
-class CpuPointwise(Solver):
+class CpuPointwise(PointwiseSolver):
     id = "cpu_pointwise"
     engine = "cpu"
-    priority = 10
 
-    def refusal(self, problem: Problem, device: Device) -> str | None:
-        return None if problem.operation == "pointwise" else "it solves only pointwise chains"
-
-    def space(self, problem: Problem, device: Device) -> Space:
+    def space_of(self, form: Form, device: Device) -> Space:
         blocks = [1 << power for power in range(10, 21, 2)]
         threads = sorted({1, max(device.units // 2, 1), device.units})
         return Space(
@@ -29,11 +24,5 @@ class CpuPointwise(Solver):
             ]
         )
 
-    def solution(self, problem: Problem, device: Device, config: Config) -> Solution:
-        def factory(kernels: Sequence[Any]) -> Invoker:
-            (kernel,) = kernels
-            return Invoker(lambda params: [kernel.bind(pack_tensors(params), kernel.run_tasks)])
-
-        return Solution(
-            [problem_source("cpu/pointwise.c", "pointwise", problem, self.defines(config))], factory
-        )
+    def kernel(self, form: Form, config: Config) -> Solution:
+        return one_c_kernel(form_source("cpu/pointwise.c", "pointwise", form, self.defines(config)), form)

@@ -1,7 +1,6 @@
-"""Matmul on the CPU: kernels/cpu/matmul.c."""
+"""Matmul and convolution on the CPU: kernels/cpu/matmul.c."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,16 @@ import numpy as np
 from workbench.core.units import round_up
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
-from workbench.solvers import matmul
-from workbench.solvers.base import Invoker, Solution, Solver
-from workbench.solvers.codegen import pack_tensors, problem_source
-from workbench.solvers.form import form_of
+from workbench.solvers import gemm
+from workbench.solvers.base import Solution
+from workbench.solvers.codegen import form_source
+from workbench.solvers.form import Form
+from workbench.solvers.gemm import GemmSolver, Settings
+from workbench.solvers.passes import one_c_kernel
 from workbench.space.knobs import Config, covering
 from workbench.space.rules import Rule
 from workbench.space.space import Space
 from workbench.space.tiles import LoweringConfig
-from workbench.space.tiling import Tiling
 
 _BLOCKS_M = (8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _BLOCKS_N = (16, 32, 64, 128, 192, 256, 384, 512, 1024)
@@ -32,17 +32,18 @@ _RULES = (
 )
 
 
-class CpuTiled(Solver):
+class CpuTiled(GemmSolver):
     id = "cpu_tiled"
     engine = "cpu"
     priority = 10
     tile_families = ("portable",)
+    workspace_knobs = ("block_m", "block_n", "block_k", "tile_m", "tile_n")
 
-    def refusal(self, problem: Problem, device: Device) -> str | None:
-        return matmul.not_a_matmul(problem)
+    def why_not(self, form: Form, device: Device) -> str | None:
+        return None
 
-    def space(self, problem: Problem, device: Device) -> Space:
-        form, lanes = form_of(problem), device.vector_lanes
+    def space_of(self, form: Form, device: Device) -> Space:
+        lanes = device.vector_lanes
         whole_vectors = [size for size in _TILES_N if size % lanes == 0 and size <= 4 * lanes]
         knobs = [
             self.knob(
@@ -59,54 +60,39 @@ class CpuTiled(Solver):
         ]
         return Space(knobs, _RULES)
 
-    def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
-        form = form_of(problem)
-
-        def cycles(block_m: Any, block_n: Any, tile_m: Any, tile_n: Any, block_k: Any, **_: Any) -> Any:
-            rows, columns = np.minimum(block_m, form.m), np.minimum(block_n, form.n)
-            vectors = tile_n / np.gcd(tile_n, device.vector_lanes)
-            spills = (tile_m + 1) * vectors + 1 > device.vector_registers
-            # Two multiply-adds and two loads a cycle, and a sum is busy for four.
-            per_k = np.maximum(np.maximum(tile_m * vectors, tile_m + vectors) / 2, 4) * (1 + 2 * spills)
-            per_k = (
-                (per_k + (tile_m + vectors) / 16) * (1 + 6 / block_k) * (1 + 0.1 * (block_k * tile_n > 4096))
-            )
-            in_l2 = 1 + 0.05 * (rows * block_k > 65536)
-            per_block = -(-rows // tile_m) * -(-columns // tile_n) * per_k * in_l2 + 0.7 * (rows + columns)
-            return matmul.waves(matmul.tile_count(form, block_m, block_n), device) * per_block
-
-        return space.cheapest(cycles, matmul.GUESSES)
-
-    def solution(self, problem: Problem, device: Device, config: Config) -> Solution:
-        knobs = self.settings(config)
-        threads = min(device.units, matmul.tile_count(form_of(problem), knobs["block_m"], knobs["block_n"]))
-        rows, columns = (
-            round_up(knobs["block_m"], knobs["tile_m"]),
-            round_up(knobs["block_n"], knobs["tile_n"]),
+    def cycles(self, form: Form, device: Device, **knobs: Any) -> Any:
+        block_m, block_n, tile_m, tile_n, block_k = (
+            knobs[name] for name in ("block_m", "block_n", "tile_m", "tile_n", "block_k")
         )
-        scratch = (rows + columns) * (round_up(knobs["block_k"], 16) + 16) + rows * (
-            round_up(columns, 16) + 16
-        )
-        defines = self.defines(config) | {
-            "THREADS": threads,
+        rows, columns = np.minimum(block_m, form.m), np.minimum(block_n, form.n)
+        vectors = tile_n / np.gcd(tile_n, device.vector_lanes)
+        spills = (tile_m + 1) * vectors + 1 > device.vector_registers
+        # Two multiply-adds and two loads a cycle, and a sum is busy for four.
+        per_k = np.maximum(np.maximum(tile_m * vectors, tile_m + vectors) / 2, 4) * (1 + 2 * spills)
+        per_k = (per_k + (tile_m + vectors) / 16) * (1 + 6 / block_k) * (1 + 0.1 * (block_k * tile_n > 4096))
+        in_l2 = 1 + 0.05 * (rows * block_k > 65536)
+        per_block = -(-rows // tile_m) * -(-columns // tile_n) * per_k * in_l2 + 0.7 * (rows + columns)
+        return gemm.waves(gemm.tile_count(form, block_m, block_n), device) * per_block
+
+    def scratch_size(self, form: Form, device: Device, knobs: Settings) -> int:
+        return 4 * _scratch_floats(knobs) * _threads(form, device, knobs) + 64  # 64 to align it
+
+    def kernel(self, form: Form, device: Device, knobs: Settings, alt: bool, scratch_at: int) -> Solution:
+        defines = gemm.defines_of(knobs, alt) | {
+            "THREADS": _threads(form, device, knobs),
             "LANES": math.gcd(knobs["tile_n"], device.vector_lanes),
-            "SCRATCH_FLOATS": scratch,
+            "SCRATCH_FLOATS": _scratch_floats(knobs),
         }
-
-        def factory(kernels: Sequence[Any]) -> Invoker:
-            (kernel,) = kernels
-            return Invoker(
-                lambda params: [kernel.bind(pack_tensors(params), kernel.run_tasks, params.workspace)]
-            )
-
-        def in_mode(alt: int, alternate: Solution | None = None) -> Solution:
-            source = problem_source("cpu/matmul.c", "matmul", problem, defines | {"FP16_ALT": alt})
-            return Solution([source], factory, 4 * scratch * threads + 64, alternate)  # 64 to align it
-
-        return in_mode(0, in_mode(1) if matmul.has_f16_operand(problem) else None)
-
-    def from_tiling(self, problem: Problem, tiling: Tiling) -> dict[str, int]:
-        return matmul.tiling_knobs(problem, tiling, "tile")
+        return one_c_kernel(form_source("cpu/matmul.c", "matmul", form, defines), form, scratch_at)
 
     def to_tiles(self, problem: Problem, config: Config) -> LoweringConfig:
-        return matmul.three_levels(problem, self.settings(config))
+        return gemm.three_levels(problem, self.settings(config))
+
+
+def _threads(form: Form, device: Device, knobs: Settings) -> int:
+    return min(device.units, gemm.tile_count(form, knobs["block_m"], knobs["block_n"]))
+
+
+def _scratch_floats(knobs: Settings) -> int:
+    rows, columns = round_up(knobs["block_m"], knobs["tile_m"]), round_up(knobs["block_n"], knobs["tile_n"])
+    return (rows + columns) * (round_up(knobs["block_k"], 16) + 16) + rows * (round_up(columns, 16) + 16)

@@ -1,22 +1,22 @@
-"""Matmul on the tensor cores of sm_80 and later: kernels/cuda/matmul_mma.cu."""
+"""Matmul and convolution on the tensor cores of sm_80 and later: kernels/cuda/matmul_mma.cu."""
 
 from typing import Any
 
 import numpy as np
 
 from workbench.engines.device import Device
-from workbench.engines.sources import KernelSource
 from workbench.graph.problem import Problem
-from workbench.solvers import matmul
-from workbench.solvers.base import Solution, Solver
-from workbench.solvers.codegen import problem_source
-from workbench.solvers.form import form_of
+from workbench.solvers import gemm
+from workbench.solvers.base import Solution
+from workbench.solvers.codegen import form_source
+from workbench.solvers.form import Form
+from workbench.solvers.gemm import GemmSolver, Settings
+from workbench.solvers.passes import one_cuda_kernel
 from workbench.space.expressions import Expression
 from workbench.space.knobs import Config, covering
 from workbench.space.rules import Rule
 from workbench.space.space import Space
 from workbench.space.tiles import LoweringConfig
-from workbench.space.tiling import Tiling
 
 _BLOCKS = (16, 32, 64, 128, 256)
 _WARP_TILES = (16, 32, 64)
@@ -38,20 +38,21 @@ _RULES = (
     Rule("block_m * block_n <= 32768", "a block's sums must leave half of the 65536 registers free"),
     Rule("stages >= 2", "one stage is filled while another is read"),
     Rule(f"{_SHARED.text} <= shared_memory", "the stages must fit in shared memory"),
+    gemm.SPLIT_RULE,
 )
 
 
-class CudaMma(Solver):
+class CudaMma(GemmSolver):
     id = "cuda_mma"
     engine = "cuda"
     priority = 20
     tile_families = ("mma",)
+    inner_tile = "warp"
 
-    def refusal(self, problem: Problem, device: Device) -> str | None:
-        return "it needs sm_80 or later" if device.capability < 80 else matmul.tensor_core_refusal(problem)
+    def why_not(self, form: Form, device: Device) -> str | None:
+        return "it needs sm_80 or later" if device.capability < 80 else gemm.tensor_core_refusal(form)
 
-    def space(self, problem: Problem, device: Device) -> Space:
-        form = form_of(problem)
+    def space_of(self, form: Form, device: Device) -> Space:
         knobs = [
             self.knob("block_m", _BLOCKS, "Rows of a block's tile", choices=covering(_BLOCKS, form.m)[-4:]),
             self.knob(
@@ -61,44 +62,33 @@ class CudaMma(Solver):
             self.knob("warp_n", _WARP_TILES, "Columns of a warp's tile"),
             self.knob("block_k", _STEPS, "The reduction step", choices=covering(_STEPS, form.k)[-3:]),
             self.knob("stages", (2, 3, 4, 6), "Steps in flight"),
+            self.split_knob(form, gemm.SPLITS, 256),
         ]
-        return Space(knobs, _RULES, _constants(problem, device))
+        return Space(knobs, _RULES, _constants(form, device))
 
-    def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
-        form = form_of(problem)
-
-        def cycles(
-            block_m: Any, block_n: Any, warp_m: Any, warp_n: Any, block_k: Any, stages: Any, **_: Any
-        ) -> Any:
-            warps = block_m // warp_m * (block_n // warp_n)
-            by_registers = 2048 // (warps * (warp_m * warp_n / 32 + 64))
-            by_memory = device.shared_memory // (2 * stages * (block_m + block_n) * (block_k + 8))
-            resident = np.clip(np.minimum(by_registers, by_memory), 1, 16)
-            queued = matmul.waves(matmul.tile_count(form, block_m, block_n), device)
-            # Per k: the tensor cores, ldmatrix's reads of shared memory, and the copies from L2.
-            busy = block_m * block_n / 2048 + warps * (warp_m + warp_n) / 128 + (block_m + block_n) / 32
-            latency = warp_m * warp_n / 256 + (60 + 900 / (stages - 1)) / block_k
-            return np.maximum(queued * busy, -(-queued // resident) * latency) * (1 + 4 / block_k)
-
-        return space.cheapest(cycles, matmul.GUESSES)
-
-    def solution(self, problem: Problem, device: Device, config: Config) -> Solution:
-        knobs = self.settings(config)
-
-        def source(alt: int) -> KernelSource:
-            defines = self.defines(config) | {"FP16_ALT": alt}
-            return problem_source("cuda/matmul_mma.cu", "matmul_mma", problem, defines)
-
-        return matmul.one_cuda_kernel(
-            source(0),
-            blocks=matmul.tile_count(form_of(problem), knobs["block_m"], knobs["block_n"]),
-            threads=_THREADS.value(knobs),
-            shared=_SHARED.value(knobs | _constants(problem, device)),
-            fp16_alt=source(1) if matmul.has_f16_operand(problem) else None,
+    def cycles(self, form: Form, device: Device, **knobs: Any) -> Any:
+        block_m, block_n, warp_m, warp_n, block_k, stages, split_k = (
+            knobs[name] for name in ("block_m", "block_n", "warp_m", "warp_n", "block_k", "stages", "split_k")
         )
+        warps = block_m // warp_m * (block_n // warp_n)
+        by_registers = 2048 // (warps * (warp_m * warp_n / 32 + 64))
+        by_memory = device.shared_memory // (2 * stages * (block_m + block_n) * (block_k + 8))
+        resident = np.clip(np.minimum(by_registers, by_memory), 1, 16)
+        queued = gemm.waves(gemm.tile_count(form, block_m, block_n) * split_k, device)
+        # Per k: the tensor cores, ldmatrix's reads of shared memory, and the copies from L2.
+        busy = block_m * block_n / 2048 + warps * (warp_m + warp_n) / 128 + (block_m + block_n) / 32
+        latency = warp_m * warp_n / 256 + (60 + 900 / (stages - 1)) / block_k
+        per_k = np.maximum(queued * busy, -(-queued // resident) * latency) * (1 + 4 / block_k)
+        return per_k * form.k / split_k + gemm.split_cycles(form, split_k)
 
-    def from_tiling(self, problem: Problem, tiling: Tiling) -> dict[str, int]:
-        return matmul.tiling_knobs(problem, tiling, "warp")
+    def kernel(self, form: Form, device: Device, knobs: Settings, alt: bool, scratch_at: int) -> Solution:
+        return one_cuda_kernel(
+            form_source("cuda/matmul_mma.cu", "matmul_mma", form, gemm.defines_of(knobs, alt)),
+            form,
+            blocks=gemm.tile_count(form, knobs["block_m"], knobs["block_n"]),
+            threads=_THREADS.value(knobs),
+            shared=_SHARED.value(knobs | _constants(form, device)),
+        )
 
     def to_tiles(self, problem: Problem, config: Config) -> LoweringConfig:
         knobs = self.settings(config)
@@ -106,9 +96,11 @@ class CudaMma(Solver):
             (knobs["block_m"], knobs["block_n"], knobs["block_k"]),
             (knobs["warp_m"], knobs["warp_n"]),
         )
-        return matmul.tensor_core_levels(problem, "MMA_SYNC", block, warp, stages=knobs["stages"])
+        return gemm.tensor_core_levels(
+            problem, "MMA_SYNC", block, warp, stages=knobs["stages"], split_k=knobs["split_k"]
+        )
 
 
-def _constants(problem: Problem, device: Device) -> dict[str, int]:
-    a, b = form_of(problem).operands
-    return {"shared_memory": device.shared_memory, "a_k_major": a.k == 1, "b_k_major": b.k == 1}
+def _constants(form: Form, device: Device) -> dict[str, int]:
+    majors = {"a_k_major": form.is_k_major(0), "b_k_major": form.is_k_major(1)}
+    return gemm.split_constants(form, 4 * device.units) | majors | {"shared_memory": device.shared_memory}

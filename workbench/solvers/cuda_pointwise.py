@@ -2,43 +2,44 @@
 
 from workbench.core.units import ceil_div
 from workbench.engines.device import Device
-from workbench.graph.problem import Problem
-from workbench.solvers.base import Solution, Solver
-from workbench.solvers.codegen import problem_source
-from workbench.solvers.form import form_of
-from workbench.solvers.matmul import one_cuda_kernel
+from workbench.solvers.base import Solution
+from workbench.solvers.codegen import form_source
+from workbench.solvers.form import Form
+from workbench.solvers.passes import one_cuda_kernel
+from workbench.solvers.pointwise import PointwiseSolver
 from workbench.space.knobs import Config
 from workbench.space.space import Space
 
 _VECTORS = (1, 2, 4, 8)
 
 
-class CudaPointwise(Solver):
+class CudaPointwise(PointwiseSolver):
     id = "cuda_pointwise"
     engine = "cuda"
-    priority = 10
 
-    def refusal(self, problem: Problem, device: Device) -> str | None:
-        return None if problem.operation == "pointwise" else "it solves only pointwise chains"
-
-    def space(self, problem: Problem, device: Device) -> Space:
-        form = form_of(problem)
+    def space_of(self, form: Form, device: Device) -> Space:
         vectors = [size for size in _VECTORS if size <= form.n]
         # A vector pays only where the output's rows let it be stored in one instruction.
-        widest = min(vectors[-1], 16 // problem.output.itemsize, form.out.alignment("n"))
+        widest = min(vectors[-1], 4 if form.out.dtype == "f32" else 8, form.out.alignment(form.axes.n))
         return Space(
             [
                 self.knob("threads", (128, 256, 512, 1024), "Threads in a block", default=256),
                 self.knob("vector", _VECTORS, "Elements in one access", default=widest, choices=vectors),
-                self.knob("unroll", (1, 2, 4), "Vectors for each thread", default=1 if widest > 2 else 4),
+                self.knob(
+                    "unroll",
+                    (1, 2, 4, 8),
+                    "Vectors for each thread",
+                    default=1 if widest > 2 and len(form.extras) < 4 else 4,
+                ),
             ]
         )
 
-    def solution(self, problem: Problem, device: Device, config: Config) -> Solution:
-        form, knobs = form_of(problem), self.settings(config)
+    def kernel(self, form: Form, config: Config) -> Solution:
+        knobs = self.settings(config)
         vectors = form.batch * max(form.n // knobs["vector"], 1)
         return one_cuda_kernel(
-            problem_source("cuda/pointwise.cu", "pointwise", problem, self.defines(config)),
+            form_source("cuda/pointwise.cu", "pointwise", form, self.defines(config)),
+            form,
             blocks=ceil_div(vectors, knobs["threads"] * knobs["unroll"]),
             threads=knobs["threads"],
         )

@@ -1,22 +1,22 @@
-"""Matmul of any shape on any GPU: kernels/cuda/matmul_simt.cu."""
+"""Matmul and convolution of any shape on any GPU: kernels/cuda/matmul_simt.cu."""
 
 from typing import Any
 
 import numpy as np
 
 from workbench.engines.device import Device
-from workbench.engines.sources import KernelSource
 from workbench.graph.problem import Problem
-from workbench.solvers import matmul
-from workbench.solvers.base import Solution, Solver
-from workbench.solvers.codegen import problem_source
-from workbench.solvers.form import form_of
+from workbench.solvers import gemm
+from workbench.solvers.base import Solution
+from workbench.solvers.codegen import form_source
+from workbench.solvers.form import Form
+from workbench.solvers.gemm import GemmSolver, Settings
+from workbench.solvers.passes import one_cuda_kernel
 from workbench.space.expressions import Expression
 from workbench.space.knobs import Config, covering
 from workbench.space.rules import Rule
 from workbench.space.space import Space
 from workbench.space.tiles import LoweringConfig
-from workbench.space.tiling import Tiling
 
 _BLOCKS = (16, 32, 64, 128, 256)
 _TILES = (1, 2, 4, 8, 16)
@@ -30,64 +30,54 @@ _RULES = (
     Rule(f"{_THREADS.text} <= 1024", "a block has at most 1024 threads"),
     Rule("block_m * block_n <= 32768", "a block's sums must leave half of the 65536 registers free"),
     Rule(f"{_SHARED.text} <= shared_memory", "two steps of A and B must fit in shared memory"),
+    gemm.SPLIT_RULE,
 )
 
 
-class CudaSimt(Solver):
+class CudaSimt(GemmSolver):
     id = "cuda_simt"
     engine = "cuda"
     priority = 10
     tile_families = ("portable", "simt")
 
-    def refusal(self, problem: Problem, device: Device) -> str | None:
-        return matmul.not_a_matmul(problem)
+    def why_not(self, form: Form, device: Device) -> str | None:
+        return None
 
-    def space(self, problem: Problem, device: Device) -> Space:
-        form = form_of(problem)
+    def space_of(self, form: Form, device: Device) -> Space:
         knobs = [
             self.knob("block_m", _BLOCKS, "Rows of a block's tile", choices=covering(_BLOCKS, form.m)),
             self.knob("block_n", _BLOCKS, "Columns of a block's tile", choices=covering(_BLOCKS, form.n)),
             self.knob("tile_m", _TILES, "Rows of a thread's tile", choices=_TILES[:4]),
             self.knob("tile_n", _TILES, "Columns of a thread's tile", choices=_TILES[1:4]),
             self.knob("block_k", _STEPS, "The reduction step", choices=covering(_STEPS[1:], form.k)),
+            self.split_knob(form, gemm.SPLITS, 128),
         ]
-        return Space(knobs, _RULES, {"shared_memory": device.shared_memory})
+        constants = gemm.split_constants(form, 4 * device.units) | {"shared_memory": device.shared_memory}
+        return Space(knobs, _RULES, constants)
 
-    def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
-        form = form_of(problem)
+    def cycles(self, form: Form, device: Device, **knobs: Any) -> Any:
+        block_m, block_n, tile_m, tile_n, block_k, split_k = (
+            knobs[name] for name in ("block_m", "block_n", "tile_m", "tile_n", "block_k", "split_k")
+        )
+        warps = -(-(block_m // tile_m * (block_n // tile_n)) // 32)
+        registers = tile_m * tile_n + 2 * (tile_m + tile_n) + (block_m + block_n) * block_k / warps / 32 + 16
+        resident = np.clip(2048 // (warps * registers), 1, 32)
+        queued = gemm.waves(gemm.tile_count(form, block_m, block_n) * split_k, device)
+        # Per k, a warp issues its multiply-adds, its shared loads and its share of the copying.
+        issue = (tile_m * tile_n + 2 * (tile_m + tile_n)) * (1 + (warps * registers > 2048))
+        busy = (warps * issue + (block_m + block_n) / 4) / 4
+        latency = issue + 700 / block_k
+        per_k = np.maximum(queued * busy, -(-queued // resident) * latency) + queued * busy / block_k
+        return per_k * max(form.k, 1) / split_k + gemm.split_cycles(form, split_k)
 
-        def cycles(block_m: Any, block_n: Any, tile_m: Any, tile_n: Any, block_k: Any, **_: Any) -> Any:
-            warps = -(-(block_m // tile_m * (block_n // tile_n)) // 32)
-            registers = (
-                tile_m * tile_n + 2 * (tile_m + tile_n) + (block_m + block_n) * block_k / warps / 32 + 16
-            )
-            resident = np.clip(2048 // (warps * registers), 1, 32)
-            queued = matmul.waves(matmul.tile_count(form, block_m, block_n), device)
-            # Per k, a warp issues its multiply-adds, its shared loads and its share of the copying.
-            issue = (tile_m * tile_n + 2 * (tile_m + tile_n)) * (1 + (warps * registers > 2048))
-            busy = (warps * issue + (block_m + block_n) / 4) / 4
-            latency = issue + 700 / block_k
-            return np.maximum(queued * busy, -(-queued // resident) * latency) + queued * busy / block_k
-
-        return space.cheapest(cycles, matmul.GUESSES)
-
-    def solution(self, problem: Problem, device: Device, config: Config) -> Solution:
-        knobs = self.settings(config)
-
-        def source(alt: int) -> KernelSource:
-            defines = self.defines(config) | {"FP16_ALT": alt}
-            return problem_source("cuda/matmul_simt.cu", "matmul_simt", problem, defines)
-
-        return matmul.one_cuda_kernel(
-            source(0),
-            blocks=matmul.tile_count(form_of(problem), knobs["block_m"], knobs["block_n"]),
+    def kernel(self, form: Form, device: Device, knobs: Settings, alt: bool, scratch_at: int) -> Solution:
+        return one_cuda_kernel(
+            form_source("cuda/matmul_simt.cu", "matmul_simt", form, gemm.defines_of(knobs, alt)),
+            form,
+            blocks=gemm.tile_count(form, knobs["block_m"], knobs["block_n"]),
             threads=_THREADS.value(knobs),
             shared=_SHARED.value(knobs),
-            fp16_alt=source(1) if matmul.has_f16_operand(problem) else None,
         )
 
-    def from_tiling(self, problem: Problem, tiling: Tiling) -> dict[str, int]:
-        return matmul.tiling_knobs(problem, tiling, "tile")
-
     def to_tiles(self, problem: Problem, config: Config) -> LoweringConfig:
-        return matmul.three_levels(problem, self.settings(config))
+        return gemm.three_levels(problem, self.settings(config))

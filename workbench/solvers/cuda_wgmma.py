@@ -1,23 +1,21 @@
-"""Matmul on Hopper's tensor cores: kernels/cuda/matmul_wgmma.cu."""
+"""Matmul and convolution on Hopper's tensor cores: kernels/cuda/matmul_wgmma.cu."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import Error
-from workbench.core.units import round_up
+from workbench.core.units import ceil_div
 from workbench.engines.base import Function, Launch
-from workbench.engines.cuda.tensor_map import TensorMap
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
-from workbench.solvers import matmul
-from workbench.solvers.base import InvokeParams, Invoker, Solution, Solver
-from workbench.solvers.codegen import pack_tensors, problem_source
-from workbench.solvers.form import Access, Form, form_of
-from workbench.solvers.fp16_alt import through_bf16_copies
+from workbench.solvers import gemm
+from workbench.solvers.base import InvokeParams, Invoker, Solution
+from workbench.solvers.codegen import form_source, pack_tensors, pointer_to
+from workbench.solvers.form import Form
+from workbench.solvers.gemm import GemmSolver, Settings
+from workbench.solvers.tma import BOX, feed_of, tiled_map
 from workbench.space.expressions import Expression
 from workbench.space.knobs import Config, covering
 from workbench.space.rules import Rule
@@ -25,48 +23,51 @@ from workbench.space.space import Space
 from workbench.space.tiles import LoweringConfig
 from workbench.space.tiling import Tiling
 
-_BLOCK_K = 64
-_BLOCKS_M = (64, 128, 256)
+_BLOCKS_M = (64, 128, 192, 256)
 _BLOCKS_N = tuple(range(16, 257, 16))
 _STAGES = tuple(range(2, 13))
 
-_CONSUMERS = Expression("min(block_m // 64, 2)")
-_STORE_COLUMNS = Expression("stores_by_tma * (64 if block_n % 64 == 0 else 32 if block_n % 32 == 0 else 16)")
+_CONSUMERS = Expression("(2 if block_m == 256 else block_m // 64)")
+_STORE_COLUMNS = Expression(
+    "stores_in_runs * (split_k == 1) * (64 if block_n % 64 == 0 else 32 if block_n % 32 == 0 else 16)"
+)
 _SHARED = Expression(
     f"stages * (128 * (block_m + block_n) + 16) + 256 * {_CONSUMERS.text} * {_STORE_COLUMNS.text}"
 )
 _RULES = (
-    Rule("block_m in (64, 128, 256)", "one or two warpgroups take one or two strips of 64 rows"),
+    Rule("block_m in (64, 128, 192, 256)", "up to three warpgroups take 64 rows each, or two take 128"),
     Rule("block_n % 16 == 0 and block_n <= 256", "the instruction is up to 256 wide, in steps of 16"),
     Rule("b_k_major or block_n % 64 == 0", "a B that is contiguous along N is loaded 64 columns at a time"),
     Rule("block_m <= 128 or block_n <= 192", "a thread holds at most 192 sums"),
+    Rule("block_m != 192 or block_n <= 160", "with three warpgroups, a thread holds at most 80 sums"),
     Rule(
         "cluster_m in (1, 2) and group_m >= 1", "a cluster is one or two blocks, and a group one row or more"
     ),
     Rule("stages >= 2", "one stage is filled while another is read"),
     Rule(f"{_SHARED.text} <= shared_memory", "the stages and the store buffers must fit in shared memory"),
+    gemm.SPLIT_RULE,
 )
 
 
-class CudaWgmma(Solver):
+class CudaWgmma(GemmSolver):
     id = "cuda_wgmma"
     engine = "cuda"
     priority = 30
     tile_families = ("wgmma",)
+    inner_tile = "warp"
 
-    def refusal(self, problem: Problem, device: Device) -> str | None:
+    def why_not(self, form: Form, device: Device) -> str | None:
         if device.capability != 90:
             return "it needs Hopper (sm_90)"
-        if reason := matmul.tensor_core_refusal(problem):
-            return reason
-        form = form_of(problem)
-        return "TMA's coordinates are 32-bit" if max(form.batch, form.m, form.n, form.k) > 2**30 else None
+        return gemm.tensor_core_refusal(form) or feed_of(form).why_not()
 
-    def space(self, problem: Problem, device: Device) -> Space:
-        form = form_of(problem)
-        step = 16 if form.operands[1].k == 1 else 64
+    def space_of(self, form: Form, device: Device) -> Space:
+        form = feed_of(form).padded
+        step = 16 if form.is_k_major(1) else 64
         widths = covering([n for n in _BLOCKS_N if n % step == 0], form.n)
         has_rows = form.m > 64
+        # A persistent block is alone on its multiprocessor, so the best split just fills one wave.
+        splits = tuple(sorted({device.units // tiles for tiles in range(1, device.units + 1)}))
         knobs = [
             self.knob("block_m", _BLOCKS_M, "Rows of a block's tile", choices=covering(_BLOCKS_M, form.m)),
             self.knob("block_n", _BLOCKS_N, "Columns of a block's tile", choices=widths),
@@ -76,38 +77,63 @@ class CudaWgmma(Solver):
                 "group_m",
                 (1, 2, 4, 8, 16, 32),
                 "Rows of tiles visited before moving right",
-                choices=(2, 8, 16) if form.m > 512 else (8,),
+                choices=(2, 8, 16) if min(form.m, form.n) > 512 else (8,),
             ),
+            self.split_knob(form, splits, 4 * BOX),
         ]
         return Space(knobs, _RULES, _constants(form, device))
 
-    def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
-        form = form_of(problem)
+    def cycles(self, form: Form, device: Device, **knobs: Any) -> Any:
+        form = feed_of(form).padded
+        block_m, block_n, stages, cluster_m, group_m, split_k = (
+            knobs[name] for name in ("block_m", "block_n", "stages", "cluster_m", "group_m", "split_k")
+        )
+        tiles = gemm.tile_count(form, block_m * cluster_m, block_n) * cluster_m * split_k
+        # Per step: the tensor cores or their shared-memory reads, the copies from L2, and their latency.
+        multiply = block_m / 64 * np.maximum(2 * block_n, 64 + block_n) * (1 + 0.15 * (block_m == 64))
+        copy = (np.minimum(block_m, form.m) + block_n) * 128 / 70
+        step = np.maximum(np.maximum(multiply, copy), 2200 / (stages - 1)) + block_n / cluster_m / 16
+        per_tile = ceil_div(ceil_div(form.k, BOX), split_k) * step + block_m * block_n / 64
+        tie_break = 1 + 0.001 * np.abs(np.log2(group_m / 16)) + 0.01 / stages
+        return (
+            gemm.waves(tiles, device) * per_tile + 2500 * (cluster_m - 1) + gemm.split_cycles(form, split_k)
+        ) * tie_break
 
-        def cycles(block_m: Any, block_n: Any, stages: Any, cluster_m: Any, group_m: Any, **_: Any) -> Any:
-            tiles = matmul.tile_count(form, block_m * cluster_m, block_n) * cluster_m
-            # Per step: the tensor cores or their shared-memory reads, the copies from L2, and their latency.
-            multiply = block_m / 64 * np.maximum(2 * block_n, 64 + block_n) * (1 + 0.15 * (block_m == 64))
-            copy = (np.minimum(block_m, form.m) + block_n / cluster_m) * 128 / 48
-            step = np.maximum(np.maximum(multiply, copy), 1600 / (stages - 1)) + copy / 16 + 8 * cluster_m
-            per_tile = math.ceil(form.k / _BLOCK_K) * step + block_m * block_n / 16 + 300
-            tie_break = 1 + 0.001 * np.abs(np.log2(group_m / 16)) + 0.01 / stages
-            return (matmul.waves(tiles, device) * per_tile + 800 * cluster_m) * tie_break
+    def kernel(self, form: Form, device: Device, knobs: Settings, alt: bool, scratch_at: int) -> Solution:
+        feed = feed_of(form)
+        form, values = feed.padded, knobs | _constants(feed.padded, device)
+        block_m, block_n, cluster = knobs["block_m"], knobs["block_n"], knobs["cluster_m"]
+        consumers, store_columns = _CONSUMERS.value(values), _STORE_COLUMNS.value(values)
+        (map_a, for_a), (map_b, for_b) = feed.operand(0, block_m, 1), feed.operand(1, block_n, cluster)
+        out, (_, m, n, _) = form.out, form.axes
+        stores_by_tma = bool(store_columns) and out.is_plain(m) and out.is_plain(n) and not out.limits
+        map_out, out_unit = tiled_map(out, n, m, (store_columns, 16)) if stores_by_tma else (None, 1)
+        defines = gemm.defines_of(knobs, alt) | for_a | for_b
+        defines |= {"OPERAND_TYPE": "bf16" if alt else form.operands[0].dtype, "CONSUMERS": consumers}
+        defines |= {"STORE_COLUMNS": store_columns, "STORES_BY_TMA": int(stores_by_tma), "OUT_UNIT": out_unit}
+        clusters = min(gemm.tile_count(form, block_m * cluster, block_n), device.units // cluster)
+        geometry = {
+            "grid": (clusters * cluster,),
+            "block": (128 * (consumers + 1),),
+            "shared": _SHARED.value(values),
+        }
 
-        return space.cheapest(cycles, matmul.GUESSES)
+        def factory(kernels: Sequence[Function]) -> Invoker:
+            def launches(params: InvokeParams) -> list[Launch]:
+                maps = [
+                    layout.encode(pointer_to(tensor, params)) if layout else bytes(128)
+                    for layout, tensor in zip((map_a, map_b, map_out), (*form.operands, out), strict=True)
+                ]
+                return [kernels[0].bind(*maps, pack_tensors(form, params), stream=params.stream, **geometry)]
 
-    def solution(self, problem: Problem, device: Device, config: Config) -> Solution:
-        solution = self._normal_mode(problem, device, config)
-        if not matmul.has_f16_operand(problem):
-            return solution
-        # wgmma reads its operands straight from shared memory, so there is no place to round them.
-        alternate = through_bf16_copies(problem, device, lambda p: self._normal_mode(p, device, config))
-        return replace(solution, fp16_alt=alternate)
+            return Invoker(launches)
+
+        return Solution([form_source("cuda/matmul_wgmma.cu", "matmul_wgmma", form, defines)], factory)
 
     def from_tiling(self, problem: Problem, tiling: Tiling) -> dict[str, int]:
-        knobs = matmul.tiling_knobs(problem, tiling, "warp")
-        if knobs.pop("block_k") != _BLOCK_K:
-            raise Error(f"Tile {tiling.labels[2]}: wgmma's step is {_BLOCK_K} of K, not {tiling.step}.")
+        knobs = super().from_tiling(problem, tiling)
+        if knobs.pop("block_k") != BOX:
+            raise Error(f"Tile {tiling.labels[2]}: wgmma's step is {BOX} of K, not {tiling.step}.")
         share = _warpgroup_tile(knobs)
         if (knobs.pop("warp_m", share[0]), knobs.pop("warp_n", share[1])) != share:
             raise Error(f"Tile {tiling.labels[1]}: a warpgroup takes {share[0]} by {share[1]} of this block.")
@@ -115,74 +141,18 @@ class CudaWgmma(Solver):
 
     def to_tiles(self, problem: Problem, config: Config) -> LoweringConfig:
         knobs = self.settings(config)
-        extras = {name: knobs[name] for name in ("stages", "cluster_m", "group_m")}
-        block = (knobs["block_m"], knobs["block_n"], _BLOCK_K)
-        return matmul.tensor_core_levels(problem, "WGMMA", block, _warpgroup_tile(knobs), **extras)
-
-    def _normal_mode(self, problem: Problem, device: Device, config: Config) -> Solution:
-        form = form_of(problem)
-        (a, b), knobs = form.operands, self.settings(config) | _constants(form, device)
-        block_m, block_n, cluster = knobs["block_m"], knobs["block_n"], knobs["cluster_m"]
-        consumers, store_columns = _CONSUMERS.value(knobs), _STORE_COLUMNS.value(knobs)
-        defines = self.defines(config) | {
-            "OPERAND_TYPE": a.dtype,
-            "CONSUMERS": consumers,
-            "STORE_COLUMNS": store_columns,
-            **{
-                f"{name}_BATCH_UNIT": _batch_unit(t) or 1
-                for name, t in (("A", a), ("B", b), ("OUT", form.out))
-            },
-        }
-        map_a, map_b = _operand_map(form, a, "m", block_m, 1), _operand_map(form, b, "n", block_n, cluster)
-        map_out = _tensor_map(form, form.out, "n", "m", (store_columns, 16))
-        clusters = min(matmul.tile_count(form, block_m * cluster, block_n), device.units // cluster)
-        geometry = {
-            "grid": (clusters * cluster,),
-            "block": (128 * (consumers + 1),),
-            "shared": _SHARED.value(knobs),
-        }
-
-        def factory(kernels: Sequence[Function]) -> Invoker:
-            def launches(params: InvokeParams) -> list[Launch]:
-                pointer_a, pointer_b = form.oriented((params.inputs[0], params.inputs[1]))
-                maps = [map_a.encode(pointer_a), map_b.encode(pointer_b)]
-                maps.append(map_out.encode(params.outputs[0]) if store_columns else bytes(128))
-                return [kernels[0].bind(*maps, pack_tensors(params), stream=params.stream, **geometry)]
-
-            return Invoker(launches)
-
-        return Solution([problem_source("cuda/matmul_wgmma.cu", "matmul_wgmma", problem, defines)], factory)
+        extras = {name: knobs[name] for name in ("stages", "cluster_m", "group_m", "split_k")}
+        block = (knobs["block_m"], knobs["block_n"], BOX)
+        return gemm.tensor_core_levels(problem, "WGMMA", block, _warpgroup_tile(knobs), **extras)
 
 
 def _constants(form: Form, device: Device) -> dict[str, int]:
-    out = form.out
-    return {
+    return gemm.split_constants(form, device.units) | {
         "shared_memory": device.shared_memory,
-        "b_k_major": form.operands[1].k == 1,
-        "stores_by_tma": out.dtype != "f32" and out.n == 1 and form.n % 8 == 0 and out.alignment("n") == 8,
+        "b_k_major": form.is_k_major(1),
+        "stores_in_runs": form.out.dtype != "f32" and form.out.is_in_whole_runs(form.axes.n),
     }
 
 
 def _warpgroup_tile(knobs: dict[str, int]) -> tuple[int, int]:
     return knobs["block_m"] // max(_CONSUMERS.value(knobs), 1), knobs["block_n"]
-
-
-def _batch_unit(tensor: Access) -> int:
-    """Any number of batch axes is one axis to TMA, stepping by what their strides have in common."""
-    return math.gcd(*tensor.batch)
-
-
-def _operand_map(form: Form, operand: Access, row_axis: str, rows: int, sharers: int) -> TensorMap:
-    if operand.k == 1:
-        return _tensor_map(form, operand, "k", row_axis, (_BLOCK_K, rows // sharers))
-    return _tensor_map(form, operand, row_axis, "k", (64, _BLOCK_K // sharers))
-
-
-def _tensor_map(form: Form, tensor: Access, inner: str, outer: str, box: tuple[int, int]) -> TensorMap:
-    length, lines, unit = getattr(form, inner), getattr(form, outer), _batch_unit(tensor)
-    last_batch = sum((size - 1) * stride for size, stride in zip(form.batch_sizes, tensor.batch, strict=True))
-    # An axis of one element has no stride of its own, but the driver wants a legal one.
-    pitch = getattr(tensor, outer) or round_up(length, 8)
-    return TensorMap(
-        (length, lines, last_batch // (unit or 1) + 1), (pitch, unit or pitch * lines), (*box, 1)
-    )

@@ -1,97 +1,117 @@
-"""A problem as kernels see it: BATCH matrices of M by N, and how each tensor is walked along them."""
+"""A problem as kernels see it: BATCH matrices of M by N, each element a sum over K, and where tensors lie."""
 
-import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from typing import NamedTuple
 
-from workbench.graph.problem import Problem
-from workbench.graph.tensors import merge_axes
+from workbench.graph.problem import Problem, Step
+from workbench.solvers.indexing import Access, Coordinate, Digit, Digits, Linear, extent
 
 
-@dataclass(frozen=True)
-class Access:
-    """A tensor's strides in elements; 0 along an axis that it does not vary on."""
+class Axes(NamedTuple):
+    batch: Digits
+    m: Digits
+    n: Digits
+    k: Digits
 
-    name: str
-    dtype: str
-    batch: tuple[int, ...]
-    m: int
-    n: int
-    k: int = 0
-
-    def alignment(self, along: str) -> int:
-        """The power of two, up to 8, that divides the offset of every line along axis m, n or k."""
-        return math.gcd(8, *self.batch, *(getattr(self, axis) for axis in "mnk" if axis != along))
-
-    def contiguous_axis(self, row_axis: str) -> str:
-        """Which way a matmul operand is read: along k if that is contiguous, else along its rows."""
-        return "k" if self.k == 1 else row_axis
+    @staticmethod
+    def of(
+        batch: Iterable[Digit] = (), m: Iterable[Digit] = (), n: Iterable[Digit] = (), k: Iterable[Digit] = ()
+    ) -> "Axes":
+        return Axes(*(tuple(digit for digit in axis if digit.size != 1) for axis in (batch, m, n, k)))
 
 
 @dataclass(frozen=True)
 class Form:
     """A pointwise problem has M = 1: its rows are the batch."""
 
-    batch_sizes: tuple[int, ...]
-    m: int
-    n: int
-    k: int
-    operands: tuple[Access, ...]  # A and B of a matmul
+    axes: Axes
+    operands: tuple[Access, ...]  # A and B of a product; of any other core, just A
     extras: tuple[Access, ...]  # the inputs of the chain
     out: Access
+    chain: tuple[tuple[str, Step], ...] = ()
+    result: str = "t0"  # the chain's value; t0 is the core's
+    # A batchnorm's parameters and statistics, which its kernel indexes by channel.
+    per_channel: tuple[Access, ...] = ()
     # Kernels want N contiguous in the output, so a column-major product is computed as its transpose.
     is_swapped: bool = False
+    # The axis that runs over an image's pixels: m if the image is A, and k if it is B. None for a matmul.
+    pixel_axis: str | None = None
+    splits: int = 1  # K is cut into this many parts, and the batch's outermost digit counts them
+
+    @staticmethod
+    def finishing(
+        problem: Problem, axes: Axes, operands: Sequence[Access], positions: Sequence[Linear]
+    ) -> "Form":
+        """With the problem's chain, whose inputs and output are indexed by `positions`."""
+        extras = tuple(Access.broadcast(name, spec, positions) for name, spec in problem.chain_inputs.items())
+        out = Access.of("out", problem.output, positions)
+        return Form(axes, tuple(operands), extras, out, tuple(problem.chain), problem.result)
 
     @property
     def batch(self) -> int:
-        return math.prod(self.batch_sizes)
+        return extent(self.axes.batch)
+
+    @property
+    def m(self) -> int:
+        return extent(self.axes.m)
+
+    @property
+    def n(self) -> int:
+        return extent(self.axes.n)
+
+    @property
+    def k(self) -> int:
+        return extent(self.axes.k)
+
+    @property
+    def tensors(self) -> list[Access]:
+        """In the order of the kernel's `Tensors` struct: inputs, then outputs."""
+        every = (*self.operands, *self.extras, self.out, *self.per_channel)
+        return sorted(
+            every, key=lambda tensor: (tensor.name.startswith("out"), len(tensor.name), tensor.name)
+        )
 
     def oriented(self, pair: tuple[int, int]) -> tuple[int, int]:
         """Turns sizes for the user's M and N into the kernel's, or back."""
         return (pair[1], pair[0]) if self.is_swapped else pair
 
+    def is_k_major(self, operand: int) -> bool:
+        return self.operands[operand].stride(self.axes.k) == 1
 
-@lru_cache(maxsize=256)
-def form_of(problem: Problem) -> Form:
-    return _matmul_form(problem) if problem.operation == "matmul" else _pointwise_form(problem)
+    def rows(self, operand: int) -> Digits:
+        return (self.axes.m, self.axes.n)[operand]
 
+    def lines(self, operand: int) -> Digits:
+        """Which way an operand is read: along k if that is contiguous, else along its rows."""
+        return self.axes.k if self.is_k_major(operand) else self.rows(operand)
 
-def _pointwise_form(problem: Problem) -> Form:
-    output, specs = problem.output, {**problem.chain_inputs, "out": problem.output}
-    strides = [
-        [spec.broadcast_strides(output.shape)[axis] for axis in output.order] for spec in specs.values()
-    ]
-    axes = merge_axes([output.shape[axis] for axis in output.order], strides) or [(1, (0,) * len(specs))]
-    *rows, (n, inner) = axes
-    *extras, out = (
-        Access(name, spec.dtype, tuple(steps[index] for _, steps in rows), 0, inner[index])
-        for index, (name, spec) in enumerate(specs.items())
-    )
-    return Form(tuple(size for size, _ in rows), 1, n, 0, (), tuple(extras), out)
+    def padded(self, axis: str, digit: Digit, size: int) -> "Form":
+        """With a digit of m, n or k counting on to `size`, over elements that are outside every tensor."""
+        if size == digit.size:
+            return self
+        longer, digits = digit._replace(size=size), getattr(self.axes, axis)
+        limit = Coordinate(Linear.of(longer), digit.size)
 
+        def widened(tensors: Sequence[Access], is_along: Sequence[bool]) -> tuple[Access, ...]:
+            def widen(tensor: Access) -> Access:
+                renamed = (c._replace(position=c.position.renamed(digit, longer)) for c in tensor.coordinates)
+                return replace(tensor, coordinates=(*renamed, limit))
 
-def _matmul_form(problem: Problem) -> Form:
-    shape, k = problem.output.shape, problem.reduction_length
-    batch, (m, n) = shape[:-2], shape[-2:]
-    *a_batch, a_m, a_k = problem.inputs[0].broadcast_strides((*batch, m, k))
-    *b_batch, b_k, b_n = problem.inputs[1].broadcast_strides((*batch, k, n))
-    tensors = [
-        Access("x0", problem.inputs[0].dtype, tuple(a_batch), a_m, 0, a_k),
-        Access("x1", problem.inputs[1].dtype, tuple(b_batch), 0, b_n, b_k),
-    ]
-    for name, spec in {**problem.chain_inputs, "out": problem.output}.items():
-        *outer, stride_m, stride_n = spec.broadcast_strides(shape)
-        tensors.append(Access(name, spec.dtype, tuple(outer), stride_m, stride_n))
-    is_swapped = tensors[-1].m == 1 and n > 1
-    if is_swapped:
-        m, n = n, m
-        tensors = [replace(t, m=t.n, n=t.m) for t in (tensors[1], tensors[0], *tensors[2:])]
+            return tuple(widen(t) if along else t for t, along in zip(tensors, is_along, strict=False))
 
-    # Batch axes along which B repeats, as with a linear layer's weights, are just more rows.
-    axes = merge_axes((*batch, m), [(*tensor.batch, tensor.m) for tensor in tensors])
-    m, rows = axes.pop() if axes and axes[-1][1][1] == 0 else (1, (0,) * len(tensors))
-    a, b, *extras, out = (
-        replace(tensor, batch=tuple(steps[index] for _, steps in axes), m=rows[index])
-        for index, tensor in enumerate(tensors)
-    )
-    return Form(tuple(size for size, _ in axes), m, n, k, (a, b), tuple(extras), out, is_swapped)
+        placed = tuple(longer if each == digit else each for each in digits) if digit in digits else (longer,)
+        results = (self.out, *self.extras)
+        out, *extras = widened(results, [axis != "k"] * len(results))
+        operands = widened(self.operands, [axis != "n", axis != "m"])
+        axes = self.axes._replace(**{axis: placed})
+        return replace(self, axes=axes, operands=operands, extras=tuple(extras), out=out)
+
+    def split(self, count: int, scratch_at: int) -> tuple["Form", "Form"]:
+        """A form that leaves `count` partial sums in the workspace, and one that adds and finishes them."""
+        part, (batch, m, n, _) = Digit("split", count), self.axes
+        partials = Access.dense("out", "f32", (part, *batch, *m, *n), scratch_at)
+        axes = self.axes._replace(batch=(part, *batch))
+        first = replace(self, axes=axes, extras=(), out=partials, chain=(), result="t0", splits=count)
+        summed = (replace(partials, name="partials"),)
+        return first, replace(self, axes=Axes(batch, m, n, (part,)), operands=summed, pixel_axis=None)

@@ -10,15 +10,24 @@ from workbench.core.errors import Error, LimitError, Unsupported, unknown
 from workbench.core.units import format_bytes
 from workbench.engines.device import Device
 from workbench.engines.selection import engine_name, find_device
-from workbench.graph.fusion import problems_of
+from workbench.graph.fusion import fuse
 from workbench.graph.graph import Graph
-from workbench.graph.problem import Problem
+from workbench.graph.memory import place_intermediates
+from workbench.graph.problem import CONVOLUTIONS, PRODUCTS, Problem
 from workbench.solvers.base import Solver
 from workbench.solvers.own.kernel import Kernel
 from workbench.solvers.own.problem import KernelProblem
 from workbench.solvers.registry import all_solvers
-from workbench.solvers.settings import BUSY_WAIT, general_knobs
+from workbench.solvers.settings import (
+    BUSY_WAIT,
+    DETERMINISTIC,
+    WORKSPACE_LIMIT,
+    deterministic_knob,
+    general_knobs,
+    workspace_limit_knob,
+)
 from workbench.solvers.tiled import tiled_spaces
+from workbench.solvers.workspace import within, workspace_sizes
 from workbench.space.knobs import Config, Knob, KnobValue, as_values
 from workbench.space.space import EmptySpace, Space
 from workbench.space.tiles import parse_one_or_many
@@ -37,6 +46,10 @@ class Offer:
     is_narrowed: bool = False  # by the user's knobs or tiles
     is_tiled: bool = False  # the space holds just the configs of the user's tiles
 
+    @property
+    def parts(self) -> tuple[Solver, Any, Device, Space]:
+        return self.solver, self.problem, self.device, self.space
+
     @cached_property
     def guesses(self) -> list[Config]:
         """Best first. A solver with no idea gets the first legal config."""
@@ -51,6 +64,7 @@ class Request:
     problems: list[AnyProblem]
     solvers: list[Solver] | None  # None: every registered one
     engine: str | None  # None: the default
+    intermediate_bytes: int = 0
 
     @staticmethod
     def of(subject: Any, engine: str | None, solver: Any, *, will_check: bool) -> "Request":
@@ -68,7 +82,9 @@ class Request:
         named = _named_solvers(solver, all_solvers())
         if engine is None and named and len({solver.engine for solver in named}) == 1:
             engine = named[0].engine
-        return Request(list(problems_of(subject)), named, engine)
+        stages = fuse(subject)
+        problems: list[AnyProblem] = list(dict.fromkeys(stage.problem for stage in stages))
+        return Request(problems, named, engine, place_intermediates(stages)[1])
 
     def find_device(self, index: int | None) -> Device:
         return find_device(self.engine, index)
@@ -93,16 +109,18 @@ class Request:
 
     def knobs(self, device: Device) -> dict[str, Knob]:
         """A solver's default is its guess for the first problem that it applies to."""
-        table = general_knobs()
-        for problem in self.problems:
-            for offer in without_empty(self.applicable(problem, device)):
+        applicable = [self.applicable(problem, device) for problem in self.problems]
+        table = general_knobs() | self._graph_knobs(applicable)
+        for offers in applicable:
+            for offer in without_empty(offers):
                 for knob in offer.space.knobs:
                     table.setdefault(knob.id, replace(knob, default=offer.guesses[0][knob.id]))
         return table
 
     def knob_table(self, device: Device) -> dict[str, Knob]:
         """As `knobs`, without the cost of working out the defaults."""
-        return _table([self.applicable(problem, device) for problem in self.problems])
+        applicable = [self.applicable(problem, device) for problem in self.problems]
+        return _table(applicable) | self._graph_knobs(applicable)
 
     def narrow(
         self, device: Device, knobs: Mapping[str, Any] | None, tiles: Any
@@ -110,17 +128,19 @@ class Request:
         """Each problem's offers under the user's knobs and tiles, and the knobs' checked values."""
         applicable = [self.applicable(problem, device) for problem in self.problems]
         table = _table(applicable)
+        if isinstance(knobs, Mapping) and not knobs.keys() <= table.keys():  # the limit's range takes work
+            table |= self._graph_knobs(applicable)
         for id in knobs if isinstance(knobs, Mapping) else ():
             if id not in table:
                 raise self.unknown_knob(id, table, device)
         values = check_settings(knobs, table)
         tilings = [] if tiles is None else parse_one_or_many(tiles)
-        if tilings and not any(problem.operation == "matmul" for problem in self.problems):
-            raise Error("tiles are for matmuls, and there is none here.")
+        if tilings and not any(problem.operation in PRODUCTS for problem in self.problems):
+            raise Error("tiles are for matmuls and convolutions, and there is none here.")
         narrowed = []
         for offers in applicable:
-            problem = offers[0].problem
-            if tilings and isinstance(problem, Problem) and problem.operation == "matmul":
+            problem, offers = offers[0].problem, self._under_global_knobs(offers, values)
+            if tilings and isinstance(problem, Problem) and problem.operation in PRODUCTS:
                 spaces = tiled_spaces(problem, device, {o.solver: o.space for o in offers}, tilings, values)
                 offers = [Offer(problem, device, solver, space, True, True) for solver, space in spaces]
             else:
@@ -131,13 +151,18 @@ class Request:
                 )
                 offers = [replace(offer, space=offer.space.with_choices({}, [waits])) for offer in offers]
             narrowed.append(offers)
-        in_use = _table(narrowed)
+        in_use = {*_table(narrowed), DETERMINISTIC, WORKSPACE_LIMIT}
         if unused := [id for id in values if id not in in_use]:
-            raise Error(f"The knob {unused[0]} belongs to a solver that the tiles do not select.")
+            raise Error(
+                f"The knob {unused[0]} belongs to a solver that the tiles do not select, "
+                "or that another knob rules out."
+            )
         return narrowed, values
 
     def unknown_knob(self, id: Any, table: Mapping[str, Knob], device: Device) -> Error:
         """The knob's solver may exist, and only not apply here."""
+        if id == WORKSPACE_LIMIT:
+            return Error(f"Unknown knob {id!r}: only a graph with a convolution has it.")
         prefix = f"{id}".partition(".")[0]
         owner = next((solver for solver in all_solvers() if solver.id == prefix), None)
         problems = [problem for problem in self.problems if isinstance(problem, Problem)]
@@ -146,6 +171,34 @@ class Request:
         reasons = [_refusal(owner, problem, device) for problem in problems]
         reason = reasons[0] if all(reasons) else "solver= leaves it out"
         return Error(f"Unknown knob {id!r}: {owner.id} does not apply here, as {reason}.")
+
+    def _graph_knobs(self, applicable: Sequence[Sequence[Offer]]) -> dict[str, Knob]:
+        if any(isinstance(problem, KernelProblem) for problem in self.problems):
+            return {}
+        table = {DETERMINISTIC: deterministic_knob()}
+        if any(problem.operation in CONVOLUTIONS for problem in self.problems):
+            sizes = [
+                {size for offer in without_empty(offers) for size in workspace_sizes(*offer.parts)}
+                for offers in applicable
+            ]
+            # The problems take turns with the scratch memory, so the hungriest decides.
+            least, most = (self.intermediate_bytes + max(map(end, sizes)) for end in (min, max))
+            table[WORKSPACE_LIMIT] = workspace_limit_knob(least, most)
+        return table
+
+    def _under_global_knobs(self, offers: list[Offer], values: Mapping[str, Sequence[Any]]) -> list[Offer]:
+        for id in (DETERMINISTIC, WORKSPACE_LIMIT):
+            if len(values.get(id, ())) > 1:
+                raise Error(f"The knob {id} takes one value, not {values[id]}.")
+        problem = offers[0].problem
+        if values.get(DETERMINISTIC) == [1] and not (
+            offers := [o for o in offers if o.solver.is_deterministic]
+        ):
+            raise Unsupported(f"None of the allowed solvers for `{problem}` is deterministic.")
+        if WORKSPACE_LIMIT not in values:
+            return offers
+        limit = values[WORKSPACE_LIMIT][0] - self.intermediate_bytes
+        return [replace(offer, space=within(limit, *offer.parts)) for offer in without_empty(offers)]
 
 
 def knobs(

@@ -10,12 +10,17 @@ from typing import TypeVar
 
 from workbench.core.errors import Error
 from workbench.solvers.base import Solver
+from workbench.solvers.channels import CpuChannels, CudaChannels
+from workbench.solvers.cpu_direct import CpuDepthwise, CpuDirect
 from workbench.solvers.cpu_pointwise import CpuPointwise
 from workbench.solvers.cpu_tiled import CpuTiled
+from workbench.solvers.cuda_depthwise import CudaDepthwise
+from workbench.solvers.cuda_direct import CudaDirect
 from workbench.solvers.cuda_mma import CudaMma
 from workbench.solvers.cuda_pointwise import CudaPointwise
 from workbench.solvers.cuda_simt import CudaSimt
 from workbench.solvers.cuda_wgmma import CudaWgmma
+from workbench.solvers.packed import CpuIm2col, CudaIm2col, CudaRepack
 
 ENTRY_POINT_GROUP = "workbench.solvers"
 
@@ -23,8 +28,17 @@ BUILT_IN: tuple[Solver, ...] = (
     CudaWgmma(),
     CudaMma(),
     CudaSimt(),
+    CudaRepack(),
+    CudaIm2col(),
+    CudaDepthwise(),
+    CudaDirect(),
+    CudaChannels(),
     CudaPointwise(),
     CpuTiled(),
+    CpuIm2col(),
+    CpuDepthwise(),
+    CpuDirect(),
+    CpuChannels(),
     CpuPointwise(),
 )
 

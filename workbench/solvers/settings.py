@@ -4,6 +4,8 @@ from workbench.engines.waiting import ENVIRONMENT_VARIABLE, LONGEST_BUSY_WAIT_US
 from workbench.space.knobs import Constraint, Knob
 
 BENCHMARKING = "global.benchmarking"
+DETERMINISTIC = "global.deterministic"
+WORKSPACE_LIMIT = "global.workspace_size_limit"
 BUSY_WAIT = "runtime.busy_wait_us"
 
 
@@ -16,3 +18,12 @@ def general_knobs() -> dict[str, Knob]:
             BUSY_WAIT, "int64", default_busy_wait_us(), Constraint(0, LONGEST_BUSY_WAIT_US, 1), busy_wait
         ),
     }
+
+
+def deterministic_knob() -> Knob:
+    return Knob.of(DETERMINISTIC, (0, 1), "1: only solvers whose results are the same bits on every call")
+
+
+def workspace_limit_knob(least: int, most: int) -> Knob:
+    description = "The most bytes of workspace that a plan may need, its intermediates included"
+    return Knob(WORKSPACE_LIMIT, "int64", most, Constraint(least, most, 1), description)

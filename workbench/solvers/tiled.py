@@ -1,11 +1,13 @@
 """Turns tile configurations into solvers and their configs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from workbench.core.errors import Error, Unsupported
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
 from workbench.solvers.base import Solver
+from workbench.solvers.lowering import form_of
+from workbench.solvers.packed import CopyingSolver
 from workbench.solvers.registry import all_solvers
 from workbench.space.knobs import Config, KnobValue, format_config
 from workbench.space.space import EmptySpace, Space
@@ -17,6 +19,9 @@ LARGEST_TILE = 1 << 20
 
 
 def tiling_of(problem: Problem, tiles: LoweringConfig) -> Tiling:
+    if problem.operation != "matmul":
+        form = form_of(problem)
+        return resolve(tiles, 0, form.m, form.n, form.k)
     *batch, m, n = problem.output.shape
     return resolve(tiles, len(batch), m, n, problem.reduction_length)
 
@@ -45,10 +50,14 @@ def tiled_spaces(
 def _select(
     problem: Problem, device: Device, spaces: Mapping[Solver, Space], tiling: Tiling, tiles: LoweringConfig
 ) -> Solver:
-    for solver in spaces:
-        if tiling.family in solver.tile_families:
+    # Tiles describe one kernel, so a solver that is that kernel alone comes before one that also copies.
+    def plainest_first(solvers: Iterable[Solver]) -> list[Solver]:
+        return sorted(solvers, key=lambda solver: isinstance(solver, CopyingSolver))
+
+    for solver in plainest_first(spaces):
+        if tiling.family in solver.families_for(problem, device):
             return solver
-    family = [solver for solver in all_solvers() if tiling.family in solver.tile_families]
+    family = [solver for solver in plainest_first(all_solvers()) if tiling.family in solver.tile_families]
     solver = next((solver for solver in family if solver.engine == device.engine), family[0])
     if solver.engine != device.engine:
         reason = f"it is for the {solver.engine} engine, and this is {device.engine}"

@@ -34,7 +34,8 @@ class ModelGuided(Strategy):
         self._random = self.shuffled()
         guesses = [self.choices_of(number, arm.guesses[:_FEWEST_PER_ARM]) for number, arm in enumerate(arms)]
         hints = [self.choices_of(number, arm.hints) for number, arm in enumerate(arms)]
-        self._informed = itertools.chain(self.default(), in_turns(hints), in_turns(guesses))
+        favourites = self.choices_of(0, arms[0].guesses)
+        self._informed = itertools.chain(self.default(), in_turns(hints), in_turns(guesses), favourites)
         self._opening = max(_OPENING, (_FEWEST_PER_ARM + 1) * len(arms))
 
     def tell(self, choice: Choice, time_us: float | None) -> None:

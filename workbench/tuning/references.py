@@ -1,67 +1,53 @@
 """Sets up the bench for a graph's problem or for a user's kernel: the inputs, and what must come of them."""
 
 import secrets
-import struct
 
 import numpy as np
 
 from workbench.engines.base import Buffer, Meter
-from workbench.engines.compiling import compile_kernel
-from workbench.engines.sources import KernelSource
 from workbench.graph.dtypes import numpy_dtype
 from workbench.graph.problem import Problem
-from workbench.graph.reference import Bounds, reference_bounds, tolerance
-from workbench.solvers.base import InvokeParams
-from workbench.solvers.codegen import pack_tensors, problem_source
+from workbench.graph.reference import Bounds, bounds_of_outputs, tolerance, variance_inputs
 from workbench.solvers.own.problem import KernelProblem, flat, memory_order
 from workbench.tuning.bench import Bench, Expectation, Slot, download, upload, upload_bounds
-
-
-def reference_source(problem: Problem) -> KernelSource:
-    return problem_source("cuda/reference.cu", "reference", problem, {})
+from workbench.tuning.device_reference import device_bounds
 
 
 def problem_bench(meter: Meter, problem: Problem) -> Bench:
-    inputs = []
+    inputs, variances = [], variance_inputs(problem)
     for index, spec in enumerate(problem.inputs):
-        slot = Slot(meter, f"input {index}", spec.nbytes, is_written=False)
+        slot, dtype = Slot(meter, f"input {index}", spec.nbytes, is_written=False), numpy_dtype(spec.dtype)
         slot.pristine = meter.engine.allocate(spec.nbytes)
-        meter.fill_normal(slot.pristine.pointer, spec.size, numpy_dtype(spec.dtype), secrets.randbits(63))
+        meter.fill_normal(slot.pristine.pointer, spec.size, dtype, secrets.randbits(63))
+        if index in variances:
+            slot.pristine = upload(meter, np.abs(download(meter, slot.pristine.pointer, spec.size, dtype)))
         inputs.append(slot)
-    bench = Bench(meter, inputs, [Slot(meter, "the output", problem.output.nbytes, is_written=True)], [])
-    bench.expect([problem_expectation(bench, problem, fused=True)])
+    outputs = [
+        Slot(meter, f"statistic {index}" if index else "the output", spec.nbytes, is_written=True)
+        for index, spec in enumerate(problem.outputs)
+    ]
+    bench = Bench(meter, inputs, outputs, [])
+    bench.expect(problem_expectations(bench, problem, fused=True))
     return bench
 
 
-def problem_expectation(bench: Bench, problem: Problem, *, fused: bool) -> Expectation:
+def problem_expectations(bench: Bench, problem: Problem, *, fused: bool) -> list[Expectation]:
     pointers = tuple(slot.pristine.pointer for slot in bench.inputs if slot.pristine)
     compute = device_bounds if bench.meter.engine.device.engine == "cuda" else _host_bounds
-    bounds = compute(bench.meter, problem, pointers, fused)
-    return Expectation(bench.outputs[0], numpy_dtype(problem.output.dtype), bounds)
+    dtypes = (numpy_dtype(spec.dtype) for spec in problem.outputs)
+    return list(map(Expectation, bench.outputs, dtypes, compute(bench.meter, problem, pointers, fused)))
 
 
-def device_bounds(meter: Meter, problem: Problem, inputs: tuple[int, ...], fused: bool) -> list[Buffer]:
-    engine, allowed = meter.engine, tolerance(problem, fused=fused)
-    bounds = [engine.allocate(problem.output.nbytes) for _ in range(3)]
-    kernel = engine.load(compile_kernel(reference_source(problem), engine.device))
-    arguments = (
-        pack_tensors(InvokeParams(inputs, (0,))),
-        struct.pack("3Q2d", *(buffer.pointer for buffer in bounds), allowed.product, allowed.step),
-    )
-    launch = kernel.bind(*arguments, grid=(16 * engine.device.units,), block=(256,), stream=meter.stream)
-    engine.run(launch, meter.stream, 0)
-    return bounds
-
-
-def _host_bounds(meter: Meter, problem: Problem, inputs: tuple[int, ...], fused: bool) -> list[Buffer]:
+def _host_bounds(meter: Meter, problem: Problem, inputs: tuple[int, ...], fused: bool) -> list[list[Buffer]]:
     arrays = [
         spec.view(download(meter, pointer, spec.size, numpy_dtype(spec.dtype)))
         for spec, pointer in zip(problem.inputs, inputs, strict=True)
     ]
-    bounds = reference_bounds(problem, arrays, tolerance(problem, fused=fused))
-    return upload_bounds(
-        meter, Bounds(*map(problem.output.flatten, (bounds.expected, bounds.low, bounds.high)))
-    )
+    every = bounds_of_outputs(problem, arrays, tolerance(problem, fused=fused))
+    return [
+        upload_bounds(meter, Bounds(*map(spec.flatten, (bounds.expected, bounds.low, bounds.high))))
+        for spec, bounds in zip(problem.outputs, every, strict=True)
+    ]
 
 
 def kernel_bench(meter: Meter, problem: KernelProblem) -> Bench:

@@ -165,8 +165,9 @@ class Trials:
 
     @cached_property
     def _baseline_expectation(self) -> Expectation:
+        """A library keeps its statistics to itself, so only its output is checked."""
         assert isinstance(self._problem, Problem)
-        return references.problem_expectation(self.bench, self._problem, fused=False)
+        return references.problem_expectations(self.bench, self._problem, fused=False)[0]
 
     def _warm_up(self, entrant: _Entrant) -> None:
         """The check has run the kernel once, so only a hot sample needs more."""

@@ -46,6 +46,7 @@ class CpuFunction(Function):
         block: Sequence[int] = (1,),
         shared: int = 0,
         stream: Any = None,
+        starts_early: bool = False,
     ) -> Launch:
         return functools.partial(self._function, *map(_c_argument, arguments))
 

@@ -27,7 +27,7 @@ class CudaFunction(Function):
         cubin = binary.path.read_bytes()
         self._module = cuda.module_from_buffer(cubin)
         self._function = self._module.get_function(binary.symbol)
-        # PyCUDA hides its handles, so cuda-bindings gets a twin: for parameter offsets and foreign streams.
+        # PyCUDA hides its handles, so cuda-bindings gets a twin: for offsets and special launches.
         self._twin_module = checked(bindings.cuModuleLoadData(cubin))
         self._twin = checked(bindings.cuModuleGetFunction(self._twin_module, binary.symbol.encode()))
         self._parameters = self._read_parameters()
@@ -44,15 +44,18 @@ class CudaFunction(Function):
         block: Sequence[int] = (1,),
         shared: int = 0,
         stream: Stream = None,
+        starts_early: bool = False,
     ) -> Launch:
         grid, block = ((*sizes, 1, 1)[:3] for sizes in (grid, block))
         self._check_limits(grid, block, shared)
         self._allow_shared(shared)
         self._threads, self._shared = math.prod(block), shared
         packed = self._pack(arguments)
-        if isinstance(stream, int):
+        starts_early = starts_early and self._device.capability >= 90
+        if starts_early or isinstance(stream, int):
+            handle = stream if isinstance(stream, int) else stream.handle if stream else 0
             offsets = [offset for offset, _ in self._parameters]
-            return _ForeignLaunch(self._twin, (*grid, *block, shared), stream, packed, offsets)
+            return _DriverLaunch(self._twin, (*grid, *block, shared), handle, packed, offsets, starts_early)
         launch = self._function.prepared_async_call
         return functools.partial(launch, grid, block, stream, packed, shared_size=shared)
 
@@ -129,22 +132,40 @@ class CudaFunction(Function):
             self._allowed_shared = shared
 
 
-class _ForeignLaunch:
+class _DriverLaunch:
+    """For what PyCUDA cannot ask for: another library's stream, or an early start."""
+
     def __init__(
-        self, function: Any, geometry: Sequence[int], stream: int, packed: bytes, offsets: list[int]
+        self,
+        function: Any,
+        geometry: Sequence[int],
+        stream: int,
+        packed: bytes,
+        offsets: list[int],
+        is_early: bool,
     ) -> None:
         self._packed = ctypes.create_string_buffer(packed)
         start = ctypes.addressof(self._packed)
         self._pointers = (ctypes.c_void_p * len(offsets))(*(start + offset for offset in offsets))
-        self._arguments = (
-            function,
-            *geometry,
-            bindings.CUstream(stream),
-            ctypes.addressof(self._pointers),
-            0,
-        )
+        parameters = (ctypes.addressof(self._pointers), 0)
+        if is_early:
+            config = _early_start(geometry, stream)
+            self._launch = functools.partial(bindings.cuLaunchKernelEx, config, function, *parameters)
+        else:
+            where = (*geometry, bindings.CUstream(stream))
+            self._launch = functools.partial(bindings.cuLaunchKernel, function, *where, *parameters)
 
     def __call__(self) -> None:
-        result = bindings.cuLaunchKernel(*self._arguments)
+        result = self._launch()
         if result[0]:
             checked(result)
+
+
+def _early_start(geometry: Sequence[int], stream: int) -> Any:
+    attribute, config = bindings.CUlaunchAttribute(), bindings.CUlaunchConfig()
+    attribute.id = bindings.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    config.gridDimX, config.gridDimY, config.gridDimZ = geometry[:3]
+    config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes = geometry[3:]
+    config.hStream, config.attrs, config.numAttrs = bindings.CUstream(stream), [attribute], 1
+    return config

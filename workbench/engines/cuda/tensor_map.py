@@ -20,27 +20,46 @@ class TensorMap:
         return _encode(self, pointer)
 
 
+@dataclass(frozen=True)
+class Im2colMap(TensorMap):
+    """Of (channels, spatial axes..., images). The box is (channels, pixels).
+
+    Along each spatial axis a window's corner runs from `lower` to `size - 1 + upper`, in `steps`.
+    """
+
+    lower: tuple[int, ...]
+    upper: tuple[int, ...]
+    steps: tuple[int, ...]
+
+
 @lru_cache(maxsize=1024)
 def _encode(layout: TensorMap, pointer: int) -> bytes:
     from cuda.bindings import driver as bindings
 
     from workbench.engines.cuda.driver import checked
 
-    encoded = checked(
-        bindings.cuTensorMapEncodeTiled(
-            bindings.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
-            len(layout.sizes),
-            pointer,
-            [bindings.cuuint64_t(size) for size in layout.sizes],
-            [bindings.cuuint64_t(2 * stride) for stride in layout.strides],
-            [bindings.cuuint32_t(size) for size in layout.box],
-            [bindings.cuuint32_t(1) for _ in layout.box],
-            bindings.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            bindings.CUtensorMapSwizzle(_SWIZZLE_CODES[2 * layout.box[0]]),
-            bindings.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            bindings.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
+    def words(values: tuple[int, ...]) -> list[object]:
+        return [bindings.cuuint32_t(value) for value in values]
+
+    tensor = (
+        bindings.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        len(layout.sizes),
+        pointer,
+        [bindings.cuuint64_t(size) for size in layout.sizes],
+        [bindings.cuuint64_t(2 * stride) for stride in layout.strides],
     )
+    options = (
+        bindings.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        bindings.CUtensorMapSwizzle(_SWIZZLE_CODES[2 * layout.box[0]]),
+        bindings.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        bindings.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    if isinstance(layout, Im2colMap):
+        walk = (list(layout.lower), list(layout.upper), *layout.box, words((1, *layout.steps, 1)))
+        encoded = checked(bindings.cuTensorMapEncodeIm2col(*tensor, *walk, *options))
+    else:
+        steps = words((1,) * len(layout.box))
+        encoded = checked(bindings.cuTensorMapEncodeTiled(*tensor, words(layout.box), steps, *options))
     raw = bytearray(ctypes.string_at(encoded.getPtr(), _NBYTES))
     span = layout.sizes[0] + sum(
         (size - 1) * s for size, s in zip(layout.sizes[1:], layout.strides, strict=True)

@@ -1,0 +1,163 @@
+"""Convolution and batchnorm layers against cuDNN and PyTorch, on a GPU.
+
+    python benchmarks/networks.py HISTORY --inputs oneDNN/tests/benchdnn/inputs [--suites forward,depthwise]
+    python benchmarks/networks.py HISTORY > docs/performance-networks.md
+
+With --inputs it tunes each layer into the history. It then prints the page, from the history alone.
+The times are those of each sweep's final, in which the leaders and the library are timed afresh, in turns.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import workbench as wb
+from workbench.solvers.offers import Request
+from workbench.tuning.options import Options
+from workbench.tuning.sweep import Sweeper
+
+CONV = "--conv --dt=f16 --stag=axb --wtag=axb --dtag=axb"
+RESNET = "--batch={inputs}/conv/shapes_resnet_50"
+BNORM = "--bnorm --dt=f16 --tag=axb --flags=CH"
+# Each suite's title, and its problems as benchdnn's options.
+SUITES = {
+    "forward": ("ResNet-50, forward", f"{CONV} --dir=FWD_D {RESNET}"),
+    "data": ("ResNet-50, backward data", f"{CONV} --dir=BWD_D {RESNET}"),
+    "weights": ("ResNet-50, backward weights", f"{CONV} --dir=BWD_W {RESNET}"),
+    "fused": (
+        "ResNet-50, forward + bias + ReLU",
+        f"{CONV} --dir=FWD_D --bia-dt=f16 --attr-post-ops=relu {RESNET}",
+    ),
+    "depthwise": (
+        "MobileNet's depthwise layers at batch 64, forward",
+        f"{CONV} --dir=FWD_D --mb=64 --batch={{inputs}}/conv/shapes_mobilenet_dw",
+    ),
+    "training": (
+        "ResNet-50, batchnorm training",
+        f"{BNORM} --dir=FWD_D --batch={{inputs}}/bnorm/shapes_resnet_50",
+    ),
+    "backward": (
+        "ResNet-50, batchnorm backward",
+        f"{BNORM} --dir=BWD_DW --batch={{inputs}}/bnorm/shapes_resnet_50",
+    ),
+}
+STREAMED = (64, 256, 56, 56)  # 103 MB in f16
+LIMITED = f'{CONV} --dir=BWD_W mb50ic128ih28oc128kh3ph1n"3x3_backward_weights"'
+
+
+def streaming_graphs():
+    def normalise(g, x):
+        return g.batchnorm_inference(
+            x, *(g.tensor(name, x.shape[1:2]) for name in ("mean", "var", "scale", "bias"))
+        )
+
+    chains = {
+        "copy": ("nhwc", lambda g, x: x),
+        "batchnorm inference, NHWC": ("nhwc", normalise),
+        "batchnorm inference, NCHW": ("nchw", normalise),
+        "batchnorm inference + ReLU, NHWC": ("nhwc", lambda g, x: g.relu(normalise(g, x))),
+        "add + ReLU": ("nhwc", lambda g, x: g.relu(x + g.tensor("skip", STREAMED, "f16", layout="nhwc"))),
+        "bias + GELU": ("nhwc", lambda g, x: g.gelu_tanh(x + g.tensor("bias", (STREAMED[1], 1, 1), "f16"))),
+    }
+    for name, (layout, build) in chains.items():
+        g = wb.Graph(name)
+        g.output("y", build(g, g.tensor("x", STREAMED, "f16", layout=layout)))
+        yield name, 1, g
+
+
+def layers(suite, inputs):
+    if suite == "streaming":
+        return list(streaming_graphs())
+    text = LIMITED if suite == "workspace" else SUITES[suite][1].format(inputs=inputs)
+    return [(item.name, item.weight, item.graph) for item in wb.read_problems(text)]
+
+
+def measure(history, inputs, suites, budget, every_solver):
+    options = Options.checked(budget=budget, reuse=False)
+    with Sweeper(options, history, label="networks", progress=False) as sweeper:
+        station = None
+        for suite in suites:
+            for name, weight, graph in layers(suite, inputs):
+                request = Request.of(graph, "cuda", None, will_check=True)
+                station = station or sweeper.open_stations(request, None)[0]
+                (offers,), _ = request.narrow(station.device, None, None)
+                offers = offers if every_solver or suite == "workspace" else offers[:1]
+                named = f"{suite}/{name.rpartition(':')[2]}"
+                sweeper.add(graph, offers, station, [], problem_name=named, weight=weight)
+        failed = sweeper.run().frame.query("status != 'ok'")
+    for row in failed.itertuples():
+        print(row.problem_name, row.status, row.solver, row.config, row.message, file=sys.stderr)
+
+
+def winners(frame, suite):
+    """For each layer's newest sweep: our best row, with the library's time beside it."""
+    rows = frame[frame.problem_name.str.startswith(f"{suite}/") & (frame.status == "ok")]
+    rows = rows[rows.run_id == rows.groupby("problem_name").run_id.transform("last")]
+    ours = rows[~rows.is_baseline]
+    best = ours.loc[ours.groupby("problem_name", sort=False).time_us.idxmin()].set_index("problem_name")
+    best["theirs"] = rows[rows.is_baseline].set_index("problem_name").time_us
+    best["untuned"] = rows[rows.is_default].set_index("problem_name").time_us
+    return best.rename(index=lambda name: name.partition("/")[2])
+
+
+def total(best, column):
+    return (best.weight * best[column]).sum()
+
+
+def print_page(frame):
+    found = {suite: best for suite in SUITES if len(best := winners(frame, suite))}
+    first = next(iter(found.values())).iloc[0]
+    print("# Performance: convolution and batchnorm\n")
+    print(
+        f"`benchmarks/networks.py` wrote this page from sweeps on an {first.device}, with {first.compiler}."
+    )
+    print(
+        "[Performance](performance.md#convolution-and-batchnorm) has the method and what a ratio is.\n"
+    )
+    print("| Work | Ours, µs | Theirs, µs | Ratio of totals | Geometric mean | Untuned, ratio of totals |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for suite, best in found.items():
+        ours, theirs, untuned = (total(best, column) for column in ("time_us", "theirs", "untuned"))
+        mean = np.exp(np.log(best.theirs / best.time_us).mean())
+        figures = f"{ours:.0f} | {theirs:.0f} | {theirs / ours:.2f} | {mean:.2f} | {theirs / untuned:.2f}"
+        print(f"| {SUITES[suite][0]} | {figures} |")
+    if len(best := winners(frame, "streaming")):
+        rates = best["bytes"] / best.time_us / 1e6
+        copying = best["bytes"]["copy"] / min(best.theirs["copy"], best.time_us["copy"]) / 1e6
+        print(
+            f"\n## Streaming\n\nOn {'×'.join(map(str, STREAMED))} in f16. A copy moves {copying:.2f} TB/s.\n"
+        )
+        print("| Chain | Ours, µs | PyTorch, µs | TB/s | Share of a copy's rate |\n|---|--:|--:|--:|--:|")
+        for name, row in best.drop("copy").iterrows():
+            times = f"{row.time_us:.1f} | {row.theirs:.1f}"
+            print(f"| {name} | {times} | {rates[name]:.2f} | {rates[name] / copying:.0%} |")
+    for suite, best in found.items():
+        print(f"\n## {SUITES[suite][0]}\n\n| Layer | Count | Ours, µs | Theirs, µs | Ratio | Winner |")
+        print("|---|--:|--:|--:|--:|---|")
+        for name, row in best.iterrows():
+            knobs = " ".join(
+                f"{id.partition('.')[2]}={value}" for id, value in json.loads(row.config).items()
+            )
+            times = f"{row.time_us:.1f} | {row.theirs:.1f} | {row.theirs / row.time_us:.2f}"
+            print(f"| {name} | {row.weight:g} | {times} | `{row.solver}` {knobs} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("history")
+    parser.add_argument("--inputs", type=Path, help="benchdnn's folder of batch files")
+    parser.add_argument("--suites", default=",".join([*SUITES, "streaming", "workspace"]))
+    parser.add_argument("--budget", type=int)
+    parser.add_argument("--every-solver", action="store_true", help="not only each layer's first choice")
+    options = parser.parse_args()
+    if options.inputs:
+        suites = options.suites.split(",")
+        measure(options.history, options.inputs.resolve(), suites, options.budget, options.every_solver)
+    print_page(wb.History(options.history).frame().query("label == 'networks'"))
+
+
+if __name__ == "__main__":
+    main()

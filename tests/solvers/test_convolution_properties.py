@@ -1,0 +1,152 @@
+"""Random convolutions: the forms that kernels are given, the CPU's results, and on a GPU, PyTorch's."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from image_cases import LAYERS, Layer
+from solver_cases import made_up_gpu
+
+import workbench as wb
+from workbench.graph.cores import evaluate_core
+from workbench.graph.fusion import problems_of
+from workbench.solvers.lowering import form_of
+from workbench.solvers.packing import Packed, as_matrices, channels_last
+from workbench.solvers.registry import BUILT_IN
+
+DIRECTIONS = ("conv", "dgrad", "wgrad")
+
+
+@st.composite
+def layers(draw, widths=(1, 2, 3, 8)):
+    rank, groups = draw(st.integers(1, 3)), draw(st.sampled_from([1, 1, 2, 3]))
+    axes = []
+    for _ in range(rank):
+        taps, stride, dilation = (
+            draw(st.integers(1, 3)),
+            draw(st.integers(1, 4)),
+            draw(st.sampled_from([1, 1, 2, 3])),
+        )
+        before, after = draw(st.integers(0, 4)), draw(st.integers(-1, 3))
+        size = max((taps - 1) * dilation + 1 - before - after, 1) + draw(st.integers(0, 9 // rank))
+        axes.append((size, taps, stride, (before, after), dilation))
+    sizes, taps, *options = zip(*axes, strict=True)
+    channels, filters = draw(st.sampled_from(widths)), draw(st.sampled_from(widths))
+    x = (draw(st.integers(1, 2)), groups * channels, *sizes)
+    return Layer(x, (groups * filters, channels, *taps), *options, groups)
+
+
+layouts = st.lists(st.sampled_from(["abx", "axb"]), min_size=3, max_size=3).map(":".join)
+
+
+def run_form(form, memory):
+    """What any kernel must make of a form. `memory` has flat arrays, by name or by workspace offset."""
+    digits = [digit for axis in form.axes for digit in axis]
+    values = dict(zip(digits, np.indices([digit.size for digit in digits], sparse=True), strict=True))
+    shape = [digit.size for digit in digits]
+
+    def number(linear):
+        return np.broadcast_to(sum((values[d] * step for d, step in linear.steps), linear.start), shape)
+
+    def locate(tensor):
+        inside = np.ones(shape, bool)
+        for position, size, _ in tensor.limits:
+            inside &= (number(position) >= 0) & (number(position) < size)
+        return tensor.name if tensor.scratch_at is None else tensor.scratch_at, number(tensor.offset), inside
+
+    terms = 1
+    for key, offset, inside in map(locate, form.operands or form.extras):
+        assert (offset[inside] >= 0).all()
+        terms = terms * np.where(inside, memory[key][np.where(inside, offset, 0)], 0)
+    summed = tuple(range(-len(form.axes.k), 0))
+    key, offset, inside = locate(form.out)
+    first = (..., *[0] * len(summed))
+    written = offset[first][inside[first]]
+    assert len(set(written.tolist())) == written.size
+    memory.setdefault(key, np.full(written.max() + 1, np.nan))[written] = np.sum(terms, summed)[inside[first]]
+
+
+@settings(max_examples=150)
+@given(layers(), st.sampled_from(DIRECTIONS), layouts)
+def test_every_form_of_a_convolution_is_its_definition(layer, direction, tags):
+    case = layer.case(direction, "f32", tags)
+    (problem,), inputs = problems_of(case.graph()), [array.astype(float) for array in case.inputs().values()]
+    expected = case.answer(*inputs)
+    np.testing.assert_allclose(evaluate_core(problem, inputs), expected, atol=1e-12)
+    plain = form_of(problem)
+    for packed in filter(
+        None, [Packed(plain), as_matrices(plain, 1), as_matrices(plain, 8), channels_last(problem)]
+    ):
+        memory = {f"x{i}": spec.flatten(inputs[i]) for i, spec in enumerate(problem.inputs)}
+        memory["out"] = np.full(problem.output.size, np.nan)
+        for form in (*packed.copies, packed.product):
+            run_form(form, memory)
+        np.testing.assert_allclose(problem.output.view(memory["out"]), expected, atol=1e-12)
+
+
+@settings(max_examples=40)
+@given(layers(widths=(1, 3, 8, 24, 64)), st.sampled_from(DIRECTIONS), layouts, st.sampled_from([75, 80, 90]))
+def test_every_gpu_has_a_deterministic_solution_without_workspace(layer, direction, tags, capability):
+    pytest.importorskip("cuda.bindings")
+    (problem,), device = problems_of(layer.case(direction, "f16", tags).graph()), made_up_gpu(capability)
+    sizes = {}
+    for solver in BUILT_IN:
+        if solver.engine == "cuda" and not solver.refusal(problem, device):
+            config = solver.guess(problem, device, solver.space(problem, device))[0]
+            sizes[solver.id] = solver.solution(problem, device, config).workspace_for_any_call
+            assert solver.is_deterministic and sizes[solver.id] == solver.workspace_size(
+                problem, device, config
+            )
+    assert sizes["cuda_direct"] == 0 and "cuda_simt" in sizes
+
+
+def three_directions(layer, dtype, tag):
+    g = wb.Graph()
+    x, w, dy = (
+        g.tensor(name, shape, dtype, layout=tag)
+        for name, shape in (("x", layer.x), ("w", layer.w), ("dy", layer.y))
+    )
+    g.output("y", g.conv(x, w, dtype="f32", **layer.options))
+    g.output("dx", g.conv_dgrad(dy, w, layer.x, dtype="f32", **layer.options))
+    g.output("dw", g.conv_wgrad(x, dy, layer.w, dtype="f32", **layer.options))
+    g.output("db", g.sum(dy, (0, *range(2, len(layer.y))), dtype="f32"))
+    return g
+
+
+@pytest.mark.parametrize("engine", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@settings(max_examples=6)
+@given(layers(widths=(1, 3, 8, 64)), st.sampled_from(["abx", "axb"]))
+def test_the_gradients_are_the_adjoints_of_the_convolution(engine, layer, tag):
+    rng = np.random.default_rng(0)
+    x, w, dy = (rng.standard_normal(shape).astype(np.float16) for shape in (layer.x, layer.w, layer.y))
+    found = wb.plan(three_directions(layer, "f16", tag), engine=engine, history=False)(x=x, w=w, dy=dy)
+    np.testing.assert_allclose(
+        found["y"], layer.contract("y", x=x.astype(float), w=w.astype(float)), atol=2e-3
+    )
+    products = [
+        np.vdot(found[name].astype(float), other.astype(float))
+        for name, other in (("y", dy), ("dx", x), ("dw", w))
+    ]
+    assert products == pytest.approx([products[0]] * 3, abs=1e-4 * float(np.linalg.norm(found["y"])) + 1e-9)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["3x3", "1d", "3d", "grouped", "stem", "channels-first", "depthwise"])
+def test_all_directions_agree_with_pytorchs_autograd(name):
+    torch = pytest.importorskip("torch")
+    layer, dtype, tag = LAYERS[name]
+    graph = three_directions(layer, dtype, tag)
+    kind = {"f16": torch.float16, "bf16": torch.bfloat16}[dtype]
+    inputs = {
+        key: torch.randn(t.spec.size, device="cuda").to(kind).as_strided(t.shape, t.strides)
+        for key, t in graph.inputs.items()
+    }
+    found = wb.plan(graph, engine="cuda", history=False)(inputs)
+    x, w = (inputs[key].double().requires_grad_() for key in "xw")
+    bias = torch.zeros(layer.w[0], dtype=torch.float64, device="cuda", requires_grad=True)
+    padded = torch.nn.functional.pad(x, [end for pair in reversed(layer.padding) for end in pair])
+    convolve = getattr(torch.nn.functional, f"conv{len(layer.stride)}d")
+    y = convolve(padded, w, bias, layer.stride, 0, layer.dilation, layer.groups)
+    y.backward(inputs["dy"].double())
+    for key, expected in {"y": y.detach(), "dx": x.grad, "dw": w.grad, "db": bias.grad}.items():
+        torch.testing.assert_close(found[key].double(), expected, rtol=1e-4, atol=2e-3)

@@ -1,0 +1,188 @@
+"""What the solvers of products share. A convolution reaches them as a matmul whose operands are gathered."""
+
+from abc import abstractmethod
+from types import MappingProxyType
+from typing import Any
+
+from workbench.core.units import ceil_div
+from workbench.engines.device import Device
+from workbench.graph.problem import PRODUCTS, Problem
+from workbench.solvers import direct
+from workbench.solvers.base import ShippedSolver, Solution
+from workbench.solvers.form import Form
+from workbench.solvers.lowering import form_of
+from workbench.solvers.packing import Packed
+from workbench.solvers.passes import one_after_another
+from workbench.space.knobs import Config, Knob
+from workbench.space.mlir import Attribute, Word
+from workbench.space.rules import Rule
+from workbench.space.space import Space
+from workbench.space.tiles import Level, LoweringConfig
+from workbench.space.tiling import Tiling
+
+GUESSES = 12
+SPLITS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+
+# It reads `split_constants`.
+SPLIT_RULE = Rule(
+    "split_k == 1 or split_k * batch * ceil_div(m, block_m) * ceil_div(n, block_n) <= most_blocks",
+    "splitting K only serves to fill the GPU",
+)
+
+Settings = dict[str, Any]
+
+
+class GemmSolver(ShippedSolver):
+    """A kernel for forms. `packed` says which form it gets of a problem, and the copies that this takes."""
+
+    workspace_knobs: tuple[str, ...] | None = ("split_k",)
+    gained_knobs = MappingProxyType({"split_k": 1})
+    inner_tile = "tile"  # what its knobs call the tile inside a block
+
+    @abstractmethod
+    def why_not(self, form: Form, device: Device) -> str | None: ...
+
+    @abstractmethod
+    def space_of(self, form: Form, device: Device) -> Space: ...
+
+    @abstractmethod
+    def cycles(self, form: Form, device: Device, **knobs: Any) -> Any:
+        """A rough cost, for columns of the knobs' values."""
+
+    @abstractmethod
+    def kernel(self, form: Form, device: Device, knobs: Settings, alt: bool, scratch_at: int) -> Solution:
+        """`alt` multiplies f16 operands as bfloat16."""
+
+    def scratch_size(self, form: Form, device: Device, knobs: Settings) -> int:
+        return 4 * knobs["split_k"] * form.batch * form.m * form.n if knobs["split_k"] > 1 else 0
+
+    def packed(self, problem: Problem, device: Device) -> Packed:
+        return Packed(form_of(problem))
+
+    def copy(self, form: Form, device: Device) -> Solution:
+        raise NotImplementedError
+
+    def refusal(self, problem: Problem, device: Device) -> str | None:
+        if problem.operation not in PRODUCTS:
+            return "it solves only matmuls and convolutions"
+        return self.why_not(self.packed(problem, device).product, device)
+
+    def space(self, problem: Problem, device: Device) -> Space:
+        return self.space_of(self.packed(problem, device).product, device)
+
+    def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
+        form = self.packed(problem, device).product
+        ranked = space.cheapest(lambda **knobs: self.cycles(form, device, **knobs), 16 * GUESSES)
+        # The model is good at choosing these two, so the guesses are spent on different tiles.
+        by_tiles: dict[tuple[Any, ...], Config] = {}
+        for config in ranked:
+            tiles = (v for name, v in self.settings(config).items() if name not in ("stages", "group_m"))
+            by_tiles.setdefault(tuple(tiles), config)
+        return list(by_tiles.values())[:GUESSES]
+
+    def workspace_size(self, problem: Problem, device: Device, config: Config) -> int:
+        packed = self.packed(problem, device)
+        return packed.nbytes + self.scratch_size(packed.product, device, self.settings(config))
+
+    def solution(self, problem: Problem, device: Device, config: Config) -> Solution:
+        packed, knobs = self.packed(problem, device), self.settings(config)
+        form, before, after = packed.product, [self.copy(each, device) for each in packed.copies], []
+        if (splits := knobs.get("split_k", 1)) > 1:
+            form, sums = form.split(splits, packed.nbytes)
+            after.append(direct.sum_of_splits(sums, device))
+        size = self.workspace_size(problem, device, config)
+
+        def in_mode(alt: bool, alternate: Solution | None = None) -> Solution:
+            product = self.kernel(form, device, knobs, alt, packed.nbytes)
+            return one_after_another([*before, product, *after], size, alternate)
+
+        return in_mode(False, in_mode(True) if has_f16_operand(problem) else None)
+
+    def from_tiling(self, problem: Problem, tiling: Tiling) -> dict[str, int]:
+        oriented = form_of(problem).oriented
+        knobs = dict(zip(("block_m", "block_n"), oriented(tiling.block), strict=True))
+        if tiling.inner:
+            names = (f"{self.inner_tile}_m", f"{self.inner_tile}_n")
+            knobs |= dict(zip(names, oriented(tiling.inner), strict=True))
+        return {"split_k": 1} | tiling.extras | knobs | {"block_k": tiling.step}
+
+    def split_knob(self, form: Form, values: tuple[int, ...], least_depth: int) -> Knob:
+        useful = [value for value in values if value == 1 or value * least_depth <= form.k]
+        return self.knob("split_k", values, "Parts that K is cut into, and summed from", choices=useful)
+
+
+def defines_of(knobs: Settings, alt: bool) -> dict[str, Any]:
+    """A split shows in the form, not in the defines."""
+    return {name.upper(): value for name, value in knobs.items() if name != "split_k"} | {
+        "FP16_ALT": int(alt)
+    }
+
+
+def split_constants(form: Form, most_blocks: int) -> dict[str, int]:
+    return {"batch": form.batch, "m": form.m, "n": form.n, "most_blocks": most_blocks}
+
+
+def split_cycles(form: Form, split_k: Any) -> Any:
+    """A second launch, and the partial sums' way out to L2 and back."""
+    return (split_k > 1) * (3000 + split_k * (form.batch * form.m * form.n / 280))
+
+
+def tensor_core_refusal(form: Form) -> str | None:
+    a, b = form.operands
+    if a.dtype != b.dtype or a.dtype == "f32":
+        return f"both operands must be f16, or both bf16, and they are {a.dtype} and {b.dtype}"
+    if form.k == 0:
+        return "K is 0"
+    for index, operand in enumerate(form.operands):
+        if not operand.is_in_whole_runs(form.lines(index)):
+            lines = "channels are not last, or" if form.pixel_axis else "rows are"
+            return (
+                f"it copies 16 bytes at a time, and input {operand.name[1:]}'s {lines} not multiples of that"
+            )
+    return None
+
+
+def has_f16_operand(problem: Problem) -> bool:
+    return problem.operation in PRODUCTS and any(spec.dtype == "f16" for spec in problem.operands)
+
+
+def tile_count(form: Form, block_m: Any, block_n: Any) -> Any:
+    """Takes numbers or columns of them, as the cost models do."""
+    return form.batch * ceil_div(form.m, block_m) * ceil_div(form.n, block_n)
+
+
+def waves(tiles: Any, device: Device) -> Any:
+    return ceil_div(tiles, device.units)
+
+
+def batch_loops(problem: Problem) -> int:
+    """Those that a tile configuration lists. A convolution's has only the M, N and K of its form."""
+    return len(problem.output.shape) - 2 if problem.operation == "matmul" else 0
+
+
+def three_levels(problem: Problem, knobs: Settings) -> LoweringConfig:
+    form, batch = form_of(problem), batch_loops(problem)
+    block = (1,) * batch + form.oriented((knobs["block_m"], knobs["block_n"]))
+    tile = (0,) * batch + form.oriented((knobs["tile_m"], knobs["tile_n"])) + (0,)
+    step = (0,) * batch + (0, 0, knobs["block_k"])
+    if knobs.get("split_k", 1) == 1:
+        return LoweringConfig(tuple(Level("", sizes) for sizes in (block, tile, step)))
+    levels = (Level("workgroup", (*block, 0)), Level("reduction", step), Level("thread", tile))
+    return LoweringConfig(levels, "iree_gpu", options={"split_k": knobs["split_k"]})
+
+
+def tensor_core_levels(
+    problem: Problem, kind: str, block: tuple[int, int, int], subgroup: tuple[int, int], **extras: int
+) -> LoweringConfig:
+    """`subgroup` is in elements; it is printed in intrinsic tiles of 16 by 8 by 16."""
+    form, batch = form_of(problem), batch_loops(problem)
+    rows, columns = form.oriented(subgroup)
+    levels = (
+        Level("workgroup", (1,) * batch + form.oriented(block[:2]) + (0,)),
+        Level("reduction", (0,) * batch + (0, 0, block[2] // 16)),
+        Level("subgroup", (0,) * batch + (rows // 16, columns // 8, 0)),
+    )
+    name = Word(f"NV_{kind}_F32_16x8x16_{problem.inputs[0].dtype.upper()}")
+    given = {key: value for key, value in extras.items() if (key, value) != ("split_k", 1)}
+    options = {"mma_kind": Attribute("#iree_gpu.mma_layout", (name,), {}), **given}
+    return LoweringConfig(levels, "iree_gpu", options=options)

@@ -1,0 +1,135 @@
+"""Solvers that copy the operands into the workspace, and then run another solver's kernel on the copies."""
+
+from functools import cache, lru_cache
+from typing import Any
+
+from workbench.engines.device import Device
+from workbench.graph.problem import CONVOLUTIONS, PRODUCTS, Problem
+from workbench.solvers.base import Solution
+from workbench.solvers.cpu_pointwise import CpuPointwise
+from workbench.solvers.cpu_tiled import CpuTiled
+from workbench.solvers.cuda_mma import CudaMma
+from workbench.solvers.cuda_pointwise import CudaPointwise
+from workbench.solvers.cuda_simt import CudaSimt
+from workbench.solvers.cuda_wgmma import CudaWgmma
+from workbench.solvers.form import Form
+from workbench.solvers.gemm import GemmSolver, Settings
+from workbench.solvers.indexing import WIDEST_RUN
+from workbench.solvers.lowering import form_of
+from workbench.solvers.packing import Packed, as_matrices, channels_last
+from workbench.space.knobs import Config
+from workbench.space.space import Space
+from workbench.space.tiles import LoweringConfig
+from workbench.space.tiling import Tiling
+
+
+class CopyingSolver(GemmSolver):
+    """Its kernel and knobs are those of the first of `kinds` that takes the copies."""
+
+    kinds: tuple[type[GemmSolver], ...]
+
+    def refusal(self, problem: Problem, device: Device) -> str | None:
+        if problem.operation not in PRODUCTS:
+            return super().refusal(problem, device)
+        packed = self.packed(problem, device)
+        if not packed.copies:
+            return "no copy of the operands would help"
+        if packed.nbytes + problem.nbytes > device.memory // 2:
+            return "its copies would take too much of the memory"
+        return super().refusal(problem, device)
+
+    def why_not(self, form: Form, device: Device) -> str | None:
+        return self._inner(form, device).why_not(form, device)
+
+    def space_of(self, form: Form, device: Device) -> Space:
+        return self._inner(form, device).space_of(form, device)
+
+    def cycles(self, form: Form, device: Device, **knobs: Any) -> Any:
+        return self._inner(form, device).cycles(form, device, **knobs)
+
+    def kernel(self, form: Form, device: Device, knobs: Settings, alt: bool, scratch_at: int) -> Solution:
+        return self._inner(form, device).kernel(form, device, knobs, alt, scratch_at)
+
+    def scratch_size(self, form: Form, device: Device, knobs: Settings) -> int:
+        return self._inner(form, device).scratch_size(form, device, knobs)
+
+    def copy(self, form: Form, device: Device) -> Solution:
+        return (CudaPointwise() if self.engine == "cuda" else CpuPointwise()).untuned(form, device)
+
+    def families_for(self, problem: Problem, device: Device) -> tuple[str, ...]:
+        return self._inner(self.packed(problem, device).product, device).tile_families
+
+    def from_tiling(self, problem: Problem, tiling: Tiling) -> dict[str, int]:
+        kind = next(kind for kind in self.kinds if tiling.family in kind.tile_families)
+        return _named(kind, self.id).from_tiling(problem, tiling)
+
+    def to_tiles(self, problem: Problem, config: Config) -> LoweringConfig | None:
+        own = self.settings(config)
+        kind = CudaWgmma if "cluster_m" in own else CudaMma if "warp_m" in own else self.kinds[-1]
+        return _named(kind, self.id).to_tiles(problem, config)
+
+    def _inner(self, form: Form, device: Device) -> GemmSolver:
+        solvers = [_named(kind, self.id) for kind in self.kinds]
+        return next((solver for solver in solvers if not solver.why_not(form, device)), solvers[-1])
+
+
+class CudaRepack(CopyingSolver):
+    """Brings channels-first images, images of few channels and rows of odd lengths to the tensor cores."""
+
+    id = "cuda_repack"
+    engine = "cuda"
+    priority = 35
+    kinds = (CudaWgmma, CudaMma)
+    tile_families = ("wgmma", "mma")
+
+    def packed(self, problem: Problem, device: Device) -> Packed:
+        return _repacked(problem)
+
+
+class _Im2col(CopyingSolver):
+    """Writes out each window of the image as a row of a matrix, and multiplies that."""
+
+    priority = 5
+
+    def refusal(self, problem: Problem, device: Device) -> str | None:
+        is_convolution = problem.operation in CONVOLUTIONS
+        return super().refusal(problem, device) if is_convolution else "it solves only convolutions"
+
+    def packed(self, problem: Problem, device: Device) -> Packed:
+        dtypes = {spec.dtype for spec in problem.operands}
+        on_tensor_cores = device.capability >= 80 and dtypes in ({"f16"}, {"bf16"})
+        return _unfolded(problem, WIDEST_RUN if on_tensor_cores else 1)
+
+
+class CudaIm2col(_Im2col):
+    id = "cuda_im2col"
+    engine = "cuda"
+    kinds = (CudaWgmma, CudaMma, CudaSimt)
+    tile_families = ("wgmma", "mma", "portable", "simt")
+
+
+class CpuIm2col(_Im2col):
+    id = "cpu_im2col"
+    engine = "cpu"
+    kinds = (CpuTiled,)
+    tile_families = CpuTiled.tile_families
+    workspace_knobs = CpuTiled.workspace_knobs
+
+
+@cache
+def _named(kind: type[GemmSolver], id: str) -> GemmSolver:
+    solver = kind()
+    solver.id = id
+    return solver
+
+
+@lru_cache(maxsize=256)
+def _repacked(problem: Problem) -> Packed:
+    if problem.operation in CONVOLUTIONS and problem.reduction_length:
+        return channels_last(problem) or Packed(form_of(problem))
+    return _unfolded(problem, WIDEST_RUN)
+
+
+@lru_cache(maxsize=256)
+def _unfolded(problem: Problem, run: int) -> Packed:
+    return as_matrices(form_of(problem), run) if problem.reduction_length else Packed(form_of(problem))

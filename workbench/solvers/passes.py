@@ -1,0 +1,56 @@
+"""Solutions of one shipped kernel, and of several in a row."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from workbench.engines.base import Function, Launch
+from workbench.engines.sources import KernelSource
+from workbench.solvers.base import InvokeParams, Invoker, Solution
+from workbench.solvers.codegen import pack_tensors
+from workbench.solvers.form import Form
+
+
+def one_cuda_kernel(
+    source: KernelSource, form: Form, *, blocks: int, threads: int, **options: Any
+) -> Solution:
+    """For a kernel that takes the form's tensors and nothing else. The options are `Function.bind`'s."""
+    geometry: dict[str, Any] = {"grid": (blocks,), "block": (threads,), **options}
+
+    def factory(kernels: Sequence[Function]) -> Invoker:
+        return Invoker(
+            lambda call: [kernels[0].bind(pack_tensors(form, call), stream=call.stream, **geometry)]
+        )
+
+    return Solution([source], factory)
+
+
+def one_c_kernel(source: KernelSource, form: Form, scratch_at: int = 0) -> Solution:
+    """For a function of the form's tensors, the thread pool and its part of the workspace."""
+
+    def factory(kernels: Sequence[Any]) -> Invoker:
+        (kernel,) = kernels
+        return Invoker(
+            lambda call: [
+                kernel.bind(pack_tensors(form, call), kernel.run_tasks, call.workspace + scratch_at)
+            ]
+        )
+
+    return Solution([source], factory)
+
+
+def one_after_another(
+    passes: Sequence[Solution], workspace_size: int, alt: Solution | None = None
+) -> Solution:
+    """All of them see the same inputs, outputs and workspace."""
+    starts = [0, *accumulate(len(each.kernels) for each in passes)]
+
+    def factory(kernels: Sequence[Function]) -> Invoker:
+        invokers = [each.factory(kernels[starts[i] : starts[i + 1]]) for i, each in enumerate(passes)]
+
+        def launches(params: InvokeParams) -> list[Launch]:
+            return [launch for invoker in invokers for launch in invoker.launches(params)]
+
+        return Invoker(launches)
+
+    return Solution([kernel for each in passes for kernel in each.kernels], factory, workspace_size, alt)
