@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from negating_solver import Negate, negation
 from plan_helpers import made_up_gpu, matmul_graph, scale_kernel, store_trial
@@ -182,3 +183,8 @@ def test_tuning_a_kernel_that_is_always_wrong_gives_no_plan():
         wb.plan(kernel, knobs=TUNE, progress=False)
     with pytest.warns(RuntimeWarning, match="failed its last trial as wrong"):
         assert wb.plan(kernel).notes
+
+
+def test_a_kernel_built_with_fast_math_leaves_the_callers_subnormals_alone():
+    wb.plan(scale_kernel("cpu", "a * x[i] + 0", flags="-ffast-math"), history=False)
+    assert np.float32(1e-38) / np.float32(16) > 0

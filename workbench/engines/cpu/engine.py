@@ -5,8 +5,8 @@ import functools
 import os
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -68,11 +68,23 @@ class CpuFunction(Function):
 
     def _open(self, path: str) -> None:
         try:
-            self._library = ctypes.CDLL(path, mode=os.RTLD_NOW)
+            with _floating_point_mode_kept():
+                self._library = ctypes.CDLL(path, mode=os.RTLD_NOW)
             self._function = self._library[self._binary.symbol]
         except (OSError, AttributeError) as error:
             raise CompileError(str(error).removeprefix(f"{path}: ")) from None
         self._function.restype = None
+
+
+@contextmanager
+def _floating_point_mode_kept() -> Iterator[None]:
+    """Loading a library built with -ffast-math would make the caller's own NumPy flush subnormals to zero."""
+    process, environment = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+    process.fegetenv(environment)
+    try:
+        yield
+    finally:
+        process.fesetenv(environment)
 
 
 class CpuEngine(Engine):
