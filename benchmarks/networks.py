@@ -114,9 +114,7 @@ def print_page(frame):
     print(
         f"`benchmarks/networks.py` wrote this page from sweeps on an {first.device}, with {first.compiler}."
     )
-    print(
-        "[Performance](performance.md#convolution-and-batchnorm) has the method and what a ratio is.\n"
-    )
+    print("[Performance](performance.md#convolution-and-batchnorm) has the method and what a ratio is.\n")
     print("| Work | Ours, µs | Theirs, µs | Ratio of totals | Geometric mean | Untuned, ratio of totals |")
     print("|---|--:|--:|--:|--:|--:|")
     for suite, best in found.items():

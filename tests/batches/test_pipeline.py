@@ -43,9 +43,3 @@ def test_types_that_graphs_lack_are_skipped_by_name_and_the_report_says_so(tmp_p
     assert all(re.search("dtype [su][48] is not supported", verdict.reason) for verdict in result.verdicts)
     summary = Path(wb.report(result, tmp_path / "summary.md")).read_text()
     assert "40 problems could not be run" in summary
-
-
-def test_the_manuals_examples_run_as_written(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[2] / "docs" / "problem-sets.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})

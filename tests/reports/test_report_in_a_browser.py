@@ -1,15 +1,24 @@
 import pytest
 from history.invented import frame, trial
-from panels.test_in_jupyterlab import page, playwright  # noqa: F401
 
 import workbench as wb
 
-pytestmark = pytest.mark.browser
+expect = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed").expect
+
+from panels.lab_page import chromium, chromium_path  # noqa: E402
+
+pytestmark = [pytest.mark.browser, pytest.mark.skipif(not chromium_path(), reason="chromium is not on PATH")]
 
 MARKUP = '</script><img src=x onerror="window.ran=1"><a href="x">$a$</a><!--{{7*7}}'
 
 
-def test_the_plots_work_offline_and_markup_stays_text(page, playwright, tmp_path):  # noqa: F811
+@pytest.fixture
+def page():
+    with chromium() as browser:
+        yield browser.new_page()
+
+
+def test_the_plots_work_offline_and_markup_stays_text(page, tmp_path):
     names = dict.fromkeys(("problem", "problem_name", "label", "solver", "device", "compiler"), MARKUP)
     names |= {"m": 64, "flops": 1e6}
     rows = [trial(100.0 + v, v, count=3, **names) for v in range(3100)]  # enough for WebGL
@@ -25,7 +34,6 @@ def test_the_plots_work_offline_and_markup_stays_text(page, playwright, tmp_path
     page.on("pageerror", lambda error: errors.append(str(error)))
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))
     page.goto(path.as_uri())
-    expect = playwright.expect
     expect(page.locator("h1")).to_have_text(MARKUP)
     expect(page.locator("#answers a").first).to_have_text(MARKUP)
 
