@@ -46,6 +46,7 @@ SUITES = {
 }
 STREAMED = (64, 256, 56, 56)  # 103 MB in f16
 LIMITED = f'{CONV} --dir=BWD_W mb50ic128ih28oc128kh3ph1n"3x3_backward_weights"'
+LIMIT, LIMITS_MIB = "global.workspace_size_limit", (0, 2, 4, 8, 96)
 
 
 def streaming_graphs():
@@ -75,18 +76,26 @@ def layers(suite, inputs):
     return [(item.name, item.weight, item.graph) for item in wb.read_problems(text)]
 
 
+def contests(suite, inputs, device, every_solver):
+    """Each as its name, its weight, its graph and the solvers that take part."""
+    for name, weight, graph in layers(suite, inputs):
+        request, named = (
+            Request.of(graph, "cuda", None, will_check=True),
+            f"{suite}/{name.rpartition(':')[2]}",
+        )
+        for knobs in [{LIMIT: mib << 20} for mib in LIMITS_MIB] if suite == "workspace" else [None]:
+            (offers,), _ = request.narrow(device, knobs, None)
+            yield named, weight, graph, offers if every_solver or knobs else offers[:1]
+
+
 def measure(history, inputs, suites, budget, every_solver):
     options = Options.checked(budget=budget, reuse=False)
     with Sweeper(options, history, label="networks", progress=False) as sweeper:
-        station = None
+        sweeper.folder = None  # no layer takes hints from the others' rows
+        (station,) = sweeper.open_stations(Request([], None, "cuda"), None)
         for suite in suites:
-            for name, weight, graph in layers(suite, inputs):
-                request = Request.of(graph, "cuda", None, will_check=True)
-                station = station or sweeper.open_stations(request, None)[0]
-                (offers,), _ = request.narrow(station.device, None, None)
-                offers = offers if every_solver or suite == "workspace" else offers[:1]
-                named = f"{suite}/{name.rpartition(':')[2]}"
-                sweeper.add(graph, offers, station, [], problem_name=named, weight=weight)
+            for name, weight, graph, offers in contests(suite, inputs, station.device, every_solver):
+                sweeper.add(graph, offers, station, [], problem_name=name, weight=weight)
         failed = sweeper.run().frame.query("status != 'ok'")
     for row in failed.itertuples():
         print(row.problem_name, row.status, row.solver, row.config, row.message, file=sys.stderr)

@@ -1,45 +1,53 @@
-// The pointwise operations in f32, for both engines. workbench/graph/pointwise.py says what each means.
-// The engine's numbers header supplies INLINE, the roundings, expf32, tanhf32, erff32, rsqrtf32 and gate.
+// The pointwise operations, for both engines. workbench/graph/pointwise.py says what each means.
+// The engine's numbers header supplies INLINE, ROUNDED, expf32, tanhf32, erff32, rsqrtf32 and gate.
 #pragma once
+#include "problem.h"
 
-INLINE float op_add(float a, float b) { return a + b; }
-INLINE float op_sub(float a, float b) { return a - b; }
-INLINE float op_mul(float a, float b) { return a * b; }
-INLINE float op_div(float a, float b) { return a / b; }
+#if REAL_IS_F64
+#define EITHER(in_f32, in_f64) in_f64
+#else
+#define EITHER(in_f32, in_f64) in_f32
+#endif
+
+INLINE Real op_add(Real a, Real b) { return a + b; }
+INLINE Real op_sub(Real a, Real b) { return a - b; }
+INLINE Real op_mul(Real a, Real b) { return a * b; }
+INLINE Real op_div(Real a, Real b) { return a / b; }
 
 // Unlike fminf and fmaxf, these pass a NaN on.
-INLINE float op_min(float a, float b) { return (a < b) | (a != a) ? a : b; }
-INLINE float op_max(float a, float b) { return (a > b) | (a != a) ? a : b; }
+INLINE Real op_min(Real a, Real b) { return (a < b) | (a != a) ? a : b; }
+INLINE Real op_max(Real a, Real b) { return (a > b) | (a != a) ? a : b; }
 
-INLINE float op_relu(float x, float slope, float lower_clip, float upper_clip) {
-  const float below = slope == 0.0f ? lower_clip : lower_clip + slope * (x - lower_clip);
+INLINE Real op_relu(Real x, Real slope, Real lower_clip, Real upper_clip) {
+  const Real below = slope == 0.0f ? lower_clip : lower_clip + slope * (x - lower_clip);
   return x < lower_clip ? below : x > upper_clip ? upper_clip : x;
 }
 
-INLINE float op_relu_backward(float loss, float x, float slope, float lower_clip, float upper_clip) {
+INLINE Real op_relu_backward(Real loss, Real x, Real slope, Real lower_clip, Real upper_clip) {
   return x <= lower_clip ? (slope == 0.0f ? 0.0f : slope * loss) : x >= upper_clip ? 0.0f : loss;
 }
 
 // Subtracting the mean first keeps the digits that folding it into the bias would lose.
-INLINE float op_batchnorm_inference_inv(float x, float mean, float inv_variance, float scale, float bias) {
+INLINE Real op_batchnorm_inference_inv(Real x, Real mean, Real inv_variance, Real scale, Real bias) {
   return (x - mean) * (inv_variance * scale) + bias;
 }
 
-INLINE float op_batchnorm_inference(float x, float mean, float variance, float scale, float bias, float eps) {
-  return op_batchnorm_inference_inv(x, mean, rsqrtf32(variance + eps), scale, bias);
+INLINE Real op_batchnorm_inference(Real x, Real mean, Real variance, Real scale, Real bias, Real eps) {
+  return op_batchnorm_inference_inv(x, mean, EITHER(rsqrtf32(variance + eps), 1 / sqrt(variance + eps)), scale, bias);
 }
 
-INLINE float op_gelu_erf(float x) { return 0.5f * x * (1.0f + erff32(x * 0.70710678f)); }
+INLINE Real op_gelu_erf(Real x) { return 0.5f * x * (1.0f + EITHER(erff32, erf)(x * (Real)0.7071067811865476)); }
+INLINE Real op_exp(Real x) { return EITHER(expf32, exp)(x); }
+INLINE Real op_sigmoid(Real x) { return 1.0f / (1.0f + op_exp(-x)); }
 
 // (1 + tanh(u)) / 2 is the logistic function of 2u, which costs one exponential.
-INLINE float op_gelu_tanh(float x) { return x * gate(x * (1.59576912f + 0.0713548163f * x * x)); }
+INLINE Real op_gelu_tanh(Real x) { return x * EITHER(gate, op_sigmoid)(x * ((Real)1.5957691216057308 + (Real)0.07135481627260025 * x * x)); }
 
-INLINE float op_swish(float x, float beta) { return x * gate(beta * x); }
-INLINE float op_sigmoid(float x) { return 1.0f / (1.0f + expf32(-x)); }
-INLINE float op_tanh(float x) { return tanhf32(x); }
-INLINE float op_exp(float x) { return expf32(x); }
-INLINE float op_abs(float x) { return fabsf(x); }
-INLINE float op_sqrt(float x) { return sqrtf(x); }
-INLINE float op_cast_f32(float x) { return x; }
-INLINE float op_cast_f16(float x) { return widen_f16(narrow_f16(x)); }
-INLINE float op_cast_bf16(float x) { return widen_bf16(narrow_bf16(x)); }
+INLINE Real op_swish(Real x, Real beta) { return x * EITHER(gate, op_sigmoid)(beta * x); }
+INLINE Real op_tanh(Real x) { return EITHER(tanhf32, tanh)(x); }
+INLINE Real op_abs(Real x) { return EITHER(fabsf, fabs)(x); }
+INLINE Real op_sqrt(Real x) { return EITHER(sqrtf, sqrt)(x); }
+
+#define CAST(type) INLINE Real op_cast_##type(Real x) { return ROUNDED(type, x); }
+CAST(f32) CAST(f16) CAST(bf16) CAST(f64) CAST(f8_e5m2) CAST(f8_e4m3) CAST(s32) CAST(s8) CAST(u8) CAST(s4) CAST(u4)
+#undef CAST

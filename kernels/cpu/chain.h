@@ -5,25 +5,25 @@
 #include "problem.h"
 
 #ifdef B_TENSOR
-INLINE float read_a(TypeA x) { return FP16_ALT && A_IS_F16 ? op_cast_bf16(WIDEN(TypeA, x)) : WIDEN(TypeA, x); }
-INLINE float read_b(TypeB x) { return FP16_ALT && B_IS_F16 ? op_cast_bf16(WIDEN(TypeB, x)) : WIDEN(TypeB, x); }
+INLINE Sum read_a(TypeA x) { return FP16_ALT && A_IS_F16 ? (Sum)ROUNDED(bf16, WIDEN(TypeA, x)) : (Sum)WIDEN(TypeA, x); }
+INLINE Sum read_b(TypeB x) { return FP16_ALT && B_IS_F16 ? (Sum)ROUNDED(bf16, WIDEN(TypeB, x)) : (Sum)WIDEN(TypeB, x); }
 #endif
 
 // The chain's value for one element. `core` is that of the operation ahead of the chain, if there is one.
-INLINE float chain_at(const Tensors* tensors, float core, long batch, long m, long n) {
+INLINE Real chain_at(const Tensors* tensors, Real core, long batch, long m, long n) {
   (void)tensors, (void)core, (void)batch, (void)m, (void)n;
 #if HAS_CORE
-  const float t0 = core;
+  const Real t0 = core;
 #endif
-#define LOAD(name, type, offset, inside, ...) const float name = inside ? widen_##type(tensors->name[offset]) : 0.0f;
+#define LOAD(name, type, offset, inside, ...) const Real name = inside ? widen_##type(tensors->name[offset]) : 0;
   FOR_EACH_INPUT(LOAD)
-#define STEP(name, op, ...) const float name = op_##op(__VA_ARGS__);
+#define STEP(name, op, ...) const Real name = op_##op(__VA_ARGS__);
   FOR_EACH_STEP(STEP)
   return RESULT;
 }
 
 // Computes and stores `count` outputs of one row, from column `first`. A chain alone has no products.
-INLINE void finish_row(const Tensors* shared, const float* restrict products, long batch, long m, long first, long count) {
+INLINE void finish_row(const Tensors* shared, const Sum* restrict products, long batch, long m, long first, long count) {
   const Tensors tensors = *shared;  // a local copy, which no store can alias
 #if defined(__clang__)
 #pragma clang loop vectorize(assume_safety)
@@ -32,5 +32,5 @@ INLINE void finish_row(const Tensors* shared, const float* restrict products, lo
 #endif
   for (long n = first; n < first + count; n++)
     if (OUT_INSIDE(batch, m, n))
-      tensors.out[OUT_OFFSET(batch, m, n)] = NARROW(TypeOut, chain_at(&tensors, HAS_CORE ? products[n - first] : 0.0f, batch, m, n));
+      tensors.out[OUT_OFFSET(batch, m, n)] = NARROW(TypeOut, chain_at(&tensors, HAS_CORE ? products[n - first] : 0, batch, m, n));
 }

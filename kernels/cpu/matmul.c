@@ -1,13 +1,13 @@
 // Matmul in three levels of tiles, for any shape, layout and dtype. Packing gathers a convolution's operands.
 //   BLOCK_M x BLOCK_N   blocks of the output, handed to threads
 //   TILE_M x TILE_N     the tile of sums that stays in registers
-//   BLOCK_K             the reduction step: how much of A and B is packed, as f32, at a time
-// From the solver: THREADS; LANES, the floats in a vector; SCRATCH_FLOATS of workspace for each thread.
+//   BLOCK_K             the reduction step: how much of A and B is packed, in the sums' type, at a time
+// From the solver: THREADS; LANES, the sums in a vector; SCRATCH_SUMS of workspace for each thread.
 #include "chain.h"
 #include "depth.h"
 #include "threads.h"
 
-typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef Sum Vector __attribute__((vector_size(sizeof(Sum) * LANES), aligned(4), may_alias));
 
 #define VECTORS (TILE_N / LANES)
 enum {
@@ -24,65 +24,67 @@ enum {
 };
 #define PACKED_B_AT ((long)PADDED_M * ROW_PITCH)
 #define SUMS_AT (PACKED_B_AT + (long)PADDED_N * ROW_PITCH)
-_Static_assert(SUMS_AT + (long)PADDED_M * SUMS_PITCH <= SCRATCH_FLOATS, "the workspace is too small");
+_Static_assert(SUMS_AT + (long)PADDED_M * SUMS_PITCH <= SCRATCH_SUMS, "the workspace is too small");
 
 typedef struct {
   const Tensors* tensors;
-  float* scratch;
+  Sum* scratch;
 } Job;
 
 // Where a block's slices of A and B start.
 typedef struct { long batch, m, n, k; } Corner;
 
 #define ELEMENT(letter, read, m, n, k) \
-  (letter##_INSIDE(at.batch, m, n, k) ? read(tensor[letter##_OFFSET(at.batch, m, n, k)]) : 0.0f)
+  (letter##_INSIDE(at.batch, m, n, k) ? read(tensor[letter##_OFFSET(at.batch, m, n, k)]) : 0)
 
-INLINE void pack_a_row(float* restrict row, const TypeA* restrict tensor, Corner at, long m, long depth) {
+INLINE void pack_a_row(Sum* restrict row, const TypeA* restrict tensor, Corner at, long m, long depth) {
   for (long k = 0, length; k < depth; k += length) {
     length = SMALLER(depth - k, A_STRETCH_K - (at.k + k) % A_STRETCH_K);
     const long first = A_OFFSET(at.batch, m, 0, at.k + k);
     if (A_INSIDE(at.batch, m, 0, at.k + k))
       for (long i = 0; i < length; i++) row[k + i] = read_a(tensor[first + i * A_STRIDE_K]);
     else
-      memset(row + k, 0, length * sizeof(float));
+      memset(row + k, 0, length * sizeof(Sum));
   }
 }
 
 // Panels of TILE_M rows. Rows past the edge are zeros, so the inner loop needs no edge case.
-static void pack_a(float* restrict packed, const TypeA* restrict tensor, Corner at, long rows, long depth) {
+static void pack_a(Sum* restrict packed, const TypeA* restrict tensor, Corner at, long rows, long depth) {
   if (A_ALONG_K) {
     for (long m = 0; m < rows; m++) pack_a_row(packed + m * ROW_PITCH, tensor, at, at.m + m, depth);
-    memset(packed + rows * ROW_PITCH, 0, (ROUND_UP(rows, TILE_M) - rows) * ROW_PITCH * sizeof(float));
+    memset(packed + rows * ROW_PITCH, 0, (ROUND_UP(rows, TILE_M) - rows) * ROW_PITCH * sizeof(Sum));
     return;
   }
   for (long k = 0; k < depth; k++)
     for (long m = 0; m < rows; m += TILE_M)
       for (long i = 0; i < TILE_M; i++)
-        packed[m * ROW_PITCH + k * TILE_M + i] = m + i < rows ? ELEMENT(A, read_a, at.m + m + i, 0, at.k + k) : 0.0f;
+        packed[m * ROW_PITCH + k * TILE_M + i] = m + i < rows ? ELEMENT(A, read_a, at.m + m + i, 0, at.k + k) : 0;
 }
 
-INLINE void pack_b_line(float* restrict packed, const TypeB* restrict tensor, Corner at, long n, long k, long width) {
-  float* line = packed + n * ROW_PITCH + k * TILE_N;
-  for (long j = 0; j < width; j++) line[j] = ELEMENT(B, read_b, 0, at.n + n + j, at.k + k);
-  for (long j = width; j < TILE_N; j++) line[j] = 0.0f;
+INLINE void pack_b_line(Sum* restrict packed, const Tensors* tensors, Corner at, long n, long k, long width) {
+  const TypeB* restrict tensor = tensors->B_TENSOR;
+  Sum* line = packed + n * ROW_PITCH + k * TILE_N;
+  for (long j = 0; j < width; j++)
+    line[j] = DEQUANTISED(ELEMENT(B, read_b, 0, at.n + n + j, at.k + k), *tensors, at.batch, at.n + n + j, at.k + k);
+  for (long j = width; j < TILE_N; j++) line[j] = 0;
 }
 
 // Panels of TILE_N columns, k outermost. The loops follow the order of B in memory.
-static void pack_b(float* restrict packed, const TypeB* restrict tensor, Corner at, long columns, long depth) {
+static void pack_b(Sum* restrict packed, const Tensors* tensors, Corner at, long columns, long depth) {
   const long whole = columns - columns % TILE_N;
   if (B_K_MAJOR) {
     for (long n = 0; n < whole; n += TILE_N)
-      for (long k = 0; k < depth; k++) pack_b_line(packed, tensor, at, n, k, TILE_N);
+      for (long k = 0; k < depth; k++) pack_b_line(packed, tensors, at, n, k, TILE_N);
   } else {
     for (long k = 0; k < depth; k++)
-      for (long n = 0; n < whole; n += TILE_N) pack_b_line(packed, tensor, at, n, k, TILE_N);
+      for (long n = 0; n < whole; n += TILE_N) pack_b_line(packed, tensors, at, n, k, TILE_N);
   }
   if (whole < columns)
-    for (long k = 0; k < depth; k++) pack_b_line(packed, tensor, at, whole, k, columns - whole);
+    for (long k = 0; k < depth; k++) pack_b_line(packed, tensors, at, whole, k, columns - whole);
 }
 
 // Not inlined, so that the registers hold nothing but this loop's values.
-__attribute__((noinline)) static void multiply_tile(float* restrict sums, const float* restrict a, const float* restrict b,
+__attribute__((noinline)) static void multiply_tile(Sum* restrict sums, const Sum* restrict a, const Sum* restrict b,
                                                     long depth, int accumulate) {
   Vector tile[TILE_M][VECTORS];
 #pragma GCC unroll 32
@@ -116,15 +118,15 @@ static void multiply_block(const void* context, long task, int thread) {
   const long batch = task / (block_rows * block_columns);
   const long first_m = task % block_rows * BLOCK_M, first_n = task / block_rows % block_columns * BLOCK_N;
   const long rows = SMALLER(BLOCK_M, M - first_m), columns = SMALLER(BLOCK_N, N - first_n);
-  float* packed_a = job->scratch + thread * (long)SCRATCH_FLOATS;
-  float *packed_b = packed_a + PACKED_B_AT, *sums = packed_a + SUMS_AT;
+  Sum* packed_a = job->scratch + thread * (long)SCRATCH_SUMS;
+  Sum *packed_b = packed_a + PACKED_B_AT, *sums = packed_a + SUMS_AT;
 
   const Steps steps = steps_of(batch, 1);
   // An empty reduction still takes one step, which writes the zeros.
   for (long k = steps.first; k == steps.first || k < steps.end; k += BLOCK_K) {
     const long depth = SMALLER(BLOCK_K, steps.end - k);
     const Corner at = {batch, first_m, first_n, k};
-    pack_b(packed_b, job->tensors->B_TENSOR, at, columns, depth);
+    pack_b(packed_b, job->tensors, at, columns, depth);
     pack_a(packed_a, job->tensors->A_TENSOR, at, rows, depth);
     // A panel of B stays in L1 while the panels of A stream past it from L2.
     for (long n = 0; n < columns; n += TILE_N)
@@ -135,6 +137,6 @@ static void multiply_block(const void* context, long task, int thread) {
 }
 
 void matmul(const Tensors* tensors, RunTasks run_tasks, char* workspace) {
-  const Job job = {tensors, (float*)(workspace + -(uintptr_t)workspace % 64)};
+  const Job job = {tensors, (Sum*)(workspace + -(uintptr_t)workspace % 64)};
   run_tasks(multiply_block, &job, BATCH * CEIL_DIV(M, BLOCK_M) * CEIL_DIV(N, BLOCK_N), THREADS);
 }

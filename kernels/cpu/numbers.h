@@ -9,6 +9,10 @@
 typedef float f32;
 typedef uint16_t f16;
 typedef uint16_t bf16;
+typedef double f64;
+typedef uint8_t f8_e5m2, f8_e4m3, u8, u4;
+typedef int8_t s8, s4;
+typedef int32_t s32;
 
 #define CEIL_DIV(count, step) (((count) + (step) - 1) / (step))
 #define ROUND_UP(count, step) (CEIL_DIV(count, step) * (step))
@@ -51,6 +55,26 @@ INLINE f16 narrow_f16(float x) {
   return sign | (magnitude > 0x7f800000 ? 0x7e00 : finite);
 }
 
+#include "bytes.h"
+
+INLINE double widen_f64(f64 x) { return x; }
+INLINE f64 narrow_f64(double x) { return x; }
+INLINE float widen_f8_e5m2(f8_e5m2 x) { return WIDEN_E5M2(x); }
+INLINE float widen_f8_e4m3(f8_e4m3 x) { return WIDEN_E4M3(x); }
+INLINE f8_e5m2 narrow_f8_e5m2(float x) { return NARROW_E5M2(x); }
+INLINE f8_e4m3 narrow_f8_e4m3(float x) { return NARROW_E4M3(x); }
+
+// Integers round to nearest even and saturate, and take NaN as 0.
+#define INTEGER(type, Wide, round, low, high)            \
+  INLINE int32_t widen_##type(type x) { return x; }      \
+  INLINE type narrow_##type(Wide x) { return x != x ? 0 : (int32_t)round(x < low ? low : x > high ? high : x); }
+INTEGER(s32, double, rint, INT32_MIN, INT32_MAX)
+INTEGER(s8, float, rintf, -128, 127)
+INTEGER(u8, float, rintf, 0, 255)
+INTEGER(s4, float, rintf, -8, 7)
+INTEGER(u4, float, rintf, 0, 15)
+
+#define ROUNDED(type, x) widen_##type(narrow_##type(x))
 #define WIDEN_SPELLED(type, x) widen_##type(x)
 #define WIDEN(type, x) WIDEN_SPELLED(type, x)
 #define NARROW_SPELLED(type, x) narrow_##type(x)

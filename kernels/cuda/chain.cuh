@@ -17,13 +17,13 @@ struct Place {
   })
 
 #ifdef FP16_ALT
-template <class T> INLINE float in_mode(float operand) { return FP16_ALT && same_type<T, f16> ? op_cast_bf16(operand) : operand; }
+template <class T> INLINE Sum in_mode(Sum operand) { return FP16_ALT && same_type<T, f16> ? (Sum)ROUNDED(bf16, operand) : operand; }
 #endif
 
 // Turns COUNT values of the core, in one row from column `first`, into outputs. They must lie within M by N.
-template <int COUNT> INLINE void apply_chain(float (&run)[COUNT], const Tensors& tensors, Index batch, Index m, Index first) {
+template <int COUNT> INLINE void apply_chain(Real (&run)[COUNT], const Tensors& tensors, Index batch, Index m, Index first) {
 #define LOAD(name, type, offset, inside, ...)                    \
-  float name##_run[COUNT];                                       \
+  Real name##_run[COUNT];                                        \
   gather<__VA_ARGS__>(name##_run, tensors.name, [&](int i) {     \
     [[maybe_unused]] const Index n = first + i;                  \
     return Place(offset, inside);                                \
@@ -32,11 +32,11 @@ template <int COUNT> INLINE void apply_chain(float (&run)[COUNT], const Tensors&
 #pragma unroll
   for (int i = 0; i < COUNT; i++) {
 #if HAS_CORE
-    const float t0 = run[i];
+    const Real t0 = run[i];
 #endif
-#define PICK(name, ...) const float name = name##_run[i];
+#define PICK(name, ...) const Real name = name##_run[i];
     FOR_EACH_INPUT(PICK)
-#define STEP(name, op, ...) const float name = op_##op(__VA_ARGS__);
+#define STEP(name, op, ...) const Real name = op_##op(__VA_ARGS__);
     FOR_EACH_STEP(STEP)
     run[i] = RESULT;
   }
@@ -45,20 +45,27 @@ template <int COUNT> INLINE void apply_chain(float (&run)[COUNT], const Tensors&
 #undef STEP
 }
 
-template <int COUNT> INLINE void store_outputs(const float (&run)[COUNT], const Tensors& tensors, Index batch, Index m, Index n) {
+template <class Value, int COUNT> INLINE void store_outputs(const Value (&run)[COUNT], const Tensors& tensors, Index batch, Index m, Index n) {
   scatter<OUT_ALONG_N>(tensors.out, run, [&](int i) { return Place(OUT_OFFSET(batch, m, n + i), OUT_INSIDE(batch, m, n + i)); });
 }
 
 // Applies the chain to a run and stores it, dropping whatever lies outside the problem.
-template <int COUNT> INLINE void finish(float (&run)[COUNT], const Tensors& tensors, Index batch, Index m, Index n) {
+template <class Value, int COUNT> INLINE void finish(const Value (&run)[COUNT], const Tensors& tensors, Index batch, Index m, Index n) {
   if (m >= M) return;
   if (n + COUNT <= N) {
-    apply_chain(run, tensors, batch, m, n);
+#if HAS_CHAIN
+    Real results[COUNT];
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) results[i] = run[i];
+    apply_chain(results, tensors, batch, m, n);
+    store_outputs(results, tensors, batch, m, n);
+#else
     store_outputs(run, tensors, batch, m, n);
+#endif
   } else if constexpr (N % COUNT != 0) {
 #pragma unroll
     for (int i = 0; i < N % COUNT; i++) {
-      float one[1] = {run[i]};
+      const Value one[1] = {run[i]};
       if (n < N) finish(one, tensors, batch, m, n + i);
     }
   }

@@ -14,7 +14,7 @@ constexpr Index VECTORS = N / VECTOR, RUNS = BATCH * M * VECTORS;
 constexpr long long TURNS = ceil_div(K, K_LANES * SPLITS);
 constexpr int UNROLL = TURNS > 0 && TURNS <= 27 ? TURNS : 4;
 
-INLINE float join(float total, float term) { return COMBINE == MAXIMUM ? op_max(total, term) : total + term; }
+INLINE Sum join(Sum total, Sum term) { return COMBINE == MAXIMUM ? (Sum)op_max(total, term) : total + term; }
 
 extern "C" __global__ void __launch_bounds__(THREADS) direct(const Tensors tensors) {
   const int slot = threadIdx.x % RUNS_PER_BLOCK, lane = K_LANES > 1 ? threadIdx.x / RUNS_PER_BLOCK : 0;
@@ -23,18 +23,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) direct(const Tensors tenso
   const Index batch = run / (M * VECTORS);
   const Index m = ROWS_FIRST ? run % M : run / VECTORS % M, n = (ROWS_FIRST ? run / M % VECTORS : run % VECTORS) * VECTOR;
 
-  float totals[VECTOR], count = 0;
+  const Sum nothing = COMBINE == MAXIMUM ? (Sum)-INFINITY : 0;
+  Sum totals[VECTOR], count = 0;
 #pragma unroll
-  for (int i = 0; i < VECTOR; i++) totals[i] = COMBINE == MAXIMUM ? -INFINITY : 0.0f;
+  for (int i = 0; i < VECTOR; i++) totals[i] = nothing;
   if constexpr (COMBINE == SUM) wait_for_the_last_kernel();
   const Steps steps = steps_of(batch, 1);
 #pragma unroll UNROLL
   for (Index k = steps.first + lane; k < steps.end; k += K_LANES) {
-    float terms[VECTOR];
-    if constexpr (COMBINE == SUM) load_fresh(terms, (const float*)tensors.A_TENSOR + A_OFFSET(batch, m, n, k));
+    Sum terms[VECTOR];
+    if constexpr (COMBINE == SUM) load_fresh(terms, (const Sum*)tensors.A_TENSOR + A_OFFSET(batch, m, n, k));
     else LOAD_OPERAND(A, terms, batch, m, n, k);
 #ifdef B_TENSOR
-    float factors[VECTOR];
+    Sum factors[VECTOR];
     LOAD_OPERAND(B, factors, batch, m, n, k);
 #pragma unroll
     for (int i = 0; i < VECTOR; i++) totals[i] += in_mode<TypeA>(terms[i]) * in_mode<TypeB>(factors[i]);
@@ -42,12 +43,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) direct(const Tensors tenso
     const bool inside = A_INSIDE(batch, m, n, k);
     count += inside;
 #pragma unroll
-    for (int i = 0; i < VECTOR; i++) totals[i] = join(totals[i], COMBINE == MAXIMUM && !inside ? -INFINITY : terms[i]);
+    for (int i = 0; i < VECTOR; i++) totals[i] = join(totals[i], COMBINE == MAXIMUM && !inside ? nothing : terms[i]);
 #endif
   }
 
   if constexpr (K_LANES > 1) {
-    __shared__ float parts[VECTOR + 1][THREADS];
+    __shared__ Sum parts[VECTOR + 1][THREADS];
 #pragma unroll
     for (int i = 0; i < VECTOR; i++) parts[i][threadIdx.x] = totals[i];
     if (COMBINE == MEAN_INSIDE) parts[VECTOR][threadIdx.x] = count;

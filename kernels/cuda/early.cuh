@@ -15,8 +15,8 @@ INLINE void wait_for_the_last_kernel() {
 }
 
 // For what the last kernel wrote. __ldg will not do: it promises that nothing changes while this one runs.
-template <int COUNT> INLINE void load_fresh(float (&run)[COUNT], const float* first) {
-  if constexpr (COUNT % 4 == 0) {
+template <class T, int COUNT> INLINE void load_fresh(T (&run)[COUNT], const T* first) {
+  if constexpr (same_type<T, float> && COUNT % 4 == 0) {
 #pragma unroll
     for (int i = 0; i < COUNT; i += 4) {
       const float4 loaded = __ldcg((const float4*)(first + i));

@@ -66,9 +66,8 @@ struct exact_batchnorm_inference : Operation {
     return exact_batchnorm_inference_inv::cancelling(x, mean, rsqrt(variance + eps), scale, bias);
   }
 };
-using exact_cast_f32 = Cast<f32>;
-using exact_cast_f16 = Cast<f16>;
-using exact_cast_bf16 = Cast<bf16>;
+#define CAST(type) using exact_cast_##type = Cast<type>;
+CAST(f32) CAST(f16) CAST(bf16) CAST(f64) CAST(f8_e5m2) CAST(f8_e4m3) CAST(s32) CAST(s8) CAST(u8) CAST(s4) CAST(u4)
 
 // Only the first two operands can be uncertain, so the corners of their ranges bound the result.
 template <class Op, class... Rest> __device__ __noinline__ Estimate propagate(double unit, Estimate x, Rest... rest) {
@@ -92,12 +91,12 @@ template <class Op, class... Operands> INLINE Estimate apply(double unit, Operan
 // For each output of the problem, its expected, lowest and highest values.
 struct Bounds {
   struct { void *expected, *low, *high; } outputs[5];
-  double core_radius, step_radius;
+  double core_radius, step_radius, of_terms, of_sum;
 
   template <class T> INLINE void write(int output, Index at, Estimate estimate) const {
     const bool is_open = !isfinite(estimate.radius);
     ((T*)outputs[output].expected)[at] = narrow<T>(estimate.value);
-    ((T*)outputs[output].low)[at] = narrow<T>(is_open ? -INFINITY : estimate.value - estimate.radius);
+    ((T*)outputs[output].low)[at] = narrow<T>(is_open ? -(double)INFINITY : estimate.value - estimate.radius);
     ((T*)outputs[output].high)[at] = narrow<T>(is_open ? INFINITY : estimate.value + estimate.radius);
   }
 };

@@ -81,7 +81,7 @@ INLINE void store_matrices(unsigned address, const unsigned (&packed)[4]) {
 // Where TMA keeps a byte of a tile whose rows are ROW_BYTES long (32, 64 or 128) and swizzled to match.
 template <int ROW_BYTES> INLINE unsigned swizzle(unsigned offset) { return offset ^ ((offset >> 3) & (ROW_BYTES - 16)); }
 
-// Describes an operand tile with the 128-byte swizzle and 64 of K. Groups of 8 rows lie 1024 bytes apart;
+// Describes an operand tile with the 128-byte swizzle and 128 bytes of K. Groups of 8 rows lie 1024 bytes apart;
 // an MN-major tile is made of boxes 64 wide, which lie 8192 bytes apart.
 template <bool K_MAJOR> INLINE unsigned long long matrix_descriptor(unsigned address) {
   constexpr unsigned long long SWIZZLE_128 = 1ull << 62, ROW_GROUPS = (1024ull >> 4) << 32;
@@ -92,9 +92,3 @@ template <bool K_MAJOR> INLINE unsigned long long matrix_descriptor(unsigned add
 INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int PENDING> INLINE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
-
-// Keeps the compiler from moving reads of the sums across a wait.
-template <int COUNT> INLINE void pin(float (&sums)[COUNT]) {
-#pragma unroll
-  for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
-}

@@ -1,29 +1,32 @@
-// Matmul on tensor cores through mma.sync, fed by cp.async: sm_80 and later, f16 or bf16.
+// Matmul on tensor cores through mma.sync, fed by cp.async: sm_80 and later; f16, bf16, tf32 or 8-bit integers.
 // Knobs: a block computes BLOCK_M x BLOCK_N, a warp WARP_M x WARP_N, in steps of BLOCK_K, STAGES deep.
+// From the solver: MMA_SHAPE and MMA_TYPES, which spell the instruction. Whatever the type, it takes 32 bytes of K.
 #include "operands.cuh"
+#include "mma.cuh"
 #include "tile_order.cuh"
 
 constexpr int WARPS_N = BLOCK_N / WARP_N, THREADS = 32 * (BLOCK_M / WARP_M) * WARPS_N;
+constexpr int CHUNK = 16 / sizeof(TypeA);  // elements in 16 bytes
 
 // One operand's slice of a K step. It keeps its global layout in shared memory; ldmatrix transposes.
 template <class Operand, int ROWS> struct Slice {
   static constexpr bool K_MAJOR = Operand::K_MAJOR;
-  static constexpr int LINES = K_MAJOR ? ROWS : BLOCK_K, CHUNKS_PER_LINE = (K_MAJOR ? BLOCK_K : ROWS) / 8;
+  static constexpr int LINES = K_MAJOR ? ROWS : BLOCK_K, CHUNKS_PER_LINE = (K_MAJOR ? BLOCK_K : ROWS) / CHUNK;
   // 16 bytes of padding put the eight lines of an ldmatrix in different banks.
   static constexpr int PITCH = 16 * CHUNKS_PER_LINE + 16, BYTES = LINES * PITCH;
 
-  static INLINE void copy(unsigned shared, const TypeA* tensor, Index batch, Index first_row, int step) {
+  static INLINE void copy(unsigned shared, const typename Operand::Type* tensor, Index batch, Index first_row, int step) {
     constexpr int CHUNKS = LINES * CHUNKS_PER_LINE;
 #pragma unroll
     for (int i = 0; i < ceil_div(CHUNKS, THREADS); i++) {
       const int chunk = threadIdx.x + i * THREADS;
       if (CHUNKS % THREADS != 0 && chunk >= CHUNKS) break;
-      const int line = chunk / CHUNKS_PER_LINE, along = chunk % CHUNKS_PER_LINE * 8;
+      const int line = chunk / CHUNKS_PER_LINE, along = chunk % CHUNKS_PER_LINE * CHUNK;
       const Index row = first_row + (K_MAJOR ? line : along), k = (Index)step * BLOCK_K + (K_MAJOR ? along : line);
       const Place place = Operand::at(batch, row, k);
       const bool inside = (Operand::ROWS % ROWS == 0 || row < Operand::ROWS) && (K % BLOCK_K == 0 || k < K) && place.inside;
       // A source size of 0 fills the chunk with zeros, which pads every ragged edge and every image.
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared + line * PITCH + 2 * along),
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared + line * PITCH + along * (16 / CHUNK)),
                    "l"(tensor + (inside ? place.offset : 0)), "r"(inside ? 16 : 0) : "memory");
     }
   }
@@ -34,7 +37,7 @@ template <class Operand, int ROWS> struct Slice {
     if constexpr (K_MAJOR)
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
-                   : "r"(shared + (row + line) * PITCH + 2 * k));
+                   : "r"(shared + (row + line) * PITCH + k * (16 / CHUNK)));
     else
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
@@ -48,16 +51,6 @@ template <class Operand, int ROWS> struct Slice {
 
 using SliceA = Slice<OperandA, BLOCK_M>;
 using SliceB = Slice<OperandB, BLOCK_N>;
-
-INLINE void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-#define MMA(type)                                                                                                   \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, " \
-      "{%0, %1, %2, %3};"                                                                                           \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                  \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (same_type<TypeA, f16> && !FP16_ALT) MMA("f16");
-  else MMA("bf16");
-}
 
 extern "C" __global__ void __launch_bounds__(THREADS) matmul_mma(const Tensors tensors) {
   extern __shared__ __align__(16) char shared_memory[];  // STAGES stages, each A then B
@@ -82,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) matmul_mma(const Tensors t
 #pragma unroll
   for (int step = 0; step < STAGES - 1; step++) start_copy(step);
 
-  float sums[WARP_M / 16][WARP_N / 8][4] = {};
+  Sum sums[WARP_M / 16][WARP_N / 8][4] = {};
 #pragma unroll 1
   for (int step = 0; step < step_count; step++) {
     asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
@@ -90,13 +83,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) matmul_mma(const Tensors t
     start_copy(step + STAGES - 1);
     const unsigned stage = shared + step % STAGES * STAGE;
 #pragma unroll
-    for (int k = 0; k < BLOCK_K; k += 16) {
+    for (int k = 0; k < BLOCK_K; k += 2 * CHUNK) {
       unsigned from_a[WARP_M / 16][4], from_b[WARP_N / 16][4];
 #pragma unroll
-      for (int i = 0; i < WARP_M / 16; i++) SliceA::load(from_a[i], stage, warp_m + 16 * i + matrix % 2 * 8, k + matrix / 2 * 8);
+      for (int i = 0; i < WARP_M / 16; i++) SliceA::load(from_a[i], stage, warp_m + 16 * i + matrix % 2 * 8, k + matrix / 2 * CHUNK);
 #pragma unroll
       for (int j = 0; j < WARP_N / 16; j++)
-        SliceB::load(from_b[j], stage + SliceA::BYTES, warp_n + 16 * j + matrix / 2 * 8, k + matrix % 2 * 8);
+        SliceB::load(from_b[j], stage + SliceA::BYTES, warp_n + 16 * j + matrix / 2 * 8, k + matrix % 2 * CHUNK);
 #pragma unroll
       for (int i = 0; i < WARP_M / 16; i++)
 #pragma unroll
@@ -110,7 +103,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) matmul_mma(const Tensors t
     for (int half = 0; half < 2; half++)
 #pragma unroll
       for (int j = 0; j < WARP_N / 8; j++) {
-        float pair[2] = {sums[i][j][2 * half], sums[i][j][2 * half + 1]};
+        const Sum pair[2] = {sums[i][j][2 * half], sums[i][j][2 * half + 1]};
         finish(pair, tensors, tile.batch, first_m + warp_m + 16 * i + 8 * half + lane / 4, first_n + warp_n + 8 * j + lane % 4 * 2);
       }
 }

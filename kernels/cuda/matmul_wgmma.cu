@@ -2,9 +2,11 @@
 // by TMA and warpgroups multiply them by wgmma. TMA pads ragged edges and images, so the loop has no masks.
 //
 // Knobs: a block computes BLOCK_M x BLOCK_N, STAGES deep; CLUSTER_M blocks share their tile of B;
-// GROUP_M is the height of a group in the tile order.
-// From the solver: CONSUMERS warpgroups; STORE_COLUMNS that leave through shared memory at a time, or 0 to store
-// from registers; STORES_BY_TMA; and for each tensor map, either
+// GROUP_M is the height of a group in the tile order; with PINGPONG two warpgroups take tiles in turns, so that
+// one multiplies while the other stores.
+// From the solver: CONSUMERS warpgroups; WGMMA_TYPES and WGMMA_OPTIONS, which spell the instruction; PROMOTES, if
+// each step's sums are added in f32 outside the tensor cores; STORE_COLUMNS that leave through shared memory
+// at a time, or 0 to store from registers; STORES_BY_TMA; and for each tensor map, either
 //   _UNIT, the elements in one step of its third axis, and _LINE, the values of k between two such steps, or
 //   _PIXELS(batch, row, k), the coordinates of an im2col load.
 #include "operands.cuh"
@@ -13,17 +15,19 @@
 #include "tile_order.cuh"
 #include "wgmma.cuh"
 
-constexpr int BLOCK_K = 64;  // 128 bytes, the width of the swizzle
-constexpr int STRIPS = BLOCK_M / 64 / CONSUMERS;  // of 64 rows, for each warpgroup
+constexpr int BLOCK_K = 128 / sizeof(TypeA);     // the width of the swizzle
+constexpr int TEAM = PINGPONG ? 1 : CONSUMERS;   // the warpgroups that share a tile
+constexpr int STRIPS = BLOCK_M / 64 / TEAM;      // of 64 rows, for each warpgroup
+constexpr int ROUNDING_BARRIER = 1, TURN_BARRIERS = 2;  // named barriers; 0 is __syncthreads
 constexpr int CLUSTER_ROWS = ceil_div(M, BLOCK_M * CLUSTER_M), TILE_COLUMNS = ceil_div(N, BLOCK_N);
 constexpr unsigned TILES = BATCH * CLUSTER_ROWS * TILE_COLUMNS;
 #define ANY(...) || true
 constexpr bool MAY_BE_EMPTY = SPLITS > K / BLOCK_K FOR_EACH_TAP_AXIS(ANY);
 // 384 threads enter with 168 registers each, which is too few beside this many sums.
-constexpr bool MOVES_REGISTERS = CONSUMERS == 2 && STRIPS * BLOCK_N / 2 > 96;
+constexpr bool MOVES_REGISTERS = CONSUMERS == 2 && (1 + PROMOTES) * STRIPS * BLOCK_N / 2 > 96;
 
 // Shared memory: the stages, two store buffers for each consumer warp, then the barriers.
-constexpr int BOX_BYTES = 64 * BLOCK_K * 2, A_BYTES = BLOCK_M * BLOCK_K * 2, STAGE_BYTES = A_BYTES + BLOCK_N * BLOCK_K * 2;
+constexpr int BOX_BYTES = 64 * 128, A_BYTES = BLOCK_M * 128, STAGE_BYTES = A_BYTES + BLOCK_N * 128;
 constexpr int STORE_BYTES = 16 * STORE_COLUMNS * 2;
 constexpr int STORE_BUFFERS = STAGES * STAGE_BYTES;
 constexpr int FULL = STORE_BUFFERS + 4 * CONSUMERS * 2 * STORE_BYTES, EMPTY = FULL + 8 * STAGES;
@@ -34,6 +38,7 @@ struct Ring {
   INLINE void advance() {
     if (++stage == STAGES) stage = 0, phase ^= 1;
   }
+  INLINE void skip(unsigned count) { phase ^= (stage + count) / STAGES & 1, stage = (stage + count) % STAGES; }
 };
 
 struct Corner { int batch, m, n; };
@@ -115,39 +120,66 @@ INLINE void release(unsigned shared, unsigned stage) {
 // wgmma reads its operands straight from shared memory, so FP16_ALT has to round them there.
 INLINE void round_to_bf16(unsigned stage) {
 #pragma unroll 2
-  for (int offset = 16 * (threadIdx.x - 128); offset < STAGE_BYTES; offset += 16 * 128 * CONSUMERS) {
+  for (int offset = 16 * (threadIdx.x % (128 * TEAM)); offset < STAGE_BYTES; offset += 16 * 128 * TEAM) {
     uint4& words = *(uint4*)__cvta_shared_to_generic(stage + offset);
     words = {f16_pair_as_bf16(words.x), f16_pair_as_bf16(words.y), f16_pair_as_bf16(words.z), f16_pair_as_bf16(words.w)};
   }
   fence_for_tma();
-  asm volatile("bar.sync 1, %0;" ::"n"(128 * CONSUMERS) : "memory");
+  asm volatile("bar.sync %0, %1;" ::"n"(ROUNDING_BARRIER), "n"(128 * TEAM) : "memory");
 }
 
-INLINE void multiply(float (&sums)[STRIPS][BLOCK_N / 2], unsigned shared, Ring& ring, int first_strip, int step_count) {
+using Sums = Sum[STRIPS][BLOCK_N / 2];
+
+INLINE void start_step(Sums& sums, unsigned shared, Ring ring, int first_strip, bool accumulate) {
+  const unsigned stage = shared + ring.stage * STAGE_BYTES;
+  const auto a = matrix_descriptor<A_K_MAJOR>(stage + first_strip * BOX_BYTES), b = matrix_descriptor<B_K_MAJOR>(stage + A_BYTES);
+  barrier_wait(shared + FULL + 8 * ring.stage, ring.phase);
+  if constexpr (FP16_ALT) round_to_bf16(stage);
+  wgmma_fence();
+#pragma unroll
+  for (int k = 0; k < 4; k++)
+#pragma unroll
+    for (int strip = 0; strip < STRIPS; strip++)  // descriptors count in 16 bytes
+      wgmma(sums[strip], a + (strip * BOX_BYTES + k * (A_K_MAJOR ? 32 : 2048)) / 16,
+            b + k * (B_K_MAJOR ? 32 : 2048) / 16, accumulate || k > 0);
+  wgmma_commit();
+}
+
+// `when_issued` runs once the last step has been started.
+template <class Hook> INLINE void multiply(Sums& sums, unsigned shared, Ring& ring, int first_strip, int step_count, Hook when_issued) {
   unsigned previous = 0;
 #pragma unroll 1
   for (int step = 0; step < step_count; step++, ring.advance()) {
-    const unsigned stage = shared + ring.stage * STAGE_BYTES;
-    const auto a = matrix_descriptor<A_K_MAJOR>(stage + first_strip * BOX_BYTES), b = matrix_descriptor<B_K_MAJOR>(stage + A_BYTES);
-    barrier_wait(shared + FULL + 8 * ring.stage, ring.phase);
-    if constexpr (FP16_ALT) round_to_bf16(stage);
-    wgmma_fence();
-#pragma unroll
-    for (int k = 0; k < BLOCK_K / 16; k++)
-#pragma unroll
-      for (int strip = 0; strip < STRIPS; strip++)  // descriptors count in 16 bytes
-        wgmma(sums[strip], a + (strip * BOX_BYTES + k * (A_K_MAJOR ? 32 : 2048)) / 16,
-              b + k * (B_K_MAJOR ? 32 : 2048) / 16, step > 0 || k > 0);
-    wgmma_commit();
+    start_step(sums, shared, ring, first_strip, step > 0);
     // Waiting for the previous step only keeps the tensor cores busy across the loop's turn.
     wgmma_wait<1>();
     if (step > 0) release(shared, previous);
     previous = ring.stage;
   }
+  when_issued();
   wgmma_wait<0>();
   if (step_count > 0) release(shared, previous);
 #pragma unroll
   for (int strip = 0; strip < STRIPS; strip++) pin(sums[strip]);
+}
+
+// The tensor cores keep about 14 bits of a sum of fp8 products. While one warpgroup adds, another multiplies.
+INLINE void multiply_and_promote(Sums& sums, unsigned shared, Ring& ring, int first_strip, int step_count) {
+  Sums parts;
+#pragma unroll
+  for (int i = 0; i < STRIPS * BLOCK_N / 2; i++) sums[i % STRIPS][i / STRIPS] = 0;
+#pragma unroll 1
+  for (int step = 0; step < step_count; step++, ring.advance()) {
+    start_step(parts, shared, ring, first_strip, false);
+    wgmma_wait<0>();
+    release(shared, ring.stage);
+#pragma unroll
+    for (int strip = 0; strip < STRIPS; strip++) {
+      pin(parts[strip]);
+#pragma unroll
+      for (int i = 0; i < BLOCK_N / 2; i++) sums[strip][i] += parts[strip][i];
+    }
+  }
 }
 
 // For rows that TMA cannot reach, such as one residue's pixels: each lane moves 16 bytes at a time.
@@ -162,17 +194,17 @@ template <int COLUMNS> INLINE void store_from_shared(unsigned buffer, const Tens
 
 // Stores a warp's 16 rows. Sums 2p and 2p + 1 are in row lane / 4 + 8 (p % 2), from column 8 (p / 2) + 2 (lane % 4).
 template <int COLUMNS>
-INLINE void store_rows(float (&sums)[BLOCK_N / 2], bool is_empty, const Tensors& tensors, const TensorMap& out, Corner corner,
+INLINE void store_rows(Sum (&sums)[BLOCK_N / 2], bool is_empty, const Tensors& tensors, const TensorMap& out, Corner corner,
                        unsigned buffers, unsigned& turn) {
   // A tile with no steps is zeros. Writing those into the sums would make ptxas serialise every wgmma.
-  auto sum = [&](int i) { return is_empty ? 0.0f : sums[i]; };
+  auto sum = [&](int i) { return is_empty ? Sum(0) : sums[i]; };
   const int lane = threadIdx.x % 32;
   auto row_of = [&](int p) { return corner.m + lane / 4 + p % 2 * 8; };
   auto column_of = [&](int p) { return corner.n + p / 2 * 8 + lane % 4 * 2; };
   if constexpr (COLUMNS == 0) {
 #pragma unroll
     for (int p = 0; p < BLOCK_N / 4; p++) {
-      float pair[2] = {sum(2 * p), sum(2 * p + 1)};
+      const Sum pair[2] = {sum(2 * p), sum(2 * p + 1)};
       finish(pair, tensors, corner.batch, row_of(p), column_of(p));
     }
   } else {
@@ -188,7 +220,7 @@ INLINE void store_rows(float (&sums)[BLOCK_N / 2], bool is_empty, const Tensors&
 #pragma unroll
         for (int i = 0; i < 4; i++) {
           const int p = (piece + column) / 4 + i;
-          float pair[2] = {sum(2 * p), sum(2 * p + 1)};
+          Real pair[2] = {(Real)sum(2 * p), (Real)sum(2 * p + 1)};
           // The store clips what lies outside, but the chain's loads must stay inside.
           apply_chain(pair, tensors, corner.batch, M % (BLOCK_M * CLUSTER_M) ? min(row_of(p), int(M) - 1) : row_of(p),
                       N % BLOCK_N ? min(column_of(p), int(N) - 2) : column_of(p));
@@ -204,16 +236,31 @@ INLINE void store_rows(float (&sums)[BLOCK_N / 2], bool is_empty, const Tensors&
   }
 }
 
+INLINE int step_count_of(unsigned index) {
+  const Steps steps = steps_of(corner_of(index).batch, BLOCK_K);
+  return steps.end - steps.first;
+}
+
 INLINE void consume(unsigned shared, const Tensors& tensors, const TensorMap& out, int warp) {
-  const int first_strip = warp / 4 * STRIPS;
+  const int first_strip = warp / 4 % TEAM * STRIPS, player = warp / 4 / TEAM;
+  const unsigned apart = gridDim.x / CLUSTER_M;
   Ring ring;
   unsigned turn = 0;
-  float sums[STRIPS][BLOCK_N / 2];
-  for (unsigned index = blockIdx.x / CLUSTER_M; index < TILES; index += gridDim.x / CLUSTER_M) {
+  Sums sums;
+  for (unsigned index = blockIdx.x / CLUSTER_M + player * apart; index < TILES; index += (1 + PINGPONG) * apart) {
     const Corner corner = corner_of(index);
-    const Steps steps = steps_of(corner.batch, BLOCK_K);
-    multiply(sums, shared, ring, first_strip, steps.end - steps.first);
-    const bool is_empty = MAY_BE_EMPTY && steps.first == steps.end;
+    const int step_count = step_count_of(index);
+    // A barrier's parity tells only two rounds apart, so a player may not wait on the ring ahead of its turn.
+    if (PINGPONG && index >= apart) {
+      ring.skip(step_count_of(index - apart));
+      asm volatile("bar.sync %0, 256;" ::"r"(TURN_BARRIERS + player) : "memory");
+    }
+    auto pass_the_turn = [&] {
+      if (PINGPONG && index + apart < TILES) asm volatile("bar.arrive %0, 256;" ::"r"(TURN_BARRIERS + !player) : "memory");
+    };
+    if constexpr (PROMOTES) multiply_and_promote(sums, shared, ring, first_strip, step_count);
+    else multiply(sums, shared, ring, first_strip, step_count, pass_the_turn);
+    const bool is_empty = MAY_BE_EMPTY && step_count == 0;
 #pragma unroll
     for (int strip = 0; strip < STRIPS; strip++)
       store_rows<STORE_COLUMNS>(sums[strip], is_empty, tensors, out,
@@ -241,7 +288,7 @@ matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ Tensor
     if (STORES_BY_TMA) tma_prefetch_map(out);
     for (int stage = 0; stage < STAGES; stage++) {
       barrier_init(shared + FULL + 8 * stage, 1);
-      barrier_init(shared + EMPTY + 8 * stage, 4 * CONSUMERS * CLUSTER_M);
+      barrier_init(shared + EMPTY + 8 * stage, 4 * TEAM * CLUSTER_M);
     }
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }

@@ -32,21 +32,24 @@ INLINE u64 mix(u64 x) {
   return x ^ (x >> 31);
 }
 
-template <class T> INLINE void fill_normal_as(T* values, u64 count, u64 seed) {
+template <class T> INLINE void fill_normal_as(T* values, u64 count, u64 seed, float spread) {
   FOR_EACH_INDEX(i, count) {
     const u64 bits = mix(seed + i * 0x9e3779b97f4a7c15ull);
     const float radius = ((bits >> 41) + 0.5f) * 0x1p-23f, angle = (bits & 0xffffff) * 0x1p-23f;
-    values[i] = narrow<T>(sqrtf(-2.0f * logf(radius)) * cospif(angle));
+    const float length = spread * sqrtf(-2.0f * logf(radius)), cosine = cospif(angle);
+    // The exact product has digits that a kernel working in f32 would lose.
+    if constexpr (same_type<T, f64>) values[i] = (double)length * cosine;
+    else values[i] = narrow<T>(length * (same_type<T, u8> || same_type<T, u4> ? fabsf(cosine) : cosine));
   }
 }
 
-// The order of these codes is that of _TYPE_CODES in workbench/engines/cuda/meter.py.
-enum Type { F32, F16, BF16, F64, S8, U8, S16, U16, S32, U32, S64, U64 };
+// In the order of _TYPE_CODES in workbench/engines/cuda/meter.py.
+#define FOR_EACH_GRAPH_TYPE(X) X(f32) X(f16) X(bf16) X(f64) X(f8_e5m2) X(f8_e4m3) X(s32) X(s8) X(u8) X(s4) X(u4)
+#define FOR_EACH_TYPE(X) FOR_EACH_GRAPH_TYPE(X) X(short) X(unsigned short) X(unsigned) X(long long) X(u64)
 
-extern "C" __global__ void fill_normal(void* values, u64 count, int type, u64 seed) {
-  if (type == F32) fill_normal_as((f32*)values, count, seed);
-  if (type == F16) fill_normal_as((f16*)values, count, seed);
-  if (type == BF16) fill_normal_as((bf16*)values, count, seed);
+extern "C" __global__ void fill_normal(void* values, u64 count, int type, u64 seed, float spread) {
+#define FILL(T) if (type-- == 0) fill_normal_as((T*)values, count, seed, spread);
+  FOR_EACH_GRAPH_TYPE(FILL)
 }
 
 extern "C" __global__ void checksum(const unsigned* words, u64 count, u64* total) {
@@ -56,9 +59,13 @@ extern "C" __global__ void checksum(const unsigned* words, u64 count, u64* total
   if (threadIdx.x % 32 == 0) atomicAdd(total, sum);
 }
 
-template <class T> INLINE T comparable(T x) { return x; }
-INLINE float comparable(f16 x) { return widen(x); }
-INLINE float comparable(bf16 x) { return widen(x); }
+template <class T> INLINE auto comparable(T x) {
+  if constexpr (__is_class(T)) return widen(x);
+  else return x;
+}
+
+// The ends of the widest range. fp8 saturates, so its are finite.
+template <class T> INLINE double edge() { return same_type<T, f8_e5m2> ? 57344 : same_type<T, f8_e4m3> ? 448 : INFINITY; }
 
 template <class T> INLINE bool is_poison(T x) {
   unsigned char bytes[sizeof(T)];
@@ -76,7 +83,7 @@ template <class T> INLINE void compare_as(const T* actual, const T* expected, co
   double largest_error = 0;
   FOR_EACH_INDEX(i, count) {
     const auto value = comparable(actual[i]), least = comparable(low[i]), most = comparable(high[i]);
-    const bool is_open = (double)least == -INFINITY && (double)most == INFINITY;
+    const bool is_open = (double)least <= -edge<T>() && (double)most >= edge<T>();
     const bool wants_nan = least != least;
     const bool passes = is_open || wants_nan ? !is_poison(actual[i]) && (is_open || value != value) : least <= value && value <= most;
     if (!passes) outside++, first = max(first, ~i);
@@ -91,9 +98,6 @@ template <class T> INLINE void compare_as(const T* actual, const T* expected, co
 
 extern "C" __global__ void compare(const void* actual, const void* expected, const void* low, const void* high, u64 count, int type,
                                    Verdict* verdict) {
-#define CASE(code, T) \
-  if (type == code) compare_as((const T*)actual, (const T*)expected, (const T*)low, (const T*)high, count, verdict);
-  CASE(F32, f32) CASE(F16, f16) CASE(BF16, bf16) CASE(F64, double)
-  CASE(S8, signed char) CASE(U8, unsigned char) CASE(S16, short) CASE(U16, unsigned short)
-  CASE(S32, int) CASE(U32, unsigned) CASE(S64, long long) CASE(U64, u64)
+#define COMPARE(T) if (type-- == 0) compare_as((const T*)actual, (const T*)expected, (const T*)low, (const T*)high, count, verdict);
+  FOR_EACH_TYPE(COMPARE)
 }

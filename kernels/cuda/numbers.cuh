@@ -10,6 +10,15 @@
 typedef float f32;
 struct f16 { unsigned short bits; };
 struct bf16 { unsigned short bits; };
+typedef double f64;
+struct f8_e5m2 { unsigned char bits; };
+struct f8_e4m3 { unsigned char bits; };
+typedef int s32;
+template <class Byte, int LOW, int HIGH> struct Small { Byte value; };
+typedef Small<signed char, -128, 127> s8;
+typedef Small<unsigned char, 0, 255> u8;
+typedef Small<signed char, -8, 7> s4;
+typedef Small<unsigned char, 0, 15> u4;
 
 template <class A, class B> constexpr bool same_type = false;
 template <class A> constexpr bool same_type<A, A> = true;
@@ -42,15 +51,56 @@ INLINE bf16 narrow_bf16(float x) {
   return result;
 }
 
+INLINE unsigned bits_of(float x) { return __float_as_uint(x); }
+INLINE float float_of(unsigned bits) { return __uint_as_float(bits); }
+#include "bytes.h"
+
 INLINE float widen(f32 x) { return x; }
 INLINE float widen(f16 x) { return widen_f16(x); }
 INLINE float widen(bf16 x) { return widen_bf16(x); }
+INLINE double widen(f64 x) { return x; }
+INLINE float widen(f8_e5m2 x) { return widen_f16({(unsigned short)(x.bits << 8)}); }
+INLINE int widen(s32 x) { return x; }
+// An addition has four times the throughput of a conversion.
+template <class Byte, int LOW, int HIGH> INLINE float widen(Small<Byte, LOW, HIGH> x) { return float_of(0x4b400000 + x.value) - 0x1.8p23f; }
 
-template <class T> INLINE T narrow(float x) {
-  if constexpr (same_type<T, f16>) return narrow_f16(x);
-  else if constexpr (same_type<T, bf16>) return narrow_bf16(x);
-  else return x;
+#if __CUDA_ARCH__ >= 890
+INLINE float widen(f8_e4m3 x) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((unsigned short)x.bits));
+  return widen_f16({(unsigned short)pair});
 }
+#define NARROW_FP8(format, in_software) \
+  unsigned short pair;                  \
+  asm("cvt.rn.satfinite." format "x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x)); \
+  result.bits = pair
+#else
+INLINE float widen(f8_e4m3 x) { return WIDEN_E4M3(x.bits); }
+#define NARROW_FP8(format, in_software) result.bits = in_software(x)
+#endif
+
+// To nearest even. Integers and fp8 saturate, and an integer takes NaN as 0.
+INLINE void narrow_into(f32& result, float x) { result = x; }
+INLINE void narrow_into(f16& result, float x) { result = narrow_f16(x); }
+INLINE void narrow_into(bf16& result, float x) { result = narrow_bf16(x); }
+INLINE void narrow_into(f64& result, double x) { result = x; }
+INLINE void narrow_into(f8_e5m2& result, float x) { NARROW_FP8("e5m2", NARROW_E5M2); }
+INLINE void narrow_into(f8_e4m3& result, float x) { NARROW_FP8("e4m3", NARROW_E4M3); }
+INLINE void narrow_into(s32& result, int x) { result = x; }
+INLINE void narrow_into(s32& result, float x) { result = __float2int_rn(x); }
+INLINE void narrow_into(s32& result, double x) { result = x != x ? 0 : __double2int_rn(x); }
+template <class Byte, int LOW, int HIGH> INLINE void narrow_into(Small<Byte, LOW, HIGH>& result, float x) {
+  result.value = max(LOW, min(__float2int_rn(x), HIGH));
+}
+
+template <class T, class Wide> INLINE T narrow(Wide x) {
+  T result;
+  narrow_into(result, x);
+  return result;
+}
+
+#define WIDEN(type, x) widen(x)
+#define ROUNDED(type, x) widen(narrow<type>(x))
 
 // Two 16-bit values in one register, `low` at the lower address.
 template <class T> INLINE unsigned narrow_pair(float low, float high) {

@@ -12,7 +12,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const Tensors te
     constexpr Count PER_ROW = VECTORS_PER_ROW + !VECTORS_PER_ROW;
     auto column_of = [&](int u) { return Index((THREADS % PER_ROW == 0 ? first : first + u * THREADS) % PER_ROW * VECTOR); };
     auto row_of = [&](int u) { return Index((first + u * THREADS) / PER_ROW); };
-    float runs[UNROLL][VECTOR];
+    Real runs[UNROLL][VECTOR];
     // Clamping instead of branching lets every load be in flight before the first store.
 #pragma unroll
     for (int u = 0; u < UNROLL; u++) apply_chain(runs[u], tensors, min(row_of(u), BATCH - 1), 0, column_of(u));
@@ -22,7 +22,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const Tensors te
   }
   if constexpr (TAIL > 0) {
     for (Index i = (Index)blockIdx.x * THREADS + threadIdx.x; i < BATCH * TAIL; i += (Index)gridDim.x * THREADS) {
-      float one[1];
+      const Real one[1] = {};
       finish(one, tensors, i / TAIL, 0, N - TAIL + i % TAIL);
     }
   }

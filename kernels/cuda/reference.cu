@@ -2,8 +2,9 @@
 // over the `cores` that reference_windows.cu has left in the output's layout.
 #include "estimates.cuh"
 
-INLINE void bound(double core, const Tensors& tensors, const Bounds& bounds, Index batch, Index m, Index n) {
-  bounds.write<TypeOut>(0, OUT_OFFSET(batch, m, n), chain_at({core, bounds.core_radius}, tensors, bounds, batch, m, n));
+INLINE void bound(double core, double squares, const Tensors& tensors, const Bounds& bounds, Index batch, Index m, Index n) {
+  const double radius = bounds.core_radius + (SUMS_SQUARES ? bounds.of_terms * sqrt(squares) + bounds.of_sum * fabs(core) : 0);
+  bounds.write<TypeOut>(0, OUT_OFFSET(batch, m, n), chain_at({core, radius}, tensors, bounds, batch, m, n));
 }
 
 // Blocks of 256 threads, in a grid of any size.
@@ -15,24 +16,30 @@ extern "C" __global__ void __launch_bounds__(256) reference(const __grid_constan
   const int x = threadIdx.x % 16, y = threadIdx.x / 16;
   for (long long tile = blockIdx.x; tile < BATCH * ROWS * COLUMNS; tile += gridDim.x) {
     const Index batch = tile / (ROWS * COLUMNS), m = tile / COLUMNS % ROWS * 64, n = tile % COLUMNS * 64;
-    double sums[4][4] = {};
+    double sums[4][4] = {}, squares[4][4] = {};
     for (Index k = 0; k < K; k += 16) {
       for (int i = y; i < 64; i += 16) {
         a[x][i] = m + i < M && k + x < K ? widen(tensors.A_TENSOR[A_OFFSET(batch, m + i, 0, k + x)]) : 0;
-        b[x][i] = n + i < N && k + x < K ? widen(tensors.B_TENSOR[B_OFFSET(batch, 0, n + i, k + x)]) : 0;
+        b[x][i] = n + i < N && k + x < K
+                      ? DEQUANTISED((double)widen(tensors.B_TENSOR[B_OFFSET(batch, 0, n + i, k + x)]), tensors, batch, n + i, k + x)
+                      : 0;
       }
       __syncthreads();
       for (int step = 0; step < 16; step++)
         for (int i = 0; i < 4; i++)
-          for (int j = 0; j < 4; j++) sums[i][j] += a[step][y + 16 * i] * b[step][x + 16 * j];
+          for (int j = 0; j < 4; j++) {
+            const double left = a[step][y + 16 * i], right = b[step][x + 16 * j];
+            sums[i][j] += left * right;
+            if (SUMS_SQUARES) squares[i][j] += (left * left) * (right * right);
+          }
       __syncthreads();
     }
     for (int i = 0; i < 4; i++)
       for (int j = 0; j < 4; j++)
-        if (m + y + 16 * i < M && n + x + 16 * j < N) bound(sums[i][j], tensors, bounds, batch, m + y + 16 * i, n + x + 16 * j);
+        if (m + y + 16 * i < M && n + x + 16 * j < N) bound(sums[i][j], squares[i][j], tensors, bounds, batch, m + y + 16 * i, n + x + 16 * j);
   }
 #else
   for (long long i = blockIdx.x * 256ll + threadIdx.x; i < (long long)BATCH * N; i += gridDim.x * 256ll)
-    bound(HAS_CORE ? cores[OUT_OFFSET(i / N, 0, i % N)] : 0, tensors, bounds, i / N, 0, i % N);
+    bound(HAS_CORE ? cores[OUT_OFFSET(i / N, 0, i % N)] : 0, 0, tensors, bounds, i / N, 0, i % N);
 #endif
 }

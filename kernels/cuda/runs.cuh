@@ -6,73 +6,84 @@
 #pragma once
 #include "numbers.cuh"
 
-template <int WORDS> INLINE void load_words(unsigned (&words)[WORDS], const void* address) {
-  if constexpr (WORDS == 4) {
-    const uint4 loaded = __ldg((const uint4*)address);
-    words[0] = loaded.x, words[1] = loaded.y, words[2] = loaded.z, words[3] = loaded.w;
-  } else if constexpr (WORDS == 2) {
-    const uint2 loaded = __ldg((const uint2*)address);
-    words[0] = loaded.x, words[1] = loaded.y;
-  } else {
-    words[0] = __ldg((const unsigned*)address);
-  }
+template <int BYTES> struct BitsOf;
+template <> struct BitsOf<1> { typedef unsigned char Type; };
+template <> struct BitsOf<2> { typedef unsigned short Type; };
+template <> struct BitsOf<4> { typedef unsigned Type; };
+template <> struct BitsOf<8> { typedef uint2 Type; };
+template <> struct BitsOf<16> { typedef uint4 Type; };
+template <class T> using Bits = typename BitsOf<sizeof(T)>::Type;
+
+// One instruction. Zeros if not `inside`: only the load itself is conditional, so that no branch waits for it.
+template <class T> INLINE void load_whole(T& target, const void* address, bool inside = true) {
+  Bits<T> bits = {};
+  if (inside) bits = __ldg((const Bits<T>*)address);
+  memcpy(&target, &bits, sizeof(T));
 }
 
-template <int WORDS> INLINE void store_words(void* address, const unsigned (&words)[WORDS]) {
-  if constexpr (WORDS == 4) *(uint4*)address = make_uint4(words[0], words[1], words[2], words[3]);
-  else if constexpr (WORDS == 2) *(uint2*)address = make_uint2(words[0], words[1]);
-  else *(unsigned*)address = words[0];
+template <class T> INLINE void store_whole(void* address, const T& value) {
+  Bits<T> bits;
+  memcpy(&bits, &value, sizeof(T));
+  *(Bits<T>*)address = bits;
 }
 
-template <class T> INLINE float load_one(const T* address, bool inside = true) {
-  if constexpr (sizeof(T) == 4) return inside ? __ldg(address) : 0.0f;
-  else return widen(T{inside ? __ldg(&address->bits) : (unsigned short)0});
+template <class T> INLINE auto load_one(const T* address, bool inside = true) {
+  T value;
+  load_whole(value, address, inside);
+  return widen(value);
 }
 
 // Elements per memory instruction.
 template <class T, int COUNT, long long STRIDE, int ALIGN>
 constexpr int access_width = STRIDE == 1 ? smaller(smaller(COUNT, ALIGN), 16 / sizeof(T)) : 1;
 
-// Zeros if not `inside`. Only the load itself is conditional, so that no branch waits for it.
-template <long long STRIDE, int ALIGN, int COUNT, class T> INLINE void load_run(float* run, const T* first, bool inside) {
+template <long long STRIDE, int ALIGN, int COUNT, class Value, class T> INLINE void load_run(Value* run, const T* first, bool inside) {
   constexpr int WIDTH = access_width<T, COUNT, STRIDE, ALIGN>;
 #pragma unroll
   for (int i = 0; i < COUNT; i += WIDTH) {
     if constexpr (WIDTH == 1) {
-      run[i] = STRIDE == 0 && i > 0 ? run[0] : load_one(first + i * STRIDE, inside);
-    } else {
-      unsigned words[WIDTH * sizeof(T) / 4] = {};
-      if (inside) load_words(words, first + i);
+      run[i] = STRIDE == 0 && i > 0 ? run[0] : (Value)load_one(first + i * STRIDE, inside);
+    } else if constexpr (sizeof(T) == 2) {
+      unsigned words[WIDTH / 2];
+      load_whole(words, first + i, inside);
 #pragma unroll
-      for (int w = 0; w < WIDTH * sizeof(T) / 4; w++) {
-        if constexpr (sizeof(T) == 4) run[i + w] = __uint_as_float(words[w]);
-        else widen_pair<T>(words[w], run[i + 2 * w], run[i + 2 * w + 1]);
+      for (int w = 0; w < WIDTH / 2; w++) {
+        float low, high;
+        widen_pair<T>(words[w], low, high);
+        run[i + 2 * w] = low, run[i + 2 * w + 1] = high;
       }
+    } else {
+      T items[WIDTH];
+      load_whole(items, first + i, inside);
+#pragma unroll
+      for (int j = 0; j < WIDTH; j++) run[i + j] = widen(items[j]);
     }
   }
 }
 
-template <long long STRIDE, int ALIGN, int COUNT, class T> INLINE void store_run(T* first, const float* run) {
+template <long long STRIDE, int ALIGN, int COUNT, class T, class Value> INLINE void store_run(T* first, const Value* run) {
   constexpr int WIDTH = access_width<T, COUNT, STRIDE, ALIGN>;
 #pragma unroll
   for (int i = 0; i < COUNT; i += WIDTH) {
     if constexpr (WIDTH == 1) {
       first[i * STRIDE] = narrow<T>(run[i]);
-    } else {
-      unsigned words[WIDTH * sizeof(T) / 4];
+    } else if constexpr (sizeof(T) == 2) {
+      unsigned words[WIDTH / 2];
 #pragma unroll
-      for (int w = 0; w < WIDTH * sizeof(T) / 4; w++) {
-        if constexpr (sizeof(T) == 4) words[w] = __float_as_uint(run[i + w]);
-        else words[w] = narrow_pair<T>(run[i + 2 * w], run[i + 2 * w + 1]);
-      }
-      store_words(first + i, words);
+      for (int w = 0; w < WIDTH / 2; w++) words[w] = narrow_pair<T>(run[i + 2 * w], run[i + 2 * w + 1]);
+      store_whole(first + i, words);
+    } else {
+      T items[WIDTH];
+#pragma unroll
+      for (int j = 0; j < WIDTH; j++) items[j] = narrow<T>(run[i + j]);
+      store_whole(first + i, items);
     }
   }
 }
 
 // `place_of(i)` gives the offset of the run's element i, and whether that is inside the tensor.
-template <long long STRIDE, int ALIGN, int RUN, int COUNT, class T, class Locator>
-INLINE void gather(float (&run)[COUNT], const T* tensor, Locator place_of) {
+template <long long STRIDE, int ALIGN, int RUN, int COUNT, class Value, class T, class Locator>
+INLINE void gather(Value (&run)[COUNT], const T* tensor, Locator place_of) {
   constexpr int PIECE = smaller(COUNT, RUN);
 #pragma unroll
   for (int i = 0; i < COUNT; i += PIECE) {
@@ -81,8 +92,8 @@ INLINE void gather(float (&run)[COUNT], const T* tensor, Locator place_of) {
   }
 }
 
-template <long long STRIDE, int ALIGN, int RUN, int COUNT, class T, class Locator>
-INLINE void scatter(T* tensor, const float (&run)[COUNT], Locator place_of) {
+template <long long STRIDE, int ALIGN, int RUN, int COUNT, class T, class Value, class Locator>
+INLINE void scatter(T* tensor, const Value (&run)[COUNT], Locator place_of) {
   constexpr int PIECE = smaller(COUNT, RUN);
 #pragma unroll
   for (int i = 0; i < COUNT; i += PIECE)

@@ -1,9 +1,13 @@
-// One wgmma instruction, 64 x BLOCK_N x 16. Inline PTX has no loops, so its register lists are spelled out.
+// One wgmma instruction, 64 x BLOCK_N x 32 bytes of K. Inline PTX has no loops, so its register lists are spelled out.
 #pragma once
-#include "numbers.cuh"
+#include "chain.cuh"
 
-#define SUMS_8(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
-                  "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
+#if SUM_IS_INTEGER
+#define SUM(i) "+r"(sums[i])
+#else
+#define SUM(i) "+f"(sums[i])
+#endif
+#define SUMS_8(i) SUM(i), SUM(i + 1), SUM(i + 2), SUM(i + 3), SUM(i + 4), SUM(i + 5), SUM(i + 6), SUM(i + 7)
 #define SUMS_N16 SUMS_8(0)
 #define SUMS_N32 SUMS_N16, SUMS_8(8)
 #define SUMS_N48 SUMS_N32, SUMS_8(16)
@@ -39,17 +43,17 @@
 #define LIST_N256 LIST_N240 ", %123, %124, %125, %126, %127, %128, %129, %130"
 
 // Outputs are numbered first, so the other operands are declared as outputs too, to keep them at %0 to %2.
-#define WGMMA_SPELLED(n, type, transposes)                                                    \
-  asm volatile("{ .reg .pred keep;\nsetp.ne.b32 keep, %2, 0;\n"                               \
-               "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." #type "." #type " {" LIST_N##n \
-               "}, %0, %1, keep, 1, 1, " transposes "; }"                                     \
+#define WGMMA_SPELLED(n)                                                                                       \
+  asm volatile("{ .reg .pred keep;\nsetp.ne.b32 keep, %2, 0;\n"                                                \
+               "wgmma.mma_async.sync.aligned.m64n" #n WGMMA_TYPES " {" LIST_N##n "}, %0, %1, keep" WGMMA_OPTIONS "; }" \
                : "+l"(a), "+l"(b), "+r"(accumulate), SUMS_N##n)
-#define WGMMA(n, type, transposes) WGMMA_SPELLED(n, type, transposes)
+#define WGMMA(n) WGMMA_SPELLED(n)
 
 // sums = a x b, plus the old sums if `accumulate`. a and b are matrix descriptors.
-INLINE void wgmma(float (&sums)[BLOCK_N / 2], unsigned long long a, unsigned long long b, int accumulate) {
-  if constexpr (A_K_MAJOR && B_K_MAJOR) WGMMA(BLOCK_N, OPERAND_TYPE, "0, 0");
-  else if constexpr (A_K_MAJOR) WGMMA(BLOCK_N, OPERAND_TYPE, "0, 1");
-  else if constexpr (B_K_MAJOR) WGMMA(BLOCK_N, OPERAND_TYPE, "1, 0");
-  else WGMMA(BLOCK_N, OPERAND_TYPE, "1, 1");
+INLINE void wgmma(Sum (&sums)[BLOCK_N / 2], unsigned long long a, unsigned long long b, int accumulate) { WGMMA(BLOCK_N); }
+
+// Keeps the compiler from moving reads of the sums across a wait.
+INLINE void pin(Sum (&sums)[BLOCK_N / 2]) {
+#pragma unroll
+  for (int i = 0; i < BLOCK_N / 2; i++) asm volatile("" : SUM(i)::"memory");
 }

@@ -166,5 +166,3 @@ CHAINS = {
     "transposing-copy": chain((19, 40), "bf16", lambda g, x: x.T, lambda x: x.T),
     "no-axes": chain((), "f32", lambda g, x: g.exp(x), lambda x: np.exp(x)),
 }
-
-CASES = MATMULS | CHAINS

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from image_cases import IMAGE_CASES, LAYERS
 from solver_cases import CHAINS, MATMULS, made_up_gpu, product
+from type_cases import TYPED
 
 import workbench as wb
 from workbench.engines.compiling import compile_all
@@ -18,7 +19,7 @@ from workbench.solvers.registry import BUILT_IN
 
 # Whether a solver applies depends on nothing else about a device.
 HOPPER = Device("cuda", "Hopper", "sm_90a", 132, 2**36, "", capability=90, shared_memory=232448)
-CASES = MATMULS | CHAINS | IMAGE_CASES
+CASES = MATMULS | CHAINS | IMAGE_CASES | TYPED
 
 
 def applying(cases):
@@ -55,9 +56,23 @@ def test_solver_matches_numpy(solver, name):
         case.check(plan(inputs), inputs)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["many-tiles", "dgrad-uneven"])
+@pytest.mark.parametrize(("block_m", "cluster_m"), [(64, 1), (64, 2), (128, 1)])
+def test_warpgroups_that_take_turns_give_the_same_answer(name, block_m, cluster_m):
+    case, knobs = CASES[name], {"pingpong": 1, "block_m": block_m, "block_n": 64, "cluster_m": cluster_m}
+    configs_to_try(BUILT_IN[0], problems_of(case.graph())[0], find_device("cuda"), 0)
+    plan, inputs = (
+        wb.plan(case.graph(), knobs={f"cuda_wgmma.{k}": v for k, v in knobs.items()}, history=False),
+        case.inputs(),
+    )
+    case.check(plan(inputs), inputs)
+
+
 IN_F16 = {
     "matmul": product((72, 64), (64, 40), "f16", ("ab", "ba"), dtype="f32"),
     **{name: LAYERS[name][0].case("conv", dtype="f32") for name in ("stem", "depthwise")},
+    "decode": product((3, 512), (512, 40), "f16", ("ab", "ba"), dtype="f32"),
     "wgrad": LAYERS["3x3"][0].case("wgrad", dtype="f32"),
 }
 
@@ -89,6 +104,7 @@ def test_fp16_alt_rounds_operands_to_bfloat16(solver, name):
             "avg-pool-inside",
         ),
         *("train", "backward-through-relu", "sum-of-a-chain", "batchnorm-inference"),
+        *("f64", "tf32", "s8-bias", "fp8", "s4-grouped-odd", "decode-s4"),
     ],
 )
 def test_sweeps_accept_every_solver_and_baseline(engine, name):
@@ -111,9 +127,13 @@ def test_every_solver_is_under_the_contract():
 EVERY, TENSOR_CORES = [75, 80, 86, 89, 90, 100, 120], [80, 86, 89, 90, 100, 120]
 # Each solver's architectures, and problems that take it down its different paths.
 CLAIMS = {
-    "cuda_wgmma": ([90], ["ragged-ba-ab", "bias-gelu", "conv-1d", "dgrad-grouped", "wgrad-3d"]),
-    "cuda_mma": (TENSOR_CORES, ["ragged-ba-ab", "bias-gelu", "dgrad-uneven"]),
-    "cuda_simt": (EVERY, ["ragged-ba-ab", "bias-gelu", "wgrad-f32"]),
+    "cuda_wgmma": (
+        [90],
+        ["ragged-ba-ab", "bias-gelu", "conv-1d", "dgrad-grouped", "wgrad-3d", "tf32", "s8-bias", "fp8"],
+    ),
+    "cuda_mma": (TENSOR_CORES, ["ragged-ba-ab", "bias-gelu", "dgrad-uneven", "tf32", "s8-bias"]),
+    "cuda_skinny": (TENSOR_CORES, ["decode-fp8", "decode-s4"]),
+    "cuda_simt": (EVERY, ["ragged-ba-ab", "bias-gelu", "wgrad-f32", "f64", "fp8-mixed"]),
     "cuda_repack": (TENSOR_CORES, ["conv-channels-first"]),
     "cuda_im2col": (EVERY, ["conv-f32"]),
     "cuda_depthwise": (EVERY, ["conv-depthwise"]),
@@ -138,13 +158,17 @@ def test_cuda_solver_compiles_for_each_architecture_it_claims(solver, capability
                 assert "Potential Performance Loss" not in binary.log
 
 
-@pytest.mark.parametrize(("block_m", "block_n"), [(128, 256), (128, 208), (256, 112), (256, 192)])
-def test_wgmma_enters_with_the_registers_that_it_shares_out(block_m, block_n):
+@pytest.mark.parametrize(
+    ("block_m", "block_n", "pingpong"),
+    [(128, 256, 0), (128, 208, 0), (256, 112, 0), (256, 192, 0), (128, 192, 1), (64, 208, 1)],
+)
+def test_wgmma_enters_with_the_registers_that_it_shares_out(block_m, block_n, pingpong):
     """With fewer than 168 each, setmaxnreg would wait for ever for 40 + 2 * 232."""
     pytest.importorskip("cuda.bindings")
     device, solver = made_up_gpu(90), BUILT_IN[0]
     (problem,) = problems_of(product((4096, 4096), (4096, 4096), "bf16", ("ab", "ba")).graph())
     knobs = {"block_m": block_m, "block_n": block_n, "stages": 3, "cluster_m": 2, "group_m": 8, "split_k": 1}
+    knobs["pingpong"] = pingpong
     solution = solver.solution(
         problem, device, {f"{solver.id}.{name}": value for name, value in knobs.items()}
     )

@@ -7,7 +7,8 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
-from solver_cases import CASES, erf
+from solver_cases import CHAINS, MATMULS, erf
+from type_cases import RANGES, STORED, TYPED
 
 import workbench as wb
 from workbench.core.folders import kernel_text
@@ -16,7 +17,8 @@ from workbench.graph.fusion import problems_of
 from workbench.solvers.cpu_pointwise import CpuPointwise
 from workbench.solvers.cpu_tiled import CpuTiled
 
-NAMES = ["odd", "ragged-ba-ba", "residual-clip", "gates", "casts"]
+CASES = MATMULS | CHAINS | TYPED
+NAMES = ["odd", "ragged-ba-ba", "residual-clip", "gates", "casts", "u8-requantised", "fp8-mixed"]
 
 # Reads the inputs from stdin, evicts them as a cold sample would, and writes the output to stdout.
 DRIVER = """
@@ -49,7 +51,7 @@ def test_either_compiler_builds_the_kernels(compiler, name, monkeypatch):
     monkeypatch.setenv("CC", compiler)
     case = CASES[name]
     inputs = case.inputs()
-    case.check(wb.plan(case.graph(), engine="cpu", history=False)(inputs)["y"], inputs)
+    case.check(wb.plan(case.graph(), engine="cpu", history=False)(inputs), inputs)
 
 
 @needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
@@ -80,7 +82,7 @@ def test_kernels_run_on_arm(name, tmp_path):
     output = subprocess.run(
         ["qemu-aarch64", tmp_path / "a.out"], input=data, capture_output=True, check=True
     ).stdout
-    case.check(problem.output.view(np.frombuffer(output, problem.output.empty().dtype)), inputs)
+    case.check({"y": problem.output.view(np.frombuffer(output, problem.output.empty().dtype))}, inputs)
 
 
 def run_chain(engine, values, build, dtype=None):
@@ -102,6 +104,41 @@ def test_conversions_round_as_numpy_does(engine, dtype):
         )
         found = run_chain(engine, hard, lambda g, x: x, dtype)
         np.testing.assert_array_equal(found.astype(np.float32), hard.astype(dtype).astype(np.float32))
+
+
+@pytest.mark.parametrize("name", ["f8_e5m2", "f8_e4m3"])
+def test_fp8_rounds_as_ml_dtypes_does_but_saturates(engine, name):
+    every, largest = (
+        np.arange(256, dtype=np.uint8).view(STORED[name]),
+        float(ml_dtypes.finfo(STORED[name]).max),
+    )
+    with np.errstate(all="ignore"):
+        wide = every.astype(np.float32)
+        np.testing.assert_array_equal(run_chain(engine, every, lambda g, x: x, "f32"), wide)
+        halfway = wide[:-1] / 2 + wide[1:] / 2
+        hard = np.concatenate(
+            [wide, halfway, np.nextafter(halfway, np.inf), np.nextafter(halfway, -np.inf), 3 * wide]
+        )
+        expected = np.clip(hard, -largest, largest).astype(STORED[name])
+        np.testing.assert_array_equal(
+            run_chain(engine, hard, lambda g, x: x, name).astype("f4"), expected.astype("f4")
+        )
+
+
+@pytest.mark.parametrize("name", RANGES)
+def test_integers_round_to_even_and_saturate(engine, name):
+    (low, high), values = RANGES[name], np.float32([0.5, 1.5, 2.5, 2.51, np.nan, np.inf, 3e9, -np.inf, -3e9])
+    assert run_chain(engine, values, lambda g, x: x, name).tolist() == [0, 2, 2, 3, 0, high, high, low, low]
+
+
+def test_s32_and_f64_keep_their_digits_through_a_chain(engine):
+    large = np.int32([2**30 + 1, -(2**31) + 3])
+    assert run_chain(engine, large, lambda g, x: x + 2).tolist() == (large + 2).tolist()
+    x = np.linspace(-4, 4, 101)
+    found = run_chain(engine, x, lambda g, x: g.gelu_erf(x) + g.gelu_tanh(x) * 0.1 + g.sqrt(g.exp(x)))
+    np.testing.assert_allclose(
+        found, FUNCTIONS["gelu_erf"][0](x) + FUNCTIONS["gelu_tanh"][0](x) * 0.1 + np.exp(x / 2), 1e-13
+    )
 
 
 FUNCTIONS = {

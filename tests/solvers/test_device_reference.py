@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 from image_cases import IMAGE_CASES
 from solver_cases import CHAINS, DTYPES, MATMULS, made_up_gpu, product
+from type_cases import STORED, TYPED, drawn
 
 from workbench.engines.base import POISON
 from workbench.engines.compiling import compile_all
 from workbench.engines.selection import find_device, open_meter
+from workbench.engines.sources import shipped_source
 from workbench.graph.fusion import problems_of
 from workbench.graph.reference import bounds_of_outputs, tolerance
 from workbench.tuning.bench import download, upload
 from workbench.tuning.device_reference import device_bounds, reference_sources
 
-CASES = MATMULS | CHAINS | IMAGE_CASES
+CASES = MATMULS | CHAINS | IMAGE_CASES | TYPED
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +38,7 @@ def bounds_on_device(meter, problem, arrays):
 
 def random_inputs(problem):
     rng = np.random.default_rng(1)
-    return [rng.standard_normal(spec.shape).astype(DTYPES[spec.dtype]) for spec in problem.inputs]
+    return [drawn(rng, spec.shape, spec.dtype) for spec in problem.inputs]
 
 
 @pytest.mark.gpu
@@ -51,7 +53,7 @@ def test_device_bounds_equal_numpys(meter, name):
     )
     for out, bounds, buffers in zip(problem.outputs, on_host, on_device, strict=True):
         for buffer, expected in zip(buffers, (bounds.expected, bounds.low, bounds.high), strict=True):
-            found = out.view(download(meter, buffer.pointer, out.size, DTYPES[out.dtype]))
+            found = out.view(download(meter, buffer.pointer, out.size, STORED[out.dtype]))
             np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol=2e-7, atol=1e-12)
 
 
@@ -87,22 +89,26 @@ def test_compare_tells_large_integers_apart(meter):
     assert (verdict.outside, verdict.first) == (1, 700)
 
 
-@pytest.mark.parametrize("dtype", DTYPES.values())
-def test_inputs_are_standard_normal(meter, dtype):
-    count, dtype = 200_000, np.dtype(dtype)
+@pytest.mark.parametrize("name", [*DTYPES, "f64", "f8_e4m3"])
+def test_inputs_are_standard_normal(meter, name):
+    count, dtype = 200_000, np.dtype(STORED[name])
     buffer = meter.engine.allocate(count * dtype.itemsize)
-    meter.fill_normal(buffer.pointer, count, dtype, seed=5)
+    meter.fill_normal(buffer.pointer, count, name, seed=5)
     values = download(meter, buffer.pointer, count, dtype).astype(float)
     moments = [values.mean(), values.std(), (values**4).mean() / 3, (values[1:] * values[:-1]).mean()]
     assert moments == pytest.approx([0, 1, 1, 0], abs=0.03)
 
 
+@pytest.mark.parametrize(("name", "values"), [("s4", range(-8, 8)), ("u4", range(16))])
+def test_integer_inputs_fill_their_range_and_stay_in_it(meter, name, values):
+    buffer = meter.engine.allocate(10_000)
+    meter.fill_normal(buffer.pointer, 10_000, name, seed=5, spread=8)
+    assert set(download(meter, buffer.pointer, 10_000, STORED[name]).tolist()) == set(values)
+
+
 @pytest.mark.parametrize("capability", [75, 90])
 def test_the_judging_kernels_compile(capability):
     pytest.importorskip("cuda.bindings")
-    from workbench.core.folders import kernel_text
-    from workbench.engines.sources import KernelSource
-
     names = ("residual-clip", "arithmetic", "gates", "functions", "casts", "conv-batchnorm-clip")
     names += (
         "dgrad-1d",
@@ -112,10 +118,10 @@ def test_the_judging_kernels_compile(capability):
         "backward-through-relu",
         "sum-all",
         "batchnorm-inference",
+        "s4-grouped-odd",
     )
     sources = [source for name in names for source in reference_sources(problems_of(CASES[name].graph())[0])]
-    headers = {"numbers.cuh": kernel_text("cuda/numbers.cuh")}
-    sources.append(KernelSource("meter.cu", kernel_text("cuda/meter.cu"), "compare", headers))
+    sources.append(shipped_source("cuda/meter.cu", "compare"))
     assert [binary.symbol for binary in compile_all(sources, made_up_gpu(capability))] == [
         s.entry for s in sources
     ]

@@ -124,7 +124,8 @@ class Meter(ABC):
     def copy(self, target: int, source: int, nbytes: int) -> None: ...
 
     @abstractmethod
-    def fill_normal(self, pointer: int, count: int, dtype: np.dtype, seed: int) -> None: ...
+    def fill_normal(self, pointer: int, count: int, dtype: str, seed: int, spread: float = 1.0) -> None:
+        """In a graph's dtype. An unsigned one takes the values' sizes."""
 
     @abstractmethod
     def checksum(self, buffer: Buffer) -> int: ...

@@ -4,11 +4,15 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from workbench.core.files import digest
+from workbench.core.folders import kernel_text
+
+PROBLEM_HEADER = "problem.h"  # generated
+_HEADERS_OF_BOTH_ENGINES = ("pointwise_ops.h", "depth.h", "bytes.h")
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,25 @@ class Binary:
         pattern = rf"Function properties for {re.escape(self.symbol)}\s.*?(\d+) bytes spill stores"
         found = re.search(pattern, self.log, re.DOTALL)
         return int(found[1]) if found else None
+
+
+def shipped_source(path: str, entry: str, defines: Mapping[str, Any] | None = None) -> KernelSource:
+    """A file of `kernels/`, such as `cuda/meter.cu`, with the headers that it includes."""
+    folder, filename = path.split("/")
+    return KernelSource(filename, kernel_text(path), entry, _included(folder, filename), defines or {})
+
+
+@cache
+def _included(folder: str, filename: str) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for name in re.findall(r'^#include "(.+)"', _read(folder, filename), re.MULTILINE):
+        if name != PROBLEM_HEADER:
+            headers |= {name: _read(folder, name), **_included(folder, name)}
+    return headers
+
+
+def _read(folder: str, filename: str) -> str:
+    return kernel_text(filename if filename in _HEADERS_OF_BOTH_ENGINES else f"{folder}/{filename}")
 
 
 def _spell(value: Any) -> str:

@@ -14,7 +14,7 @@ from workbench.graph.windows import Windows
 
 def evaluate_core(problem: Problem, operands: Sequence[np.ndarray]) -> np.ndarray:
     if problem.operation == "matmul":
-        return operands[0] @ operands[1]
+        return operands[0] @ dequantised(problem, operands)
     if problem.operation in POOLS:
         return _pool(problem, operands[0])
     x, w, y, windows, groups = problem.convolution
@@ -49,6 +49,21 @@ def evaluate_core(problem: Problem, operands: Sequence[np.ndarray]) -> np.ndarra
     for tap, window in image.taps():
         dw[..., *tap] = (dy @ by_group(padded[window], channels)).reshape(w.shape[:2])
     return dw
+
+
+def dequantised(problem: Problem, operands: Sequence[np.ndarray]) -> np.ndarray:
+    """A matmul's second operand, less its zero points and times its groups' scales."""
+    b, (_, scales, zero_points, _) = operands[1], problem.multiplying
+
+    def for_each_k(argument: str | float) -> Any:
+        values = np.atleast_2d(
+            operands[int(argument[1:])] if isinstance(argument, str) else b.dtype.type(argument)
+        )
+        groups = values.shape[-2]
+        return values.repeat(b.shape[-2] // groups, -2) if groups > 1 else values
+
+    b = b - for_each_k(zero_points) if zero_points else b
+    return b * for_each_k(scales) if scales else b
 
 
 def _pool(problem: Problem, x: np.ndarray) -> np.ndarray:

@@ -8,8 +8,22 @@ import numpy as np
 
 from workbench.core.errors import Unsupported, unknown
 
-# The dtypes that graphs compute in, with the bits of their fractions.
-DTYPES = {"f32": 23, "f16": 10, "bf16": 7}
+# With the bits of their fractions.
+FLOATS = {"f32": 23, "f16": 10, "bf16": 7, "f64": 52, "f8_e5m2": 2, "f8_e4m3": 3}
+# With their ranges. A 4-bit value has a byte to itself.
+INTEGERS = {
+    "s32": (-(2**31), 2**31 - 1),
+    "s8": (-128, 127),
+    "u8": (0, 255),
+    "s4": (-8, 7),
+    "u4": (0, 15),
+}
+DTYPES = (*FLOATS, *INTEGERS)
+HALVES, FP8, NIBBLES = ("f16", "bf16"), ("f8_e5m2", "f8_e4m3"), ("s4", "u4")
+# Every operation takes these. The others are for matmuls and pointwise operations.
+COMMON = ("f32", *HALVES)
+# What `fpmath` may round operands to, with the bits of their fractions.
+NARROW_MODES = {"tf32": 10, "bf16": 7, "f16": 10}
 
 _SPELLINGS = {
     "float32": "f32",
@@ -48,24 +62,52 @@ def dtype_name(dtype: Any) -> str:
 
 @cache
 def numpy_dtype(name: str) -> np.dtype:
-    if name != "bf16":
-        return np.dtype({"f32": np.float32, "f16": np.float16}[name])
+    stored = {"s4": "s8", "u4": "u8"}.get(name, name)
+    spelling = next(spelling for spelling, ours in _SPELLINGS.items() if ours == stored)
+    if name not in ("bf16", *FP8):
+        return np.dtype(spelling)
     # Importing it can take most of a second, which every measuring process would otherwise pay.
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(getattr(ml_dtypes, spelling))
+
+
+def itemsize(name: str) -> int:
+    return {"f64": 8, "f32": 4, "s32": 4, "f16": 2, "bf16": 2}.get(name, 1)
 
 
 def promote(names: Iterable[str]) -> str:
-    """As in PyTorch, f16 with bf16 gives f32: neither holds the other."""
+    """As in PyTorch, a float outranks an integer, and f16 with bf16 gives f32: neither holds the other."""
     distinct = set(names)
-    return distinct.pop() if len(distinct) == 1 else "f32"
+    floats = distinct & FLOATS.keys()
+    strongest = floats & {"f64"} or floats - set(FP8) or floats or distinct
+    return strongest.pop() if len(strongest) == 1 else "f32" if floats else "s32"
 
 
 def epsilon(name: str) -> float:
-    return 2.0 ** -DTYPES[name]
+    return 2.0 ** -(FLOATS | NARROW_MODES)[name] if name not in INTEGERS else 0.0
+
+
+def finite_range(name: str) -> tuple[float, float]:
+    if name in INTEGERS:
+        return INTEGERS[name]
+    exponent = {"f64": 1023, "f16": 15, "f8_e5m2": 15}.get(name, 127)
+    # e4m3 spends its last code on NaN, and has no infinity.
+    largest = 448.0 if name == "f8_e4m3" else (2 - epsilon(name)) * 2.0**exponent
+    return -largest, largest
+
+
+def rounded(values: Any, name: str) -> np.ndarray:
+    """As kernels store: to nearest even. Integers and fp8 saturate, and an integer takes NaN as 0."""
+    with np.errstate(all="ignore"):
+        wide = np.asarray(values, np.float64 if name in ("f64", "s32") else np.float32)
+        if name in INTEGERS:
+            wide = np.where(np.isnan(wide), 0, np.rint(wide))
+        if name in (*INTEGERS, *FP8):
+            wide = np.clip(wide, *finite_range(name))
+        return np.asarray(wide).astype(numpy_dtype(name))
 
 
 def as_f32(number: float) -> float:
-    """A graph's numbers reach its kernels in f32."""
+    """A graph's numbers reach its kernels in f32, unless those compute in f64."""
     return float(np.float32(number))

@@ -13,6 +13,7 @@ import numpy as np
 
 from workbench.core.errors import Error
 from workbench.graph.graph import Graph, Output, Tensor
+from workbench.graph.matmul_steps import has_grouped_scales, matmul_steps
 from workbench.graph.pointwise import POINTWISE
 from workbench.graph.problem import (
     CONVOLUTIONS,
@@ -32,6 +33,7 @@ from workbench.graph.windows import parse_windows
 MOST_INPUTS = 16
 
 _VIEWS = ("transpose", "reshape")
+_MATMULS = ("matmul", "scaled_matmul")
 
 # The name of a graph's input or output, or the number of an intermediate.
 Buffer = str | int
@@ -82,6 +84,13 @@ def _must_be_stored(node: Tensor, position: int) -> bool:
     return node.op in LEADING or (node.op in TRAILING and position > 0) or _is_per_channel(node, position)
 
 
+def _read_by_core(node: Tensor) -> list[int]:
+    stored = [
+        p for p, each in enumerate(node.operands) if isinstance(each, Tensor) and _must_be_stored(node, p)
+    ]
+    return [p for p in stored if node.op != "scaled_matmul" or p != 2 or has_grouped_scales(node)]
+
+
 class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self.stages: list[Stage] = []
@@ -90,6 +99,7 @@ class _Fuser:
         self._outputs: dict[Tensor, list[str]] = defaultdict(list)
         self._statistics: dict[Tensor, list[Tensor]] = defaultdict(list)
         self._numbers = itertools.count()
+        self._constants = {name for name, node in graph.inputs.items() if node.attributes["constant"]}
         for name, output in graph.outputs.items():
             self._outputs[output.tensor].append(name)
         needed = self._find_needed(graph)
@@ -193,15 +203,17 @@ class _Fuser:
             return names[key]
 
         core = next((node for node in group if node.op in LEADING + TRAILING), None)
-        own = (
-            {p: read(core, p) for p in range(len(core.operands)) if _must_be_stored(core, p)} if core else {}
-        )
+        own = {p: read(core, p) for p in _read_by_core(core)} if core else {}
         steps: list[Step] = []
         for node in sorted(group, key=lambda member: member.op not in LEADING):
             positions = range(len(node.operands))
             arguments = tuple(own[p] if node is core and p in own else argument(node, p) for p in positions)
-            names[node, False] = f"t{len(steps)}"
-            steps.append(Step(node.op, arguments, _step_attributes(node)))
+            if node.op in _MATMULS:
+                is_constant = inputs[1].buffer in self._constants
+                steps += matmul_steps(node, arguments, [each.spec for each in inputs[:2]], is_constant)
+            else:
+                steps.append(Step(node.op, arguments, _step_attributes(node)))
+            names[node, False] = f"t{len(steps) - 1}"
         problem = Problem(tuple(stored.spec for stored in inputs), tuple(steps), target.spec)
         statistics = tuple(self._place_statistic(core, which) for which in core.statistics) if core else ()
         buffers, members = tuple(each.buffer for each in inputs), tuple(node.name for node in group)
@@ -237,4 +249,4 @@ def _step_attributes(node: Tensor) -> tuple[Any, ...]:
         canonical = tuple(window.canonical(size) for window, size in zip(windows, image[2:], strict=True))
         return Sliding(canonical, given.get("groups", 1), not given.get("include_padding", True))
     defaults = POINTWISE[node.op].attributes if node.op in POINTWISE else {}
-    return () if node.op == "matmul" else tuple({**defaults, **given}.values())
+    return tuple({**defaults, **given}.values())

@@ -6,14 +6,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from workbench.core.errors import Error, unknown
-from workbench.graph import image_rules
+from workbench.core.errors import Error, Unsupported, unknown
+from workbench.graph import image_rules, matmul_rules
 from workbench.graph.attributes import Inferred, parse_axes, parse_flag, parse_number
-from workbench.graph.dtypes import dtype_name, promote
+from workbench.graph.dtypes import COMMON, INTEGERS, dtype_name, promote
 from workbench.graph.pointwise import POINTWISE
+from workbench.graph.problem import ON_IMAGES
 from workbench.graph.tensors import TensorSpec, broadcast_shapes, parse_layout, parse_shape, row_major
 
 Operand = TensorSpec | float
+
+_KEEPING_WHOLE = ("add", "sub", "mul", "min", "max", "abs", "relu", "relu_backward")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ def infer(op: str, operands: Sequence[Operand], attributes: Mapping[str, Any]) -
             raise unknown("attribute", name, operation.attributes)
     if not operation.takes_numbers and not all(isinstance(operand, TensorSpec) for operand in operands):
         raise Error("Its operands must be tensors, not numbers.")
+    for operand in operands if op in (*ON_IMAGES, "sum") else ():
+        if isinstance(operand, TensorSpec) and operand.dtype not in COMMON:
+            raise Unsupported(
+                f"The dtype {operand.dtype} is not supported in {op}: only {', '.join(COMMON)}."
+            )
     given = {name: value for name, value in attributes.items() if value is not None}
     return operation.rule(*operands, **{**operation.attributes, **given})
 
@@ -61,20 +69,6 @@ def _tensor(shape: Any, dtype: Any, layout: Any, constant: Any) -> Inferred:
     return spec, {"shape": sizes, "dtype": spec.dtype, "layout": spec.layout, "constant": is_constant}
 
 
-def _matmul(a: TensorSpec, b: TensorSpec, dtype: Any) -> Inferred:
-    shapes = f"{a.shape} by {b.shape}"
-    if min(len(a.shape), len(b.shape)) < 2:
-        raise Error(f"Both operands need at least 2 axes, and this is {shapes}. Reshape a vector first.")
-    if a.shape[-1] != b.shape[-2]:
-        raise Error(f"The inner sizes must match, and {shapes} has {a.shape[-1]} and {b.shape[-2]}.")
-    batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
-    if batch is None:
-        raise Error(f"The batch sizes must be equal or 1, and this is {shapes}.")
-    shape = parse_shape((*batch, a.shape[-2], b.shape[-1]))
-    name = promote([a.dtype, b.dtype]) if dtype is None else dtype_name(dtype)
-    return TensorSpec(shape, name, row_major(len(shape))), {} if dtype is None else {"dtype": name}
-
-
 def _pointwise(op: str, *operands: Operand, **attributes: Any) -> Inferred:
     tensors = [operand for operand in operands if isinstance(operand, TensorSpec)]
     if not tensors:
@@ -86,8 +80,12 @@ def _pointwise(op: str, *operands: Operand, **attributes: Any) -> Inferred:
     values = {name: parse_number(name, value) for name, value in attributes.items()}
     if "lower_clip" in values and values["lower_clip"] > values["upper_clip"]:
         raise Error(f"lower_clip {values['lower_clip']} must not exceed upper_clip {values['upper_clip']}.")
-    # As in PyTorch, a tensor without axes does not widen the others.
-    dtype = promote([tensor.dtype for tensor in tensors if tensor.shape] or [t.dtype for t in tensors])
+    # As in PyTorch, a tensor without axes does not widen the others, unless they are integers and it is not.
+    floats = [tensor for tensor in tensors if tensor.dtype not in INTEGERS] or tensors
+    dtype = promote([tensor.dtype for tensor in floats if tensor.shape] or [t.dtype for t in floats])
+    numbers = [*values.values(), *(operand for operand in operands if isinstance(operand, float))]
+    if dtype in INTEGERS and (op not in _KEEPING_WHOLE or any(n % 1 > 0 for n in numbers)):
+        dtype = "f32"
     layout = next((tensor.layout for tensor in tensors if tensor.shape == shape), row_major(len(shape)))
     changed = {name: value for name, value in values.items() if value != POINTWISE[op].attributes[name]}
     return TensorSpec(parse_shape(shape), dtype, layout), changed
@@ -95,7 +93,7 @@ def _pointwise(op: str, *operands: Operand, **attributes: Any) -> Inferred:
 
 def _normalised(op: str, x: TensorSpec, *per_channel: TensorSpec, **attributes: Any) -> Inferred:
     image_rules.check_per_channel(x, per_channel)
-    return x, _pointwise(op, x, **{name: image_rules.parse_eps(eps) for name, eps in attributes.items()})[1]
+    return _pointwise(op, x, **{name: image_rules.parse_eps(eps) for name, eps in attributes.items()})
 
 
 def _sum(x: TensorSpec, axes: Any, keepdims: Any, dtype: Any) -> Inferred:
@@ -145,12 +143,16 @@ def _pointwise_operation(op: str) -> Operation:
     return Operation(rule, names, kind.attributes, takes_numbers=not kind.is_per_channel)
 
 
+_MATMUL = {"dtype": None, "fpmath": None}
 _CONVOLUTION = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1, "dtype": None}
 _POOL = {"window": None, "stride": None, "padding": 0}
 
 OPERATIONS: dict[str, Operation] = {
     "tensor": Operation(_tensor, (), {"shape": None, "dtype": "f32", "layout": "any", "constant": False}),
-    "matmul": Operation(_matmul, ("a", "b"), {"dtype": None}),
+    "matmul": Operation(matmul_rules.matmul, ("a", "b"), _MATMUL),
+    "scaled_matmul": Operation(
+        matmul_rules.scaled_matmul, ("a", "b", "scales", "zero_points"), _MATMUL, takes_numbers=True
+    ),
     "conv": Operation(image_rules.conv, ("x", "w"), _CONVOLUTION),
     "conv_dgrad": Operation(image_rules.conv_dgrad, ("dy", "w"), {"x_shape": None, **_CONVOLUTION}),
     "conv_wgrad": Operation(image_rules.conv_wgrad, ("x", "dy"), {"w_shape": None, **_CONVOLUTION}),

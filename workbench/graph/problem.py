@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from workbench.graph.dtypes import INTEGERS, promote
 from workbench.graph.pointwise import POINTWISE
 from workbench.graph.tensors import Shape, TensorSpec, format_shape
 from workbench.graph.windows import Windows, format_windows
@@ -15,7 +16,7 @@ POOLS = ("max_pool", "avg_pool")
 BATCHNORMS = ("batchnorm", "batchnorm_backward")
 ON_IMAGES = (*CONVOLUTIONS, *POOLS, *BATCHNORMS)
 # The operations that are not pointwise. A leading one feeds its chain; the others' first operand is theirs.
-LEADING = (*PRODUCTS, *POOLS, "batchnorm")
+LEADING = (*PRODUCTS, "scaled_matmul", *POOLS, "batchnorm")
 TRAILING = ("sum", "batchnorm_backward")
 
 # `x0` is the first input, `t0` the first step's result, and a float is itself.
@@ -28,6 +29,16 @@ class Sliding(NamedTuple):
     windows: Windows
     groups: int = 1
     skips_padding: bool = False  # an average leaves it out of the count
+
+
+class Multiplying(NamedTuple):
+    """The attributes of a matmul. Scales that are constant along K are a step of its chain instead."""
+
+    # What operands may be rounded to: tf32, bf16 or f16. `any` lets fp8 products be summed in fewer bits.
+    fpmath: str | None = None
+    scales: str | None = None
+    zero_points: Argument = 0.0
+    may_prepack: bool = False  # the second operand is a constant of 4-bit values
 
 
 class Summing(NamedTuple):
@@ -50,7 +61,7 @@ class Step:
     op: str
     arguments: tuple[Argument, ...]
     # A pointwise operation's numeric attributes, all of them, in order; for a cast, its dtype;
-    # for a batchnorm, eps and momentum; otherwise a Sliding or a Summing.
+    # for a batchnorm, eps and momentum; otherwise a Multiplying, a Sliding or a Summing.
     attributes: tuple[Any, ...] = ()
 
     def __str__(self) -> str:
@@ -60,7 +71,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Problem:
-    """Steps that run in f32, the last of which is rounded into the output.
+    """Steps that run in f32 or f64, the last of which is rounded into the output.
 
     At most one step, the core, is not pointwise, and it is the first or the last. The inputs that it reads
     itself come first, and no other step reads them. Per-channel inputs are shaped to broadcast.
@@ -84,6 +95,34 @@ class Problem:
     @property
     def attributes(self) -> Any:
         return self.core.attributes if self.core else ()
+
+    @property
+    def multiplying(self) -> Multiplying:
+        return self.attributes if isinstance(self.attributes, Multiplying) else Multiplying()
+
+    @property
+    def accumulator(self) -> str:
+        """The dtype of the core's sums."""
+        if self.operation != "matmul":
+            return "f32"
+        natural = promote(spec.dtype for spec in self.inputs[:2])
+        return (
+            "f64"
+            if natural == "f64"
+            else "s32"
+            if natural in INTEGERS and not self.multiplying.scales
+            else "f32"
+        )
+
+    @property
+    def arithmetic(self) -> str:
+        """The dtype of the chain's values. f32 would not hold every s32."""
+        written = {self.output.dtype, *(step.attributes[0] for step in self.steps if step.op == "cast")}
+        is_wide = written & {"f64", "s32"} or any(spec.dtype == "f64" for spec in self.inputs)
+        return "f64" if is_wide and self.operation in ("matmul", "pointwise") else "f32"
+
+    def input(self, name: str) -> TensorSpec:
+        return self.inputs[int(name[1:])]
 
     @property
     def operands(self) -> tuple[TensorSpec, ...]:
@@ -193,6 +232,8 @@ class Problem:
             return [image, format_windows(attributes.windows), f"groups={attributes.groups}"]
         if self.operation in POOLS:
             return [format_windows(attributes.windows), "skips_padding" * attributes.skips_padding]
+        if self.operation == "matmul":
+            return [f"{name}={value}" for name, value in self.multiplying._asdict().items() if value]
         if self.operation == "sum":
             return [f"of={format_shape(attributes.shape)}", f"axes={','.join(map(str, attributes.axes))}"]
         return [f"core={self.core}"] if self.operation in BATCHNORMS else []

@@ -6,14 +6,14 @@ on the device.
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.graph.cores import evaluate_core
-from workbench.graph.dtypes import as_f32, epsilon, numpy_dtype
+from workbench.graph.cores import dequantised, evaluate_core
+from workbench.graph.dtypes import COMMON, FP8, as_f32, epsilon, rounded
 from workbench.graph.pointwise import POINTWISE
 from workbench.graph.problem import CONVOLUTIONS, POOLS, PRODUCTS, Problem, Step
 from workbench.graph.tensors import TensorSpec
@@ -27,11 +27,15 @@ class Tolerance:
     # Of the sums in other cores, the error as a share of the sum of the terms' sizes.
     product: float
     step: float  # relative error of each pointwise step
+    # Where a matmul's terms are of other sizes: its error as a share of their root sum of squares, and of
+    # the sum itself.
+    of_terms: float = 0.0
+    of_sum: float = 0.0
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """Each element must lie in [low, high]. From -inf to inf, the exact result is NaN or overflows."""
+    """Each element must lie in [low, high]. If that is any value, the exact result is NaN or overflows."""
 
     expected: np.ndarray
     low: np.ndarray
@@ -40,26 +44,41 @@ class Bounds:
 
 def tolerance(problem: Problem, *, fused: bool = True) -> Tolerance:
     """`fused=False` is for a library that rounds partial sums and intermediates to the tensors' dtype."""
-    k, unit = problem.reduction_length, float(_F32.eps)
+    k, unit, step = problem.reduction_length, epsilon("f32"), 8 * epsilon(problem.arithmetic)
+    # A library computes fp8 in 16 bits or more.
+    coarsest = max(min(epsilon(spec.dtype), epsilon("bf16")) for spec in (*problem.inputs, problem.output))
+    is_common = all(spec.dtype in COMMON for spec in problem.operands) and not problem.attributes
+    if problem.operation == "matmul" and not is_common:
+        return _typed_tolerance(problem, step, 0 if fused else coarsest)
     if problem.operation in (*PRODUCTS, *POOLS):
         # Rounding errors add up as a random walk. Tensor cores truncate instead, so theirs grow linearly.
         typical_sum = math.sqrt(k)
         roundings = 16 + 4 * math.sqrt(k) + (k / 4 if problem.inputs[0].dtype != "f32" else 0)
     else:
         typical_sum, roundings = 1, 32 + math.sqrt(k) / 8
-    product, step = unit * typical_sum * roundings, 8 * unit
+    product = unit * typical_sum * roundings
     if fused:
         return Tolerance(product, step)
-    coarsest = max(epsilon(spec.dtype) for spec in (*problem.inputs, problem.output))
     if problem.operation in CONVOLUTIONS:  # Winograd's and Fourier's transforms round far more
         coarsest *= 4 if coarsest > unit else 256
     return Tolerance(product + 4 * coarsest * typical_sum, step + coarsest)
 
 
-def variance_inputs(problem: Problem) -> set[int]:
-    """The inputs that random test data must not make negative."""
-    names = (step.arguments[2] for step in problem.steps if step.op == "batchnorm_inference")
-    return {int(str(name)[1:]) for name in names}
+def _typed_tolerance(problem: Problem, step: float, coarsest: float) -> Tolerance:
+    k, mode, dtypes = (
+        problem.reduction_length,
+        problem.multiplying.fpmath,
+        {s.dtype for s in problem.inputs[:2]},
+    )
+    truncations = k / 4 if problem.accumulator == "f32" else 0
+    of_terms, floor = epsilon(problem.accumulator) * (16 + 4 * math.sqrt(k) + truncations), 0.0
+    if dtypes <= set(FP8):  # Hopper adds these in about 14 bits: 128 of them, or with `any` all of them
+        of_terms += 2**-6 + (math.sqrt(k) * 2**-9 if mode == "any" else 0)
+    elif mode:  # tf32 is cut, not rounded, and f16 loses digits near 0
+        of_terms += epsilon(mode) * (8 if mode == "tf32" else 3)
+        floor = 2**-14 * math.sqrt(k) * (mode == "f16")
+    of_terms += 4 * coarsest * (problem.accumulator != "s32")
+    return Tolerance(floor, step + coarsest, of_terms, epsilon(problem.arithmetic) + coarsest)
 
 
 def reference_bounds(problem: Problem, inputs: Sequence[np.ndarray], allowed: Tolerance) -> Bounds:
@@ -75,11 +94,11 @@ def bounds_of_outputs(problem: Problem, inputs: Sequence[np.ndarray], allowed: T
         if problem.operation == "batchnorm":
             values["t0"], *statistics = arithmetic.batchnorm(*operands)
         elif problem.operation in (*PRODUCTS, *POOLS):
-            product = evaluate_core(problem, [operand.value for operand in operands])
-            values["t0"] = _Estimate(product, np.asarray(allowed.product))
+            values["t0"] = _product(problem, [operand.value for operand in operands], allowed)
+        number = as_f32 if problem.arithmetic == "f32" else float
         for name, step in problem.chain:
-            arguments = [values[a] if isinstance(a, str) else _exact(as_f32(a)) for a in step.arguments]
-            values[name] = _apply(step, arguments, allowed.step)
+            arguments = [values[a] if isinstance(a, str) else _exact(number(a)) for a in step.arguments]
+            values[name] = _apply(step, arguments, allowed.step, number)
         result = values[problem.result]
         if problem.operation == "batchnorm_backward":
             result, *statistics = arithmetic.batchnorm_backward(result, *operands)
@@ -98,6 +117,13 @@ def _exact(value: Any) -> _Estimate:
     return _Estimate(np.asarray(value).astype(np.float64), np.zeros(()))
 
 
+def _product(problem: Problem, operands: Sequence[np.ndarray], allowed: Tolerance) -> _Estimate:
+    product, radius = evaluate_core(problem, operands), np.asarray(allowed.product)
+    if allowed.of_terms:
+        radius = radius + allowed.of_terms * np.sqrt(operands[0] ** 2 @ dequantised(problem, operands) ** 2)
+    return _Estimate(product, radius + allowed.of_sum * np.abs(product) if allowed.of_sum else radius)
+
+
 def _reshaped(estimate: _Estimate, shape: tuple[int, ...]) -> _Estimate:
     return _Estimate(*(part.reshape(shape) for part in np.broadcast_arrays(*estimate)))
 
@@ -106,9 +132,7 @@ def _bounds(estimate: _Estimate, spec: TensorSpec) -> Bounds:
     value, radius = (np.broadcast_to(part, spec.shape) for part in estimate)
     is_open = ~np.isfinite(radius)
     low, high = np.where(is_open, -np.inf, value - radius), np.where(is_open, np.inf, value + radius)
-    return Bounds(
-        *(np.asarray(part, np.float32).astype(numpy_dtype(spec.dtype)) for part in (value, low, high))
-    )
+    return Bounds(*(rounded(part, spec.dtype) for part in (value, low, high)))
 
 
 class _Arithmetic:
@@ -154,12 +178,14 @@ class _Arithmetic:
         return _apply(Step(op, ()), estimates, self._allowed.step)
 
 
-def _apply(step: Step, operands: list[_Estimate], unit: float) -> _Estimate:
-    attributes = [] if step.op == "cast" else [as_f32(value) for value in step.attributes]
+def _apply(
+    step: Step, operands: list[_Estimate], unit: float, number: Callable[[float], float] = as_f32
+) -> _Estimate:
+    attributes = [] if step.op == "cast" else [number(value) for value in step.attributes]
 
     def evaluate(*arguments: np.ndarray) -> np.ndarray:
         if step.op == "cast":
-            return np.asarray(arguments[0], np.float32).astype(numpy_dtype(step.attributes[0])).astype(float)
+            return rounded(arguments[0], step.attributes[0]).astype(float)
         return POINTWISE[step.op].evaluate(*arguments, *attributes)
 
     centres = [centre for centre, _ in operands]

@@ -32,9 +32,22 @@ class Shorthands(ABC):
     @abstractmethod
     def results(self, op: str, /, *operands: Value, **options: Any) -> list[Tensor]: ...
 
-    def matmul(self, a: Tensor, b: Tensor, *, dtype: Any = None, name: str | None = None) -> Tensor:
-        """(..., M, K) by (..., K, N), accumulated in f32. Batch axes broadcast."""
-        return self.node("matmul", a, b, name=name, dtype=dtype)
+    def matmul(
+        self,
+        a: Tensor,
+        b: Tensor,
+        *,
+        dtype: Any = None,
+        fpmath: str | None = None,
+        scales: Value | None = None,
+        zero_points: Value | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """(..., M, K) by (..., K, N). Batch axes broadcast, and `b` stands for (b - zero_points) * scales."""
+        if scales is None and zero_points is None:
+            return self.node("matmul", a, b, name=name, dtype=dtype, fpmath=fpmath)
+        parameters = (1 if scales is None else scales, 0 if zero_points is None else zero_points)
+        return self.node("scaled_matmul", a, b, *parameters, name=name, dtype=dtype, fpmath=fpmath)
 
     def conv(
         self,

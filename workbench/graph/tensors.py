@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import Error, Unsupported, whole_number
-from workbench.graph.dtypes import numpy_dtype
+from workbench.graph.dtypes import itemsize, numpy_dtype
 
 Shape = tuple[int, ...]
 
@@ -58,7 +58,7 @@ class TensorSpec:
 
     @property
     def itemsize(self) -> int:
-        return numpy_dtype(self.dtype).itemsize
+        return itemsize(self.dtype)
 
     @property
     def nbytes(self) -> int:

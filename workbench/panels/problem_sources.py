@@ -9,7 +9,7 @@ import ipywidgets
 
 from workbench.core.errors import Error, whole_number
 from workbench.core.files import read_text
-from workbench.graph.dtypes import DTYPES
+from workbench.graph.dtypes import COMMON
 from workbench.panels.controls import TextEditor
 from workbench.panels.markup import aside, box, field
 from workbench.panels.reproduce import call
@@ -37,7 +37,9 @@ class Generator(ipywidgets.Box):
         sizes |= {"Multiple of": 16, "Largest batch": 1, "Seed of the set": 1}
         self._numbers = [field(label, ipywidgets.IntText(value), 1.5) for label, value in sizes.items()]
         self._types = field(
-            "Types", ipywidgets.Dropdown(options=list(DTYPES), value="bf16" if is_gpu else "f32"), 1.2
+            "Types",
+            ipywidgets.Dropdown(options=[*COMMON, "f64", "f8_e4m3", "s8"], value="bf16" if is_gpu else "f32"),
+            1.2,
         )
         layouts = {"A B": ("ab", "ab"), "A Bᵀ": ("ab", "ba"), "Aᵀ B": ("ba", "ab"), "Aᵀ Bᵀ": ("ba", "ba")}
         options = [(label, [pair]) for label, pair in layouts.items()] + [("all four", [*layouts.values()])]

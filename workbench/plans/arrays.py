@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.core.errors import Error
 from workbench.engines.base import Engine
-from workbench.graph.dtypes import spell_dtype
+from workbench.graph.dtypes import FP8, spell_dtype
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Port:
     is_read: bool
     # Gives a kernel's own argument, for a call that leaves it out.
     default: Callable[[], np.ndarray] | None = None
+    limits: tuple[int, int] | None = None  # of 4-bit values, which have a byte each
 
     @property
     def nbytes(self) -> int:
@@ -87,6 +88,13 @@ def read_array(port: Port, value: Any) -> Array:
         raise Error(f"{port.name!r} must have the shape {port.shape}, and has {array.shape}.")
     if array.dtype != spell_dtype(port.dtype):
         raise Error(f"{port.name!r} must have the dtype {spell_dtype(port.dtype)}, and has {array.dtype}.")
+    if port.limits and port.is_read and array.host is not None and array.host.size:
+        (low, high), least, most = port.limits, array.host.min(), array.host.max()
+        if least < low or most > high:
+            raise Error(
+                f"{port.name!r} holds 4-bit values, one in each byte, from {low} to {high}. "
+                f"These run from {least} to {most}."
+            )
     if port.is_written and not array.is_writable:
         raise Error(f"{port.name!r} is written by the plan, and this array is read-only.")
     return array
@@ -141,8 +149,9 @@ def _read_torch(port: Port, tensor: Any) -> Array:
         raise Error(f"{port.name!r} must be a dense PyTorch tensor on the CPU or a CUDA device.")
     dtype, host = spell_dtype(tensor.dtype), None
     if tensor.device.type == "cpu" and dtype == spell_dtype(port.dtype):
-        # NumPy knows bfloat16 only through ml_dtypes, which PyTorch does not.
-        bits = tensor.detach().view(torch.int16) if dtype == "bf16" else tensor.detach()
+        # NumPy knows bfloat16 and fp8 only through ml_dtypes, which PyTorch does not.
+        plain = {"bf16": torch.int16, **dict.fromkeys(FP8, torch.uint8)}.get(dtype)
+        bits = tensor.detach().view(plain) if plain else tensor.detach()
         host = bits.numpy().view(port.dtype)
     strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
     return Array(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, True, host)

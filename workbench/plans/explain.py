@@ -8,17 +8,19 @@ from typing import Any
 from workbench.core.errors import Error
 from workbench.core.units import ceil_div, format_bytes, round_up
 from workbench.engines.device import Device
+from workbench.graph.dtypes import itemsize
 from workbench.graph.fusion import problems_of
 from workbench.graph.graph import Graph
 from workbench.graph.problem import PRODUCTS
 from workbench.plans.picture import Nesting, draw
 from workbench.solvers.lowering import form_of
 from workbench.solvers.offers import Request
+from workbench.solvers.tensor_cores import operand_dtypes
 from workbench.solvers.tiled import tiling_of
 from workbench.space.tiles import LoweringConfig
 from workbench.space.tiling import Tiling
 
-_WORKERS = {"mma": "warp", "wgmma": "warpgroup"}
+_WORKERS = {"mma": "warp", "wgmma": "warpgroup", "skinny": "warp"}
 
 # Stands in where there is no GPU, so that a GPU's tiles are still checked against the rules.
 _H100 = Device(
@@ -94,6 +96,7 @@ def explain(tiles: Any, graph: Graph, *, engine: str | None = None, device: int 
         notes.append(f"The convolution counts as a product of {m}×{form.k} by {form.k}×{n}.")
     elif (m, n) != problem.output.shape[-2:]:
         notes.append(f"Batches that share an operand are stacked, so the output counts as {m}×{n}.")
+    on_cores = operand_dtypes(form, target.capability)
     nest = _Nest(
         form.batch,
         m,
@@ -102,8 +105,8 @@ def explain(tiles: Any, graph: Graph, *, engine: str | None = None, device: int 
         tiling,
         is_gpu=target.engine == "cuda",
         stages=offer.solver.settings(knobs).get("stages", 2),
-        # Only tensor cores take their operands in 16 bits; the others widen them to f32 on the way in.
-        operand_bytes=problem.inputs[0].itemsize if tiling.family in _WORKERS else 4,
+        # Only tensor cores take narrow operands; the others widen them to the sums' type on the way in.
+        operand_bytes=itemsize(on_cores[0] if on_cores and tiling.family in _WORKERS else form.accumulator),
     )
     title = f"{problem}\n{config}"
     return Explanation(

@@ -84,6 +84,7 @@ class Plan:
         self._decisions = decisions = [step.decision for step in program.steps]
         self._invokers = [invoker_for(decision, engine) for decision in decisions]
         self._own_workspace: Buffer | None = None
+        self._prepacked: dict[int, tuple[Any, Buffer]] = {}  # by step, with the array that it was made from
         self._calling = threading.Lock()  # calls share that workspace
         self.engine, self.device, self.busy_wait_us = engine.device.engine, engine.device.name, busy_wait_us
         self.problems: list[str] = [decision.offer.problem.key for decision in decisions]
@@ -129,7 +130,8 @@ class Plan:
                 base = self._own_workspace.pointer if self._own_workspace else 0
             else:
                 base = workspace_pointer(workspace, self.workspace_size, binding)
-            invocations = self._invocations(pointers, InvokeParams((), (), base, stream, fp16_alt, scalars))
+            call = InvokeParams((), (), base, stream, fp16_alt, scalars)
+            invocations, _kept = self._with_constants(self._invocations(pointers, call), arguments)
             launch = in_sequence([invoker.bind(params) for invoker, params in invocations])
             binding.wait_for_new_memory(stream)
             engine.run(launch, stream, self.busy_wait_us)
@@ -160,8 +162,11 @@ class Plan:
                 base = workspace.pointer
             else:
                 base = 0
-            invocations = self._invocations(pointers, InvokeParams((), (), base, handle, fp16_alt, scalars))
-            return BoundCall(engine, invocations, handle, self.busy_wait_us, (arguments, workspace, stream))
+            call = InvokeParams((), (), base, handle, fp16_alt, scalars)
+            invocations, kept = self._with_constants(self._invocations(pointers, call), arguments)
+            return BoundCall(
+                engine, invocations, handle, self.busy_wait_us, (arguments, workspace, stream, kept)
+            )
 
     def to_json(self) -> str:
         return export.as_json(self._decisions)
@@ -199,6 +204,22 @@ class Plan:
         solutions = [decision.solution for decision in self._decisions]
         scratch = (s.workspace_for_any_call if any_mode else s.workspace_size for s in solutions)
         return self._program.intermediate_bytes + max(scratch, default=0)
+
+    def _with_constants(
+        self, invocations: list[tuple[Invoker, InvokeParams]], arguments: Mapping[str, Any]
+    ) -> tuple[list[tuple[Invoker, InvokeParams]], list[Buffer]]:
+        """Prepacks the weights that are not the last call's. The buffers must outlive the launches."""
+        kept = []
+        for index, (step, (invoker, params)) in enumerate(zip(self._program.steps, invocations, strict=True)):
+            if size := step.decision.solution.prepacked_size:
+                weights, known = arguments[str(step.inputs[1])], self._prepacked.get(index)
+                is_known = known is not None and known[0] is weights
+                kept.append(known[1] if known and is_known else self._engine.allocate(size))
+                invocations[index] = (invoker, params := replace(params, prepacked=kept[-1].pointer))
+                if not is_known:
+                    self._engine.run(in_sequence(invoker.prepack(params)), params.stream, self.busy_wait_us)
+                    self._prepacked[index] = (weights, kept[-1])
+        return invocations, kept
 
     def _invocations(
         self, pointers: Mapping[str, int], call: InvokeParams

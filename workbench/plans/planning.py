@@ -11,7 +11,7 @@ import numpy as np
 from workbench.core.errors import Error
 from workbench.engines.selection import open_engine
 from workbench.engines.waiting import default_busy_wait_us
-from workbench.graph.dtypes import numpy_dtype
+from workbench.graph.dtypes import INTEGERS, NIBBLES, numpy_dtype
 from workbench.graph.fusion import fuse
 from workbench.graph.graph import Graph
 from workbench.graph.memory import place_intermediates
@@ -141,7 +141,10 @@ def _retire_older_times(store: History, tuned: list[list[Offer]], runs: set[str]
 
 def _graph_program(graph: Graph, decisions: list[Decision]) -> Program:
     def port(name: str, spec: TensorSpec, is_output: bool) -> Port:
-        return Port(name, spec.shape, numpy_dtype(spec.dtype), spec.order, is_output, not is_output)
+        limits = INTEGERS[spec.dtype] if spec.dtype in NIBBLES else None
+        return Port(
+            name, spec.shape, numpy_dtype(spec.dtype), spec.order, is_output, not is_output, limits=limits
+        )
 
     stages, of_problem = fuse(graph), {decision.offer.problem: decision for decision in decisions}
     ports = {name: port(name, tensor.spec, False) for name, tensor in graph.inputs.items()}

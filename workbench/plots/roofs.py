@@ -1,10 +1,12 @@
 """The most that a device can compute, and the most that it can move."""
 
+import re
 from dataclasses import dataclass
 
 import pandas as pd
 
 from workbench.engines.device import Device
+from workbench.graph.dtypes import FP8
 from workbench.graph.graph import Graph
 from workbench.plots.trials import require
 
@@ -25,6 +27,7 @@ _PUBLISHED = {
     "NVIDIA L4": (30.3, 121, 300),
     "Tesla T4": (8.1, 65, 320),
 }
+_AGAINST_16_BITS = {"tf32": 0.5, "f16": 1, "bf16": 1, **dict.fromkeys((*FP8, "s8", "u8"), 2)}
 # Only a trial that leans hard on one resource, and for long enough, says what that resource can do.
 _STREAMING_BYTES, _STREAMING_INTENSITY = 64 << 20, 2
 _COMPUTING_FLOPS, _COMPUTING_INTENSITY = 1e9, 100
@@ -41,9 +44,10 @@ class Roofs:
     @staticmethod
     def of(device: str, dtype: str, frame: pd.DataFrame) -> "Roofs":
         """The published peaks, or else the best rates among `frame`'s trials on the device, baselines too."""
-        if device in _PUBLISHED:
+        if device in _PUBLISHED and dtype != "f64":
             single, half, gigabytes = _PUBLISHED[device]
-            return Roofs((half if dtype in ("f16", "bf16") else single) * 1e12, gigabytes * 1e9, "published")
+            peak = half * _AGAINST_16_BITS[dtype] if dtype in _AGAINST_16_BITS else single
+            return Roofs(peak * 1e12, gigabytes * 1e9, "published")
         require(frame, "flops", "bytes", "dtypes", "timing_method")
         rows = frame[["device", "time_us", "flops", "bytes", "dtypes", "timing_method"]]
         rows = rows[(rows["device"] == device) & (rows["time_us"] > 0)]
@@ -60,7 +64,12 @@ class Roofs:
 
     @staticmethod
     def for_trial(trial: pd.Series, frame: pd.DataFrame) -> "Roofs":
-        return Roofs.of(trial["device"], operand_dtype(trial), frame)
+        mode = (
+            re.search(r" fpmath=(tf32|bf16|f16)\b", trial["problem"])
+            if trial["device"] in _PUBLISHED
+            else None
+        )
+        return Roofs.of(trial["device"], mode[1] if mode else operand_dtype(trial), frame)
 
     @property
     def is_complete(self) -> bool:

@@ -10,7 +10,7 @@ from workbench.problems.descriptors import UNNAMED, Label, printed_axes, read_ke
 from workbench.problems.operands import computed_dtype, in_letters, layout_of, masked_shape
 from workbench.problems.options import DEFAULT_DIRECTIONS, Choice, check_absent, check_honoured, value_of
 from workbench.problems.post_ops import finish_result, read_chain
-from workbench.problems.scales import Scale, scale_operands
+from workbench.problems.scales import Scale, read_scales, scale_operands
 
 _AXIS_KEYS = {letter: [key + letter for key in "iokspd"] for letter in "dhw"}
 _KEYS = dict.fromkeys(["g", "mb", "ic", "oc", *(key for keys in _AXIS_KEYS.values() for key in keys)])
@@ -86,7 +86,9 @@ class Conv(NamedTuple):
                 g.tensor("bias", masked_shape(dst.shape, 2), computed_dtype(bias_type)) if bias_type else None
             )
             scales = scale_operands(
-                g, value_of(choice, "attr-scales"), lambda s: self._scale_shape(s, dst.shape)
+                g,
+                read_scales(value_of(choice, "attr-scales")).values(),
+                lambda s: self._scale_shape(s, dst.shape),
             )
             chain = read_chain(value_of(choice, "attr-post-ops"))
             finish_result(x, dst, chain, bias=bias, scales=scales, free_tag=dst.layout)

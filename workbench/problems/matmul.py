@@ -1,16 +1,17 @@
 """benchdnn's matmul descriptors, and the graph that one stands for under a choice of options."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from workbench.core.errors import Error
+from workbench.core.errors import Error, Unsupported
+from workbench.graph.dtypes import NIBBLES
 from workbench.graph.graph import Graph
 from workbench.graph.tensors import Shape, TensorSpec, broadcast_shapes, format_shape
 from workbench.problems.descriptors import UNNAMED, Label, read_label
 from workbench.problems.operands import computed_dtype, layout_of, masked_shape
 from workbench.problems.options import Choice, check_honoured, value_of
 from workbench.problems.post_ops import finish_result, read_chain
-from workbench.problems.scales import Scale, scale_operands
+from workbench.problems.scales import Scale, read_scales, scale_operands, weights_parameter
 
 _SIZES = r"[0-9]{1,18}(?:x[0-9]{1,18})+"
 _DESCRIPTOR = re.compile(rf"({_SIZES}):({_SIZES})(_?n.*)?")
@@ -30,13 +31,21 @@ class Matmul(NamedTuple):
         return tuple(tuple(map(int, sizes.split("x"))) for sizes in self.sizes.split(":"))
 
     def graph(self, choice: Choice) -> Graph:
-        src_type, wei_type, dst_type = check_honoured(choice)
+        src_type, wei_type, dst_type = check_honoured(choice, ("attr-fpmath", "attr-zero-points"))
         g, (src_shape, wei_shape) = Graph(self.label.name or self.sizes), self.shapes
         rank = len(src_shape)
         src = g.tensor("src", src_shape, src_type, layout=layout_of(value_of(choice, "stag"), rank))
-        wei = g.tensor("wei", wei_shape, wei_type, layout=layout_of(value_of(choice, "wtag"), rank))
+        # oneDNN holds 4-bit weights packed, so packing them is no part of the problem.
+        layout = layout_of(value_of(choice, "wtag"), rank)
+        wei = g.tensor("wei", wei_shape, wei_type, layout=layout, constant=wei_type in NIBBLES)
+        scales = read_scales(value_of(choice, "attr-scales"))
+        of_weights: dict[str, Any] = {
+            "scales": weights_parameter(wei, "attr-scales", scales.get("wei")),
+            "zero_points": weights_parameter(wei, "attr-zero-points", _zero_points(choice)),
+        }
         is_bare = not choice.keys() & {"attr-post-ops", "attr-scales", "bia-dt"}
-        x = g.matmul(src, wei, dtype=dst_type if is_bare else "f32")
+        mode = choice.get("attr-fpmath", "strict" if any(of_weights.values()) else None)
+        x = g.matmul(src, wei, dtype=dst_type if is_bare else "f32", fpmath=mode, **of_weights)
         dst = TensorSpec(x.shape, dst_type, layout_of(value_of(choice, "dtag"), rank))
         bias = None
         if "bia-dt" in choice:
@@ -44,18 +53,22 @@ class Matmul(NamedTuple):
             bias = g.tensor("bias", shape, computed_dtype(choice["bia-dt"]))
 
         def shape_of(scale: Scale) -> Shape:
-            if scale.argument == "dst":
-                return masked_shape(x.shape, scale.mask)
-            operand, k_axis = (src_shape, -1) if scale.argument == "src" else (wei_shape, -2)
-            is_per_column = (scale.argument, scale.policy) == ("wei", "per_oc")
-            shape = masked_shape(operand, 1 << rank - 1 if is_per_column else scale.mask)
-            if shape[k_axis] != 1:
+            shape = masked_shape(x.shape if scale.argument == "dst" else src_shape, scale.mask)
+            if scale.argument == "src" and shape[-1] != 1:
                 raise scale.refusal()
             return shape
 
-        scales = scale_operands(g, value_of(choice, "attr-scales"), shape_of)
-        finish_result(x, dst, read_chain(value_of(choice, "attr-post-ops")), bias=bias, scales=scales)
+        others = scale_operands(g, [scale for scale in scales.values() if scale.argument != "wei"], shape_of)
+        finish_result(x, dst, read_chain(value_of(choice, "attr-post-ops")), bias=bias, scales=others)
         return g
+
+
+def _zero_points(choice: Choice) -> Scale | None:
+    text = value_of(choice, "attr-zero-points")
+    by_argument = read_scales(text, "s32")
+    if by_argument.keys() - {"wei"}:
+        raise Unsupported(f"The option --attr-zero-points={text} is not supported: only wei has zero points.")
+    return by_argument.get("wei")
 
 
 def matmul_of(src: Shape, wei: Shape, label: Label = UNNAMED) -> Matmul:

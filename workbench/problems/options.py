@@ -187,11 +187,14 @@ def value_of(choice: Choice, name: str) -> str:
     return choice.get(name, OPTIONS[name].default)
 
 
-def check_honoured(choice: Choice) -> tuple[str, ...]:
-    """Refuses what a graph cannot express, and gives the dtypes of src, wei and dst."""
+def check_honoured(choice: Choice, also: tuple[str, ...] = ()) -> tuple[str, ...]:
+    """Refuses what a graph cannot express, and gives the dtypes of src, wei and dst.
+
+    `also` names the options that this driver alone takes up.
+    """
     dtypes = tuple(map(computed_dtype, value_of(choice, "dt").split(":")))
     for name, value in choice.items():
-        if (honoured := OPTIONS[name].honoured) is not None and value not in honoured:
+        if (honoured := OPTIONS[name].honoured) is not None and value not in honoured and name not in also:
             raise Unsupported(f"The option --{name}={value} is not supported.")
     return dtypes
 

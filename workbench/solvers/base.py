@@ -27,13 +27,20 @@ class InvokeParams:
     stream: Any = None
     fp16_alt: bool = False
     scalars: Mapping[str, Any] = field(default_factory=dict)  # a user's kernel only
+    prepacked: int = 0  # where the invoker's `prepack` leaves the constants
+
+
+Binder = Callable[[InvokeParams], Sequence[Launch]]
 
 
 class Invoker:
-    """Launches loaded kernels. `launches` binds each of them, in order, to one call's parameters."""
+    """Launches loaded kernels. `launches` binds each of them, in order, to one call's parameters.
 
-    def __init__(self, launches: Callable[[InvokeParams], Sequence[Launch]]) -> None:
-        self.launches = launches
+    `prepack` does likewise for those that run only once, on the inputs that are constant.
+    """
+
+    def __init__(self, launches: Binder, prepack: Binder = lambda params: ()) -> None:
+        self.launches, self.prepack = launches, prepack
 
     def __call__(self, params: InvokeParams) -> None:
         self.bind(params)()
@@ -58,6 +65,7 @@ class Solution:
     fp16_alt: "Solution | None" = None
     # Whatever else decides the time or the verdict, so that a change to it is measured afresh.
     identity: str = ""
+    prepacked_size: int = 0
 
     @property
     def workspace_for_any_call(self) -> int:
@@ -74,7 +82,9 @@ class Solution:
         if self.fp16_alt is None:
             return normal
         alternate = self.fp16_alt.factory(functions[len(self.kernels) :])
-        return Invoker(lambda params: (alternate if params.fp16_alt else normal).launches(params))
+        return Invoker(
+            lambda params: (alternate if params.fp16_alt else normal).launches(params), normal.prepack
+        )
 
 
 class Solver(ABC):

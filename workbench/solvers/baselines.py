@@ -8,6 +8,7 @@ from workbench.engines.device import Device
 from workbench.graph.problem import CONVOLUTIONS, Problem
 from workbench.solvers.base import InvokeParams
 from workbench.solvers.vendors.bound import BoundBaseline
+from workbench.solvers.vendors.pytorch_types import library_call
 from workbench.solvers.vendors.with_numpy import bind_numpy
 from workbench.solvers.vendors.with_pytorch import bind_pytorch, has_plain_bias
 
@@ -30,8 +31,12 @@ def baseline_id(problem: Problem, device: Device) -> str:
     if problem.operation != "matmul":
         return "pytorch" if device.engine == "cuda" else "numpy"
     if device.engine == "cuda":
-        return "cublas_eager" if len(problem.chain) > has_plain_bias(problem) else "cublas"
-    is_plain = not problem.chain and all(spec.dtype == "f32" for spec in (*problem.inputs, problem.output))
+        is_one_call = library_call(problem) and len(problem.chain) <= has_plain_bias(problem)
+        return "cublas" if is_one_call else "cublas_eager"
+    is_plain = not problem.chain and {spec.dtype for spec in (*problem.inputs, problem.output)} in (
+        {"f32"},
+        {"f64"},
+    )
     return _numpy_blas() if is_plain else "numpy"
 
 

@@ -4,14 +4,13 @@ Tensors are called x0, x1 and so on in it, so no name from a user reaches a comp
 """
 
 import math
-import re
 import struct
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
-from workbench.core.folders import kernel_text
-from workbench.engines.sources import KernelSource
+from workbench.engines.sources import PROBLEM_HEADER, KernelSource, shipped_source
 from workbench.graph.dtypes import as_f32
 from workbench.graph.problem import Argument, Step
 from workbench.graph.tensors import merge_axes
@@ -19,21 +18,17 @@ from workbench.solvers.base import InvokeParams
 from workbench.solvers.form import Axes, Form
 from workbench.solvers.indexing import Access, Digits, Linear, extent
 
-_PROBLEM_HEADER = "problem.h"
-_SHARED_HEADERS = ("pointwise_ops.h", "depth.h")
 # 32-bit indices are much cheaper on a GPU. The margin is for the positions in a tile's padding.
 _LARGEST_SMALL_INDEX = 2**30
-# Lets loops over selects and square roots vectorise. None of these reorders a sum.
-_C_FLAGS = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
+# Lets loops over selects and square roots vectorise. None of these reorders a sum. s32 wraps.
+_C_FLAGS = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fwrapv")
 
 
 def form_source(path: str, entry: str, form: Form, defines: Mapping[str, Any]) -> KernelSource:
     """One of the shipped kernels, such as `cuda/matmul_simt.cu`, specialised to a form."""
-    folder, filename = path.split("/")
-    headers = {**_included(folder, filename), _PROBLEM_HEADER: problem_header(form, is_wide=folder == "cpu")}
-    return KernelSource(
-        filename, kernel_text(path), entry, headers, defines, _C_FLAGS if folder == "cpu" else ()
-    )
+    source, is_c = shipped_source(path, entry, defines), path.startswith("cpu/")
+    headers = {**source.headers, PROBLEM_HEADER: problem_header(form, is_wide=is_c)}
+    return replace(source, headers=headers, flags=_C_FLAGS if is_c else ())
 
 
 def pointer_to(tensor: Access, params: InvokeParams) -> int:
@@ -62,13 +57,19 @@ def problem_header(form: Form, is_wide: bool) -> str:
     macros: dict[str, Any] = {
         **{name: f"((Index){getattr(form, name.lower())})" for name in ("BATCH", "M", "N", "K")},
         "HAS_CORE": int(_reads_core(form)),
+        "HAS_CHAIN": int(bool(form.chain) or form.result != "t0"),
+        "REAL_IS_F64": int(form.arithmetic == "f64"),
+        "SUM_IS_INTEGER": int(form.accumulator == "s32"),
+        **_quantisation_macros(form),
         "SPLITS": form.splits,
         "TypeOut": out.dtype,
         "OUT_OFFSET(batch, m, n)": spell(out.offset, axes),
         "OUT_INSIDE(batch, m, n)": _inside(out, axes),
         "OUT_ALONG_N": _along(out, axes.n),
         "FOR_EACH_INPUT(X)": " ".join(inputs),
-        "FOR_EACH_STEP(X)": " ".join(f"X({name}, {_call(step)})" for name, step in form.chain),
+        "FOR_EACH_STEP(X)": " ".join(
+            f"X({name}, {_call(step, form.arithmetic)})" for name, step in form.chain
+        ),
         "RESULT": form.result,
         "FOR_EACH_TAP_AXIS(X)": " ".join(_tap_axes(form)),
     }
@@ -76,6 +77,7 @@ def problem_header(form: Form, is_wide: bool) -> str:
         macros |= {
             f"Type{letter}": operand.dtype,
             f"{letter}_IS_F16": int(operand.dtype == "f16"),
+            f"{letter}_IS_SIGNED": int(not operand.dtype.startswith("u")),
             f"{letter}_TENSOR": operand.name,
             f"{letter}_OFFSET(batch, m, n, k)": spell(operand.offset, axes),
             f"{letter}_INSIDE(batch, m, n, k)": _inside(operand, axes),
@@ -90,6 +92,8 @@ def problem_header(form: Form, is_wide: bool) -> str:
         "#pragma once",
         f"typedef {index_type} Index;",
         f"typedef unsigned {index_type} Count;",
+        f"typedef {form.accumulator} Sum;",
+        f"typedef {form.arithmetic} Real;",
         f"typedef struct {{ {' '.join(members)} }} Tensors;",
         *(f"#define {name} {value}" for name, value in macros.items()),
     ]
@@ -109,6 +113,25 @@ def spell(linear: Linear, axes: Axes) -> str:
             elif step:  # dividing by a constant is cheaper without a sign
                 terms.append(f"(Index)((Count)({name}) / {inner}{f' % {size}' * bool(place)}) * {step}")
     return f"({' + '.join(terms) or 0})"
+
+
+def _quantisation_macros(form: Form) -> dict[str, Any]:
+    macros: dict[str, Any] = {"DEQUANTISES": int(form.dequantises)}
+    for name, given, absent in (("Zero", form.zeros, "s32"), ("Scale", form.scales, "f32")):
+        stored = (
+            f"(tensors).{given.name}[{spell(given.offset, form.axes)}]"
+            if isinstance(given, Access)
+            else int(given or 0)
+        )
+        macros[f"HAS_{name.upper()}S"] = int(bool(given))
+        macros[f"Type{name}"] = given.dtype if isinstance(given, Access) else absent
+        macros[f"B_{name.upper()}(tensors, batch, n, k)"] = stored
+    value = "(value)"
+    if form.zeros:
+        value = f"({value} - (s32)WIDEN(TypeZero, B_ZERO(tensors, batch, n, k)))"
+    if form.scales:
+        value = f"({value} * WIDEN(TypeScale, B_SCALE(tensors, batch, n, k)))"
+    return macros | {"DEQUANTISED(value, tensors, batch, n, k)": value}
 
 
 def _inside(tensor: Access, axes: Axes) -> str:
@@ -148,26 +171,17 @@ def _largest_index(form: Form) -> int:
     return max(form.batch * form.m * form.n, form.k, *spans)
 
 
-@cache
-def _included(folder: str, filename: str) -> dict[str, str]:
-    headers: dict[str, str] = {}
-    for name in re.findall(r'^#include "(.+)"', _read(folder, filename), re.MULTILINE):
-        if name != _PROBLEM_HEADER:
-            headers |= {name: _read(folder, name), **_included(folder, name)}
-    return headers
-
-
-def _read(folder: str, filename: str) -> str:
-    return kernel_text(filename if filename in _SHARED_HEADERS else f"{folder}/{filename}")
-
-
-def _call(step: Step) -> str:
+def _call(step: Step, arithmetic: str) -> str:
     if step.op == "cast":
         return f"cast_{step.attributes[0]}, {step.arguments[0]}"
-    return ", ".join([step.op, *map(spell_argument, step.arguments + step.attributes)])
+    return ", ".join(
+        [step.op, *(spell_argument(each, arithmetic) for each in step.arguments + step.attributes)]
+    )
 
 
-def spell_argument(argument: Argument) -> str:
+def spell_argument(argument: Argument, arithmetic: str = "f32") -> str:
     if isinstance(argument, str):
         return argument
-    return f"{'-' * (argument < 0)}INFINITY" if math.isinf(argument) else f"{as_f32(argument)!r}f"
+    if math.isinf(argument):
+        return f"{'-' * (argument < 0)}INFINITY"
+    return f"{as_f32(argument)!r}f" if arithmetic == "f32" else repr(argument)

@@ -7,6 +7,7 @@ import numpy as np
 
 from workbench.core.units import round_up
 from workbench.engines.device import Device
+from workbench.graph.dtypes import itemsize
 from workbench.graph.problem import Problem
 from workbench.solvers import gemm
 from workbench.solvers.base import Solution
@@ -43,7 +44,7 @@ class CpuTiled(GemmSolver):
         return None
 
     def space_of(self, form: Form, device: Device) -> Space:
-        lanes = device.vector_lanes
+        lanes = _lanes(form, device)
         whole_vectors = [size for size in _TILES_N if size % lanes == 0 and size <= 4 * lanes]
         knobs = [
             self.knob(
@@ -65,7 +66,7 @@ class CpuTiled(GemmSolver):
             knobs[name] for name in ("block_m", "block_n", "tile_m", "tile_n", "block_k")
         )
         rows, columns = np.minimum(block_m, form.m), np.minimum(block_n, form.n)
-        vectors = tile_n / np.gcd(tile_n, device.vector_lanes)
+        vectors = tile_n / np.gcd(tile_n, _lanes(form, device))
         spills = (tile_m + 1) * vectors + 1 > device.vector_registers
         # Two multiply-adds and two loads a cycle, and a sum is busy for four.
         per_k = np.maximum(np.maximum(tile_m * vectors, tile_m + vectors) / 2, 4) * (1 + 2 * spills)
@@ -75,13 +76,15 @@ class CpuTiled(GemmSolver):
         return gemm.waves(gemm.tile_count(form, block_m, block_n), device) * per_block
 
     def scratch_size(self, form: Form, device: Device, knobs: Settings) -> int:
-        return 4 * _scratch_floats(knobs) * _threads(form, device, knobs) + 64  # 64 to align it
+        return (
+            itemsize(form.accumulator) * _scratch_sums(knobs) * _threads(form, device, knobs) + 64
+        )  # 64 to align it
 
     def kernel(self, form: Form, device: Device, knobs: Settings, alt: bool, scratch_at: int) -> Solution:
         defines = gemm.defines_of(knobs, alt) | {
             "THREADS": _threads(form, device, knobs),
-            "LANES": math.gcd(knobs["tile_n"], device.vector_lanes),
-            "SCRATCH_FLOATS": _scratch_floats(knobs),
+            "LANES": math.gcd(knobs["tile_n"], _lanes(form, device)),
+            "SCRATCH_SUMS": _scratch_sums(knobs),
         }
         return one_c_kernel(form_source("cpu/matmul.c", "matmul", form, defines), form, scratch_at)
 
@@ -89,10 +92,14 @@ class CpuTiled(GemmSolver):
         return gemm.three_levels(problem, self.settings(config))
 
 
+def _lanes(form: Form, device: Device) -> int:
+    return max(4 * device.vector_lanes // itemsize(form.accumulator), 1)
+
+
 def _threads(form: Form, device: Device, knobs: Settings) -> int:
     return min(device.units, gemm.tile_count(form, knobs["block_m"], knobs["block_n"]))
 
 
-def _scratch_floats(knobs: Settings) -> int:
+def _scratch_sums(knobs: Settings) -> int:
     rows, columns = round_up(knobs["block_m"], knobs["tile_m"]), round_up(knobs["block_n"], knobs["tile_n"])
     return (rows + columns) * (round_up(knobs["block_k"], 16) + 16) + rows * (round_up(columns, 16) + 16)

@@ -1,6 +1,9 @@
 """Depthwise convolution on any GPU: kernels/cuda/stencil.cu, and direct.cu for the filter's gradient."""
 
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from workbench.core.units import ceil_div
 from workbench.engines.device import Device
@@ -9,7 +12,7 @@ from workbench.solvers import direct
 from workbench.solvers.base import ShippedSolver, Solution
 from workbench.solvers.codegen import form_source
 from workbench.solvers.form import Form
-from workbench.solvers.gemm import Settings, defines_of, has_f16_operand
+from workbench.solvers.gemm import GUESSES, Settings, defines_of, has_f16_operand
 from workbench.solvers.indexing import Coordinate, Digit, Linear
 from workbench.solvers.lowering import depthwise_form, why_not_depthwise
 from workbench.solvers.passes import one_after_another, one_cuda_kernel
@@ -56,6 +59,23 @@ class CudaDepthwise(ShippedSolver):
             self.knob("rows", (1, 2, 4, 7, 14), "Rows that a thread goes down", default=4),
         ]
         return Space(knobs, _RULES, {"taps": form.k})
+
+    def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
+        form = depthwise_form(problem)
+        if problem.operation == "conv_wgrad":
+            return super().guess(problem, device, space)
+        image, (pixel, tap, along) = form.operands[0], _last_axis(form)
+        is_contiguous, lines = image.stride(form.axes.n) == 1, form.m // pixel.size
+
+        def cycles(vector: Any, tile: Any, rows: Any) -> Any:
+            threads = form.batch * form.n // vector * ceil_div(lines, rows) * ceil_div(pixel.size, tile)
+            loads = form.k // tap.size * ((tile - 1) * abs(along.position.step(pixel)) + tap.size)
+            per_row = loads * (vector + (6 if is_contiguous else 8 * vector)) + tile * vector * (form.k + 1)
+            issuing = threads * (rows * per_row + form.k * (vector + 3) + 60) / (128 * device.units)
+            resident = np.minimum(65536 // (vector * (form.k + tile) + loads * vector // 2 + 24), 2048)
+            return issuing + ceil_div(threads, resident * device.units) * (rows + 1) * 500
+
+        return space.cheapest(cycles, GUESSES)
 
     def solution(self, problem: Problem, device: Device, config: Config) -> Solution:
         form, knobs, after = depthwise_form(problem), self.settings(config), []

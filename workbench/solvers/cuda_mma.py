@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
-from workbench.solvers import gemm
+from workbench.solvers import gemm, tensor_cores
 from workbench.solvers.base import Solution
 from workbench.solvers.codegen import form_source
 from workbench.solvers.form import Form
@@ -23,14 +23,14 @@ _WARP_TILES = (16, 32, 64)
 _STEPS = (16, 32, 64, 128)
 
 _THREADS = Expression("32 * (block_m // warp_m) * (block_n // warp_n)")
-# Each line of a slice has 8 elements of padding.
+# Each line of a slice has 16 bytes of padding.
 _SHARED = Expression(
-    "2 * stages * ((block_m + block_n) * block_k"
-    " + 8 * (block_m if a_k_major else block_k) + 8 * (block_n if b_k_major else block_k))"
+    "stages * ((block_m + block_n) * block_k * itemsize"
+    " + 16 * (block_m if a_k_major else block_k) + 16 * (block_n if b_k_major else block_k))"
 )
 _RULES = (
     Rule("block_m % 16 == 0 and block_n % 16 == 0", "a block's tile is made of 16 by 16 fragments"),
-    Rule("block_k % 16 == 0", "the instruction takes 16 of K"),
+    Rule("block_k % 16 == 0 and block_k * itemsize >= 32", "the instruction takes 16 of K, or 32 of 8 bits"),
     Rule("warp_m % 16 == 0 and warp_n % 16 == 0", "a warp's tile is made of 16 by 16 fragments"),
     Rule("block_m % warp_m == 0 and block_n % warp_n == 0", "a warp's tile must divide its block"),
     Rule("warp_m * warp_n <= 8192", "a thread holds at most 256 sums"),
@@ -50,9 +50,12 @@ class CudaMma(GemmSolver):
     inner_tile = "warp"
 
     def why_not(self, form: Form, device: Device) -> str | None:
-        return "it needs sm_80 or later" if device.capability < 80 else gemm.tensor_core_refusal(form)
+        return (
+            "it needs sm_80 or later" if device.capability < 80 else tensor_cores.refusal(form, has_fp8=False)
+        )
 
     def space_of(self, form: Form, device: Device) -> Space:
+        steps = [step for step in _STEPS if 32 <= step * form.operands[0].itemsize <= 256]
         knobs = [
             self.knob("block_m", _BLOCKS, "Rows of a block's tile", choices=covering(_BLOCKS, form.m)[-4:]),
             self.knob(
@@ -60,7 +63,7 @@ class CudaMma(GemmSolver):
             ),
             self.knob("warp_m", _WARP_TILES, "Rows of a warp's tile"),
             self.knob("warp_n", _WARP_TILES, "Columns of a warp's tile"),
-            self.knob("block_k", _STEPS, "The reduction step", choices=covering(_STEPS, form.k)[-3:]),
+            self.knob("block_k", _STEPS, "The reduction step", choices=covering(steps, form.k)[-3:]),
             self.knob("stages", (2, 3, 4, 6), "Steps in flight"),
             self.split_knob(form, gemm.SPLITS, 256),
         ]
@@ -70,6 +73,8 @@ class CudaMma(GemmSolver):
         block_m, block_n, warp_m, warp_n, block_k, stages, split_k = (
             knobs[name] for name in ("block_m", "block_n", "warp_m", "warp_n", "block_k", "stages", "split_k")
         )
+        halves = form.operands[0].itemsize / 2  # the costs are those of 16-bit elements
+        block_k = block_k * halves
         warps = block_m // warp_m * (block_n // warp_n)
         by_registers = 2048 // (warps * (warp_m * warp_n / 32 + 64))
         by_memory = device.shared_memory // (2 * stages * (block_m + block_n) * (block_k + 8))
@@ -79,11 +84,14 @@ class CudaMma(GemmSolver):
         busy = block_m * block_n / 2048 + warps * (warp_m + warp_n) / 128 + (block_m + block_n) / 32
         latency = warp_m * warp_n / 256 + (60 + 900 / (stages - 1)) / block_k
         per_k = np.maximum(queued * busy, -(-queued // resident) * latency) * (1 + 4 / block_k)
-        return per_k * form.k / split_k + gemm.split_cycles(form, split_k)
+        return per_k * form.k * halves / split_k + gemm.split_cycles(form, split_k)
 
     def kernel(self, form: Form, device: Device, knobs: Settings, alt: bool, scratch_at: int) -> Solution:
+        spelling = tensor_cores.mma_defines(
+            tensor_cores.instruction_types(form, alt), form.operands[0].itemsize
+        )
         return one_cuda_kernel(
-            form_source("cuda/matmul_mma.cu", "matmul_mma", form, gemm.defines_of(knobs, alt)),
+            form_source("cuda/matmul_mma.cu", "matmul_mma", form, gemm.defines_of(knobs, alt) | spelling),
             form,
             blocks=gemm.tile_count(form, knobs["block_m"], knobs["block_n"]),
             threads=_THREADS.value(knobs),
@@ -103,4 +111,8 @@ class CudaMma(GemmSolver):
 
 def _constants(form: Form, device: Device) -> dict[str, int]:
     majors = {"a_k_major": form.is_k_major(0), "b_k_major": form.is_k_major(1)}
-    return gemm.split_constants(form, 4 * device.units) | majors | {"shared_memory": device.shared_memory}
+    return (
+        gemm.split_constants(form, 4 * device.units)
+        | majors
+        | {"shared_memory": device.shared_memory, "itemsize": form.operands[0].itemsize}
+    )

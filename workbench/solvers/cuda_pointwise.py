@@ -5,6 +5,7 @@ from workbench.engines.device import Device
 from workbench.solvers.base import Solution
 from workbench.solvers.codegen import form_source
 from workbench.solvers.form import Form
+from workbench.solvers.indexing import RUN_BYTES
 from workbench.solvers.passes import one_cuda_kernel
 from workbench.solvers.pointwise import PointwiseSolver
 from workbench.space.knobs import Config
@@ -20,7 +21,7 @@ class CudaPointwise(PointwiseSolver):
     def space_of(self, form: Form, device: Device) -> Space:
         vectors = [size for size in _VECTORS if size <= form.n]
         # A vector pays only where the output's rows let it be stored in one instruction.
-        widest = min(vectors[-1], 4 if form.out.dtype == "f32" else 8, form.out.alignment(form.axes.n))
+        widest = min(vectors[-1], RUN_BYTES // form.out.itemsize, form.out.alignment(form.axes.n))
         return Space(
             [
                 self.knob("threads", (128, 256, 512, 1024), "Threads in a block", default=256),

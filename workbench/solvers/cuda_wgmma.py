@@ -1,6 +1,7 @@
 """Matmul and convolution on Hopper's tensor cores: kernels/cuda/matmul_wgmma.cu."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,15 @@ from workbench.core.errors import Error
 from workbench.core.units import ceil_div
 from workbench.engines.base import Function, Launch
 from workbench.engines.device import Device
+from workbench.graph.dtypes import FP8, HALVES, itemsize
 from workbench.graph.problem import Problem
-from workbench.solvers import gemm
+from workbench.solvers import gemm, tensor_cores
 from workbench.solvers.base import InvokeParams, Invoker, Solution
 from workbench.solvers.codegen import form_source, pack_tensors, pointer_to
 from workbench.solvers.form import Form
 from workbench.solvers.gemm import GemmSolver, Settings
-from workbench.solvers.tma import BOX, feed_of, tiled_map
+from workbench.solvers.lowering import form_of
+from workbench.solvers.tma import BOX_BYTES, feed_of, step_of, tiled_map
 from workbench.space.expressions import Expression
 from workbench.space.knobs import Config, covering
 from workbench.space.rules import Rule
@@ -26,8 +29,11 @@ from workbench.space.tiling import Tiling
 _BLOCKS_M = (64, 128, 192, 256)
 _BLOCKS_N = tuple(range(16, 257, 16))
 _STAGES = tuple(range(2, 13))
+_COSTLY = ("gelu_erf", "gelu_tanh", "swish", "sigmoid", "tanh", "exp", "div", "sqrt")
 
-_CONSUMERS = Expression("(2 if block_m == 256 else block_m // 64)")
+_CONSUMERS = Expression("(2 if block_m == 256 or pingpong else block_m // 64)")
+_ROWS = Expression(f"(block_m if pingpong else block_m // max({_CONSUMERS.text}, 1))")  # of a warpgroup
+_SUMS = Expression(f"(1 + promotes) * {_ROWS.text} * block_n // 128")  # of a thread
 _STORE_COLUMNS = Expression(
     "stores_in_runs * (split_k == 1) * (64 if block_n % 64 == 0 else 32 if block_n % 32 == 0 else 16)"
 )
@@ -38,8 +44,15 @@ _RULES = (
     Rule("block_m in (64, 128, 192, 256)", "up to three warpgroups take 64 rows each, or two take 128"),
     Rule("block_n % 16 == 0 and block_n <= 256", "the instruction is up to 256 wide, in steps of 16"),
     Rule("b_k_major or block_n % 64 == 0", "a B that is contiguous along N is loaded 64 columns at a time"),
-    Rule("block_m <= 128 or block_n <= 192", "a thread holds at most 192 sums"),
-    Rule("block_m != 192 or block_n <= 160", "with three warpgroups, a thread holds at most 80 sums"),
+    Rule(f"{_SUMS.text} <= 192", "a thread holds at most 192 sums"),
+    Rule(
+        f"{_CONSUMERS.text} < 3 or {_SUMS.text} <= 80",
+        "with three warpgroups, a thread holds at most 80 sums",
+    ),
+    Rule(
+        "pingpong in (0, 1) and not (pingpong and promotes)",
+        "fp8 warpgroups already take turns, step by step",
+    ),
     Rule(
         "cluster_m in (1, 2) and group_m >= 1", "a cluster is one or two blocks, and a group one row or more"
     ),
@@ -55,11 +68,12 @@ class CudaWgmma(GemmSolver):
     priority = 30
     tile_families = ("wgmma",)
     inner_tile = "warp"
+    gained_knobs = MappingProxyType({"split_k": 1, "pingpong": 0})
 
     def why_not(self, form: Form, device: Device) -> str | None:
         if device.capability != 90:
             return "it needs Hopper (sm_90)"
-        return gemm.tensor_core_refusal(form) or feed_of(form).why_not()
+        return tensor_cores.refusal(form, has_fp8=True) or feed_of(form).why_not()
 
     def space_of(self, form: Form, device: Device) -> Space:
         form = feed_of(form).padded
@@ -71,7 +85,7 @@ class CudaWgmma(GemmSolver):
         knobs = [
             self.knob("block_m", _BLOCKS_M, "Rows of a block's tile", choices=covering(_BLOCKS_M, form.m)),
             self.knob("block_n", _BLOCKS_N, "Columns of a block's tile", choices=widths),
-            self.knob("stages", _STAGES, "Steps of 64 in flight", choices=(3, 4, 5, 6, 8, 12)),
+            self.knob("stages", _STAGES, "Steps of 128 bytes in flight", choices=(3, 4, 5, 6, 8, 12)),
             self.knob("cluster_m", (1, 2), "Blocks that share a tile of B", choices=(1, 2)[: 1 + has_rows]),
             self.knob(
                 "group_m",
@@ -79,7 +93,13 @@ class CudaWgmma(GemmSolver):
                 "Rows of tiles visited before moving right",
                 choices=(2, 8, 16) if min(form.m, form.n) > 512 else (8,),
             ),
-            self.split_knob(form, splits, 4 * BOX),
+            self.split_knob(form, splits, 4 * step_of(form)),
+            self.knob(
+                "pingpong",
+                (0, 1),
+                "1: two warpgroups take tiles in turns, so that one stores while the other multiplies",
+                choices=(0, 1)[: 1 + (gemm.tile_count(form, 64, 128) > device.units and not _promotes(form))],
+            ),
         ]
         return Space(knobs, _RULES, _constants(form, device))
 
@@ -89,18 +109,25 @@ class CudaWgmma(GemmSolver):
             knobs[name] for name in ("block_m", "block_n", "stages", "cluster_m", "group_m", "split_k")
         )
         tiles = gemm.tile_count(form, block_m * cluster_m, block_n) * cluster_m * split_k
+        pingpong, rounds = knobs["pingpong"], gemm.waves(tiles, device)
         # Per step: the tensor cores or their shared-memory reads, the copies from L2, and their latency.
         multiply = block_m / 64 * np.maximum(2 * block_n, 64 + block_n) * (1 + 0.15 * (block_m == 64))
+        multiply = multiply * (1 + 0.1 * _promotes(form) * (1 + 4 * (block_m == 64)))
         copy = (np.minimum(block_m, form.m) + block_n) * 128 / 70
         step = np.maximum(np.maximum(multiply, copy), 2200 / (stages - 1)) + block_n / cluster_m / 16
-        per_tile = ceil_div(ceil_div(form.k, BOX), split_k) * step + block_m * block_n / 64
+        loop = ceil_div(ceil_div(form.k, step_of(form)), split_k) * step
+        store = block_m * block_n / 64 * _epilogue_weight(form)
+        # Taking turns hides a store behind the next loop, but leaves it to half as many warps.
+        in_turns = rounds * np.maximum(loop * 1.02, loop / 2 + 0.8 * store) + 1.6 * store
         tie_break = 1 + 0.001 * np.abs(np.log2(group_m / 16)) + 0.01 / stages
         return (
-            gemm.waves(tiles, device) * per_tile + 2500 * (cluster_m - 1) + gemm.split_cycles(form, split_k)
+            np.where(pingpong, in_turns, rounds * (loop + store))
+            + 2500 * (cluster_m - 1)
+            + gemm.split_cycles(form, split_k)
         ) * tie_break
 
     def kernel(self, form: Form, device: Device, knobs: Settings, alt: bool, scratch_at: int) -> Solution:
-        feed = feed_of(form)
+        feed, knobs = feed_of(form), {**self.gained_knobs, **knobs}
         form, values = feed.padded, knobs | _constants(feed.padded, device)
         block_m, block_n, cluster = knobs["block_m"], knobs["block_n"], knobs["cluster_m"]
         consumers, store_columns = _CONSUMERS.value(values), _STORE_COLUMNS.value(values)
@@ -109,7 +136,7 @@ class CudaWgmma(GemmSolver):
         stores_by_tma = bool(store_columns) and out.is_plain(m) and out.is_plain(n) and not out.limits
         map_out, out_unit = tiled_map(out, n, m, (store_columns, 16)) if stores_by_tma else (None, 1)
         defines = gemm.defines_of(knobs, alt) | for_a | for_b
-        defines |= {"OPERAND_TYPE": "bf16" if alt else form.operands[0].dtype, "CONSUMERS": consumers}
+        defines |= _instruction(form, alt) | {"CONSUMERS": consumers, "PROMOTES": _promotes(form)}
         defines |= {"STORE_COLUMNS": store_columns, "STORES_BY_TMA": int(stores_by_tma), "OUT_UNIT": out_unit}
         clusters = min(gemm.tile_count(form, block_m * cluster, block_n), device.units // cluster)
         geometry = {
@@ -131,18 +158,18 @@ class CudaWgmma(GemmSolver):
         return Solution([form_source("cuda/matmul_wgmma.cu", "matmul_wgmma", form, defines)], factory)
 
     def from_tiling(self, problem: Problem, tiling: Tiling) -> dict[str, int]:
-        knobs = super().from_tiling(problem, tiling)
-        if knobs.pop("block_k") != BOX:
-            raise Error(f"Tile {tiling.labels[2]}: wgmma's step is {BOX} of K, not {tiling.step}.")
+        knobs = {"pingpong": 0} | super().from_tiling(problem, tiling)
+        if knobs.pop("block_k") != _step(problem):
+            raise Error(f"Tile {tiling.labels[2]}: wgmma's step is {_step(problem)} of K, not {tiling.step}.")
         share = _warpgroup_tile(knobs)
         if (knobs.pop("warp_m", share[0]), knobs.pop("warp_n", share[1])) != share:
             raise Error(f"Tile {tiling.labels[1]}: a warpgroup takes {share[0]} by {share[1]} of this block.")
         return knobs
 
     def to_tiles(self, problem: Problem, config: Config) -> LoweringConfig:
-        knobs = self.settings(config)
-        extras = {name: knobs[name] for name in ("stages", "cluster_m", "group_m", "split_k")}
-        block = (knobs["block_m"], knobs["block_n"], BOX)
+        knobs = {**self.gained_knobs, **self.settings(config)}
+        extras = {name: knobs[name] for name in ("stages", "cluster_m", "group_m", "split_k", "pingpong")}
+        block = (knobs["block_m"], knobs["block_n"], _step(problem))
         return gemm.tensor_core_levels(problem, "WGMMA", block, _warpgroup_tile(knobs), **extras)
 
 
@@ -150,9 +177,33 @@ def _constants(form: Form, device: Device) -> dict[str, int]:
     return gemm.split_constants(form, device.units) | {
         "shared_memory": device.shared_memory,
         "b_k_major": form.is_k_major(1),
-        "stores_in_runs": form.out.dtype != "f32" and form.out.is_in_whole_runs(form.axes.n),
+        "stores_in_runs": form.out.dtype in HALVES and form.out.is_in_whole_runs(form.axes.n),
+        "promotes": _promotes(form),
     }
 
 
+def _promotes(form: Form) -> bool:
+    return form.operands[0].dtype in FP8 and form.fpmath != "any"
+
+
+def _epilogue_weight(form: Form) -> float:
+    """Against a bare store of 16-bit values."""
+    return max(form.out.itemsize / 2, 1) + sum(4 if step.op in _COSTLY else 0.5 for _, step in form.chain)
+
+
+def _step(problem: Problem) -> int:
+    dtypes = tensor_cores.operand_dtypes(form_of(problem), tensor_cores.HOPPER)
+    return BOX_BYTES // itemsize(dtypes[0] if dtypes else "f16")
+
+
+def _instruction(form: Form, alt: bool) -> dict[str, str]:
+    signs = "" if form.accumulator == "s32" else ", 1, 1"
+    transposes = "".join(
+        f", {int(not form.is_k_major(i))}" for i in (0, 1) if form.operands[i].dtype in HALVES
+    )
+    types = f"k{step_of(form) // 4}.{tensor_cores.instruction_types(form, alt)}"
+    return {"WGMMA_TYPES": f'"{types}"', "WGMMA_OPTIONS": f'"{signs}{transposes}"'}
+
+
 def _warpgroup_tile(knobs: dict[str, int]) -> tuple[int, int]:
-    return knobs["block_m"] // max(_CONSUMERS.value(knobs), 1), knobs["block_n"]
+    return _ROWS.value(knobs), knobs["block_n"]

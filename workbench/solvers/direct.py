@@ -8,6 +8,7 @@ from workbench.graph.problem import Problem
 from workbench.solvers.base import Solution, Solver
 from workbench.solvers.codegen import form_source
 from workbench.solvers.form import Form
+from workbench.solvers.indexing import RUN_BYTES
 from workbench.solvers.passes import one_c_kernel, one_cuda_kernel
 from workbench.space.knobs import Knob, covering
 
@@ -77,7 +78,7 @@ def cpu_kernel(
 
 def _cuda_guess(form: Form, device: Device) -> dict[str, int]:
     """One 16-byte load at a time, and the fewest lanes that give the GPU enough threads."""
-    widest = 4 if form.operands[0].dtype == "f32" else 8
+    widest = RUN_BYTES // form.operands[0].itemsize
     vector = max(size for size in _VECTORS if size <= widest and form.n % size == 0)
     threads = form.batch * form.m * form.n // vector
     lanes = covering(_LANES, form.k // 4)

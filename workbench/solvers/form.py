@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workbench.graph.problem import Problem, Step
 from workbench.solvers.indexing import Access, Coordinate, Digit, Digits, Linear, extent
@@ -38,6 +38,13 @@ class Form:
     # The axis that runs over an image's pixels: m if the image is A, and k if it is B. None for a matmul.
     pixel_axis: str | None = None
     splits: int = 1  # K is cut into this many parts, and the batch's outermost digit counts them
+    accumulator: str = "f32"
+    arithmetic: str = "f32"  # the chain's dtype
+    fpmath: str | None = None  # as in `Multiplying`
+    # B stands for (B - zeros) * scales.
+    scales: Access | None = None
+    zeros: Access | float = 0.0
+    may_prepack: bool = False
 
     @staticmethod
     def finishing(
@@ -46,7 +53,16 @@ class Form:
         """With the problem's chain, whose inputs and output are indexed by `positions`."""
         extras = tuple(Access.broadcast(name, spec, positions) for name, spec in problem.chain_inputs.items())
         out = Access.of("out", problem.output, positions)
-        return Form(axes, tuple(operands), extras, out, tuple(problem.chain), problem.result)
+        dtypes: dict[str, Any] = {"accumulator": problem.accumulator, "arithmetic": problem.arithmetic}
+        return Form(axes, tuple(operands), extras, out, tuple(problem.chain), problem.result, **dtypes)
+
+    @property
+    def dequantises(self) -> bool:
+        return bool(self.scales or self.zeros)
+
+    @property
+    def quantisation(self) -> tuple[Access, ...]:
+        return tuple(each for each in (self.zeros, self.scales) if isinstance(each, Access))
 
     @property
     def batch(self) -> int:
@@ -67,7 +83,7 @@ class Form:
     @property
     def tensors(self) -> list[Access]:
         """In the order of the kernel's `Tensors` struct: inputs, then outputs."""
-        every = (*self.operands, *self.extras, self.out, *self.per_channel)
+        every = (*self.operands, *self.quantisation, *self.extras, self.out, *self.per_channel)
         return sorted(
             every, key=lambda tensor: (tensor.name.startswith("out"), len(tensor.name), tensor.name)
         )
@@ -93,25 +109,29 @@ class Form:
         longer, digits = digit._replace(size=size), getattr(self.axes, axis)
         limit = Coordinate(Linear.of(longer), digit.size)
 
-        def widened(tensors: Sequence[Access], is_along: Sequence[bool]) -> tuple[Access, ...]:
-            def widen(tensor: Access) -> Access:
-                renamed = (c._replace(position=c.position.renamed(digit, longer)) for c in tensor.coordinates)
-                return replace(tensor, coordinates=(*renamed, limit))
-
-            return tuple(widen(t) if along else t for t, along in zip(tensors, is_along, strict=False))
+        def widen(tensor: Any, is_along: bool) -> Any:
+            if not is_along or not isinstance(tensor, Access):
+                return tensor
+            renamed = (c._replace(position=c.position.renamed(digit, longer)) for c in tensor.coordinates)
+            return replace(tensor, coordinates=(*renamed, limit))
 
         placed = tuple(longer if each == digit else each for each in digits) if digit in digits else (longer,)
-        results = (self.out, *self.extras)
-        out, *extras = widened(results, [axis != "k"] * len(results))
-        operands = widened(self.operands, [axis != "n", axis != "m"])
-        axes = self.axes._replace(**{axis: placed})
-        return replace(self, axes=axes, operands=operands, extras=tuple(extras), out=out)
+        return replace(
+            self,
+            axes=self.axes._replace(**{axis: placed}),
+            operands=tuple(map(widen, self.operands, (axis != "n", axis != "m"))),
+            extras=tuple(widen(tensor, axis != "k") for tensor in self.extras),
+            out=widen(self.out, axis != "k"),
+            scales=widen(self.scales, axis != "m"),
+            zeros=widen(self.zeros, axis != "m"),
+        )
 
     def split(self, count: int, scratch_at: int) -> tuple["Form", "Form"]:
         """A form that leaves `count` partial sums in the workspace, and one that adds and finishes them."""
         part, (batch, m, n, _) = Digit("split", count), self.axes
-        partials = Access.dense("out", "f32", (part, *batch, *m, *n), scratch_at)
+        partials = Access.dense("out", self.accumulator, (part, *batch, *m, *n), scratch_at)
         axes = self.axes._replace(batch=(part, *batch))
         first = replace(self, axes=axes, extras=(), out=partials, chain=(), result="t0", splits=count)
         summed = (replace(partials, name="partials"),)
-        return first, replace(self, axes=Axes(batch, m, n, (part,)), operands=summed, pixel_axis=None)
+        second = replace(self, axes=Axes(batch, m, n, (part,)), operands=summed, pixel_axis=None)
+        return first, replace(second, scales=None, zeros=0.0)

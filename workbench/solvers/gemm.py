@@ -6,6 +6,7 @@ from typing import Any
 
 from workbench.core.units import ceil_div
 from workbench.engines.device import Device
+from workbench.graph.dtypes import itemsize
 from workbench.graph.problem import PRODUCTS, Problem
 from workbench.solvers import direct
 from workbench.solvers.base import ShippedSolver, Solution
@@ -38,6 +39,7 @@ class GemmSolver(ShippedSolver):
     workspace_knobs: tuple[str, ...] | None = ("split_k",)
     gained_knobs = MappingProxyType({"split_k": 1})
     inner_tile = "tile"  # what its knobs call the tile inside a block
+    settled_knobs: tuple[str, ...] = ("stages", "group_m")  # those that its cost model is good at choosing
 
     @abstractmethod
     def why_not(self, form: Form, device: Device) -> str | None: ...
@@ -54,7 +56,8 @@ class GemmSolver(ShippedSolver):
         """`alt` multiplies f16 operands as bfloat16."""
 
     def scratch_size(self, form: Form, device: Device, knobs: Settings) -> int:
-        return 4 * knobs["split_k"] * form.batch * form.m * form.n if knobs["split_k"] > 1 else 0
+        sums = knobs["split_k"] * form.batch * form.m * form.n
+        return sums * itemsize(form.accumulator) if knobs["split_k"] > 1 else 0
 
     def packed(self, problem: Problem, device: Device) -> Packed:
         return Packed(form_of(problem))
@@ -73,10 +76,10 @@ class GemmSolver(ShippedSolver):
     def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
         form = self.packed(problem, device).product
         ranked = space.cheapest(lambda **knobs: self.cycles(form, device, **knobs), 16 * GUESSES)
-        # The model is good at choosing these two, so the guesses are spent on different tiles.
+        # The guesses are spent on different tiles.
         by_tiles: dict[tuple[Any, ...], Config] = {}
         for config in ranked:
-            tiles = (v for name, v in self.settings(config).items() if name not in ("stages", "group_m"))
+            tiles = (v for name, v in self.settings(config).items() if name not in self.settled_knobs)
             by_tiles.setdefault(tuple(tiles), config)
         return list(by_tiles.values())[:GUESSES]
 
@@ -96,7 +99,9 @@ class GemmSolver(ShippedSolver):
             product = self.kernel(form, device, knobs, alt, packed.nbytes)
             return one_after_another([*before, product, *after], size, alternate)
 
-        return in_mode(False, in_mode(True) if has_f16_operand(problem) else None)
+        if not has_f16_operand(problem):
+            return in_mode(False)
+        return in_mode(False, in_mode(any(operand.dtype == "f16" for operand in form.operands)))
 
     def from_tiling(self, problem: Problem, tiling: Tiling) -> dict[str, int]:
         oriented = form_of(problem).oriented
@@ -127,23 +132,8 @@ def split_cycles(form: Form, split_k: Any) -> Any:
     return (split_k > 1) * (3000 + split_k * (form.batch * form.m * form.n / 280))
 
 
-def tensor_core_refusal(form: Form) -> str | None:
-    a, b = form.operands
-    if a.dtype != b.dtype or a.dtype == "f32":
-        return f"both operands must be f16, or both bf16, and they are {a.dtype} and {b.dtype}"
-    if form.k == 0:
-        return "K is 0"
-    for index, operand in enumerate(form.operands):
-        if not operand.is_in_whole_runs(form.lines(index)):
-            lines = "channels are not last, or" if form.pixel_axis else "rows are"
-            return (
-                f"it copies 16 bytes at a time, and input {operand.name[1:]}'s {lines} not multiples of that"
-            )
-    return None
-
-
 def has_f16_operand(problem: Problem) -> bool:
-    return problem.operation in PRODUCTS and any(spec.dtype == "f16" for spec in problem.operands)
+    return problem.operation in PRODUCTS and any(spec.dtype == "f16" for spec in problem.operands[:2])
 
 
 def tile_count(form: Form, block_m: Any, block_n: Any) -> Any:
@@ -183,6 +173,8 @@ def tensor_core_levels(
         Level("subgroup", (0,) * batch + (rows // 16, columns // 8, 0)),
     )
     name = Word(f"NV_{kind}_F32_16x8x16_{problem.inputs[0].dtype.upper()}")
-    given = {key: value for key, value in extras.items() if (key, value) != ("split_k", 1)}
+    given = {
+        key: value for key, value in extras.items() if (key, value) not in (("split_k", 1), ("pingpong", 0))
+    }
     options = {"mma_kind": Attribute("#iree_gpu.mma_layout", (name,), {}), **given}
     return LoweringConfig(levels, "iree_gpu", options=options)

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from workbench.graph.dtypes import itemsize
 from workbench.graph.tensors import TensorSpec, merge_axes
 
-# Kernels move up to 8 elements at a time.
-WIDEST_RUN = 8
+# Kernels move up to 16 bytes at a time.
+RUN_BYTES = 16
+WIDEST_RUN = RUN_BYTES // 2  # of 16-bit elements
 
 
 class Digit(NamedTuple):
@@ -108,6 +110,18 @@ class Access:
     def dense(name: str, dtype: str, digits: Digits, scratch_at: int) -> "Access":
         return Access(name, dtype, (Coordinate(Linear.of(*digits), extent(digits), 1),), scratch_at)
 
+    @property
+    def itemsize(self) -> int:
+        return itemsize(self.dtype)
+
+    def with_digit_cut(self, whole: Digit, high: Digit, low: Digit) -> "Access":
+        def cut(position: Linear) -> Linear:
+            return position.without([whole]) + Linear.of(high, low) * position.step(whole)
+
+        return replace(
+            self, coordinates=tuple(c._replace(position=cut(c.position)) for c in self.coordinates)
+        )
+
     @cached_property
     def offset(self) -> Linear:
         return sum((each.position * each.pitch for each in self.coordinates), Linear())
@@ -133,10 +147,10 @@ class Access:
         return self._stretches(axis)[-1][0] if self._stretches(axis) else 1
 
     def run(self, axis: Digits) -> int:
-        """The power of two, up to 8, such that aligned runs have one stride and are all in or all out."""
+        """The power of two, up to 16, such that aligned runs have one stride and are all in or all out."""
         if self.is_plain(axis):
-            return WIDEST_RUN
-        inner, run = self._inner_digits(axis), math.gcd(WIDEST_RUN, self.stretch(axis))
+            return RUN_BYTES
+        inner, run = self._inner_digits(axis), math.gcd(RUN_BYTES, self.stretch(axis))
         for position, size, _ in self.limits:
             if position.uses(inner):
                 others = (step for _, step in position.without(inner).steps)
@@ -144,12 +158,13 @@ class Access:
         return run
 
     def alignment(self, axis: Digits) -> int:
-        """The power of two, up to 8, that divides the offset of every stretch along an axis."""
+        """The power of two, up to 16, that divides the offset of every stretch along an axis."""
         others = self.offset.without(self._inner_digits(axis))
-        return math.gcd(WIDEST_RUN, others.start, *(step for _, step in others.steps))
+        return math.gcd(RUN_BYTES, others.start, *(step for _, step in others.steps))
 
-    def is_in_whole_runs(self, axis: Digits, run: int = WIDEST_RUN) -> bool:
-        """Whether it is contiguous along an axis, and made of aligned runs of this length."""
+    def is_in_whole_runs(self, axis: Digits, nbytes: int = RUN_BYTES) -> bool:
+        """Whether it is contiguous along an axis, and made of aligned runs of this size."""
+        run = max(nbytes // self.itemsize, 1)
         return (
             self.stride(axis) == 1 and math.gcd(extent(axis), self.run(axis), self.alignment(axis)) % run == 0
         )

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
+from typing import Any
 
+from workbench.graph.matmul_rules import groups_of
 from workbench.graph.problem import BATCHNORMS, CONVOLUTIONS, POOLS, Problem
 from workbench.graph.tensors import TensorSpec
 from workbench.solvers.form import Axes, Form
-from workbench.solvers.indexing import Access, Digit, Linear
+from workbench.solvers.indexing import Access, Digit, Linear, extent
 from workbench.solvers.sliding import convolution_loops, pool_form
 
 
@@ -56,17 +59,35 @@ def reduces_n(problem: Problem) -> bool:
 
 def _matmul_form(problem: Problem) -> Form:
     *batch, m, n = _digits(problem.output.shape)
-    k, outer = Digit("k", problem.reduction_length), [Linear.of(digit) for digit in batch]
-    a = Access.broadcast("x0", problem.inputs[0], [*outer, Linear.of(m), Linear.of(k)])
-    b = Access.broadcast("x1", problem.inputs[1], [*outer, Linear.of(k), Linear.of(n)])
+    depth, outer = _depth_digits(problem), [Linear.of(digit) for digit in batch]
+    a = Access.broadcast("x0", problem.inputs[0], [*outer, Linear.of(m), Linear.of(*depth)])
+    b = Access.broadcast("x1", problem.inputs[1], [*outer, Linear.of(*depth), Linear.of(n)])
     form = Form.finishing(problem, Axes.of(), (a, b), [*outer, Linear.of(m), Linear.of(n)])
-    if form.out.offset.step(m) == 1 and n.size > 1:
+
+    def for_weights(name: Any) -> Any:
+        if not isinstance(name, str):
+            return name
+        spec = problem.input(name)
+        group = next(depth[:cut] for cut in range(len(depth)) if extent(depth[:cut]) == groups_of(spec))
+        return Access.broadcast(name, spec, [*outer, Linear.of(*group), Linear.of(n)])
+
+    fpmath, scales, zeros, may_prepack = problem.multiplying
+    form = replace(
+        form, fpmath=fpmath, scales=for_weights(scales), zeros=for_weights(zeros), may_prepack=may_prepack
+    )
+    if form.out.offset.step(m) == 1 and n.size > 1 and not (form.dequantises or may_prepack):
         form, m, n = replace(form, operands=(b, a), is_swapped=True), n, m
     # Batch axes along which B repeats, as with a linear layer's weights, are just more rows.
     rows = Axes.of([*batch, m]).batch
     cut = _plain_from(rows, form.tensors)
     cut = len(rows) if form.operands[1].uses(rows[cut:]) else cut
-    return replace(form, axes=Axes.of(rows[:cut], rows[cut:], [n], [k]))
+    return replace(form, axes=Axes.of(rows[:cut], rows[cut:], [n], depth))
+
+
+def _depth_digits(problem: Problem) -> list[Digit]:
+    """K, cut where a group of scales or of zero points ends."""
+    counts = [1, *sorted({groups_of(spec) for spec in problem.operands[2:]} - {1}), problem.reduction_length]
+    return [Digit(f"k{place}", count // fewer) for place, (fewer, count) in enumerate(pairwise(counts))]
 
 
 def _reducing_form(problem: Problem) -> Form:

@@ -14,9 +14,9 @@ from workbench.solvers.cuda_simt import CudaSimt
 from workbench.solvers.cuda_wgmma import CudaWgmma
 from workbench.solvers.form import Form
 from workbench.solvers.gemm import GemmSolver, Settings
-from workbench.solvers.indexing import WIDEST_RUN
 from workbench.solvers.lowering import form_of
 from workbench.solvers.packing import Packed, as_matrices, channels_last
+from workbench.solvers.tensor_cores import operand_dtypes
 from workbench.space.knobs import Config
 from workbench.space.space import Space
 from workbench.space.tiles import LoweringConfig
@@ -27,6 +27,7 @@ class CopyingSolver(GemmSolver):
     """Its kernel and knobs are those of the first of `kinds` that takes the copies."""
 
     kinds: tuple[type[GemmSolver], ...]
+    gained_knobs = CudaWgmma.gained_knobs
 
     def refusal(self, problem: Problem, device: Device) -> str | None:
         if problem.operation not in PRODUCTS:
@@ -74,7 +75,7 @@ class CopyingSolver(GemmSolver):
 
 
 class CudaRepack(CopyingSolver):
-    """Brings channels-first images, images of few channels and rows of odd lengths to the tensor cores."""
+    """Brings other layouts, odd rows, few channels, and operands that need converting to the tensor cores."""
 
     id = "cuda_repack"
     engine = "cuda"
@@ -83,7 +84,7 @@ class CudaRepack(CopyingSolver):
     tile_families = ("wgmma", "mma")
 
     def packed(self, problem: Problem, device: Device) -> Packed:
-        return _repacked(problem)
+        return _repacked(problem, device.capability)
 
 
 class _Im2col(CopyingSolver):
@@ -96,9 +97,10 @@ class _Im2col(CopyingSolver):
         return super().refusal(problem, device) if is_convolution else "it solves only convolutions"
 
     def packed(self, problem: Problem, device: Device) -> Packed:
-        dtypes = {spec.dtype for spec in problem.operands}
-        on_tensor_cores = device.capability >= 80 and dtypes in ({"f16"}, {"bf16"})
-        return _unfolded(problem, WIDEST_RUN if on_tensor_cores else 1)
+        has_tensor_cores = device.capability >= 80
+        return _unfolded(
+            problem, operand_dtypes(form_of(problem), device.capability) if has_tensor_cores else None
+        )
 
 
 class CudaIm2col(_Im2col):
@@ -124,12 +126,13 @@ def _named(kind: type[GemmSolver], id: str) -> GemmSolver:
 
 
 @lru_cache(maxsize=256)
-def _repacked(problem: Problem) -> Packed:
+def _repacked(problem: Problem, capability: int) -> Packed:
     if problem.operation in CONVOLUTIONS and problem.reduction_length:
         return channels_last(problem) or Packed(form_of(problem))
-    return _unfolded(problem, WIDEST_RUN)
+    dtypes = operand_dtypes(form_of(problem), capability)
+    return _unfolded(problem, dtypes) if dtypes else Packed(form_of(problem))
 
 
 @lru_cache(maxsize=256)
-def _unfolded(problem: Problem, run: int) -> Packed:
-    return as_matrices(form_of(problem), run) if problem.reduction_length else Packed(form_of(problem))
+def _unfolded(problem: Problem, dtypes: tuple[str, str] | None) -> Packed:
+    return as_matrices(form_of(problem), dtypes) if problem.reduction_length else Packed(form_of(problem))

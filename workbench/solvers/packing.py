@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from workbench.core.units import ceil_div, round_up
-from workbench.graph.problem import Convolution, Problem
+from workbench.graph.dtypes import HALVES, itemsize
+from workbench.graph.problem import Convolution, Problem, Step
 from workbench.graph.tensors import TensorSpec, parse_layout
 from workbench.graph.windows import Window
 from workbench.solvers.form import Axes, Form
-from workbench.solvers.indexing import WIDEST_RUN, Access, Digit, Digits, Linear, extent
+from workbench.solvers.indexing import RUN_BYTES, WIDEST_RUN, Access, Digit, Digits, Linear, extent
 from workbench.solvers.sliding import INPUT_NAMES, ROLES, convolution_loops
 
 ALIGNMENT = 256
@@ -25,27 +26,56 @@ class Packed:
     nbytes: int = 0
 
 
-def as_matrices(form: Form, run: int) -> Packed:
-    """Writes out each operand that is not yet a matrix of whole runs. For an image, this is im2col."""
-    # An image's channels are the way to read it; a matrix keeps the way that it has.
+def as_matrices(form: Form, dtypes: tuple[str, str] | None) -> Packed:
+    """Writes out each operand that is not yet a matrix. For an image, this is im2col.
+
+    With `dtypes` they are for the tensor cores: converted to those, dequantised, and in whole runs.
+    """
+    run_bytes, wanted = RUN_BYTES if dtypes else 1, dtypes or [operand.dtype for operand in form.operands]
+    # An image's channels are the way to read it; a matrix keeps the way that it has, if tensor cores can.
     along = {"m": "kk", "k": "mn"}.get(form.pixel_axis or "") or "".join(
-        "k" if form.is_k_major(index) else axis for index, axis in enumerate("mn")
+        "k" if form.is_k_major(index) or wanted[0] not in HALVES else axis for index, axis in enumerate("mn")
     )
     for axis in dict.fromkeys(along):
-        form = _padded_to(form, axis, run)
+        form = _padded_to(form, axis, max(run_bytes // itemsize(wanted[0]), 1))
     operands, copies, nbytes = list(form.operands), [], 0
     for index, tensor in enumerate(form.operands):
-        rows, depth = form.rows(index), form.axes.k
+        rows, depth, dequantises = form.rows(index), form.axes.k, index == 1 and form.dequantises
+        outer, inner = (rows, depth) if along[index] == "k" else (depth, rows)
         is_matrix = not tensor.limits and tensor.is_plain(rows) and tensor.is_plain(depth)
-        if not (is_matrix and tensor.is_in_whole_runs(form.lines(index), run)):
-            outer, inner = (rows, depth) if along[index] == "k" else (depth, rows)
+        is_ready = is_matrix and tensor.is_in_whole_runs(
+            inner if form.pixel_axis is None else form.lines(index), run_bytes
+        )
+        if not is_ready or dequantises or tensor.dtype != wanted[index]:
             outer = (*(digit for digit in form.axes.batch if tensor.uses((digit,))), *outer)
-            operands[index] = Access.dense(tensor.name, tensor.dtype, (*outer, *inner), nbytes)
-            copies.append(_copy(tensor, operands[index], outer, inner))
-            nbytes += round_up(
-                TensorSpec((extent(outer), extent(inner)), tensor.dtype, "ab").nbytes, ALIGNMENT
-            )
-    return Packed(replace(form, operands=tuple(operands), pixel_axis=None), tuple(copies), nbytes)
+            operands[index] = Access.dense(tensor.name, wanted[index], (*outer, *inner), nbytes)
+            copy = _copy(tensor, operands[index], outer, inner)
+            copy = _dequantising(copy, form) if dequantises else copy
+            copies.append(copy if form.pixel_axis else _by_sectors(copy))
+            nbytes += round_up(extent(outer) * extent(inner) * itemsize(wanted[index]), ALIGNMENT)
+    product = replace(form, operands=tuple(operands), pixel_axis=None, scales=None, zeros=0.0)
+    return Packed(product, tuple(copies), nbytes)
+
+
+def _dequantising(copy: Form, product: Form) -> Form:
+    chain, value = [], copy.result
+    for op, by in (("sub", product.zeros), ("mul", product.scales)):
+        if by:
+            chain.append((f"{op}_result", Step(op, (value, by.name if isinstance(by, Access) else by))))
+            value = f"{op}_result"
+    return replace(copy, extras=(*copy.extras, *product.quantisation), chain=tuple(chain), result=value)
+
+
+def _by_sectors(copy: Form) -> Form:
+    """Transposing: a warp writes a sector or so of each of many rows, and so reads along those rows."""
+    outer, _, inner, _ = copy.axes
+    if copy.extras[0].stride(inner) == 1 or not outer or not inner:
+        return copy
+    low = Digit("within", math.gcd(inner[-1].size, 2 * _SECTOR // copy.out.itemsize))
+    high = Digit("sector", inner[-1].size // low.size)
+    out, *extras = (tensor.with_digit_cut(inner[-1], high, low) for tensor in (copy.out, *copy.extras))
+    axes = Axes.of(batch=(*outer[:-1], *inner[:-1], high, outer[-1]), n=[low])
+    return replace(copy, axes=axes, out=out, extras=tuple(extras))
 
 
 def channels_last(problem: Problem) -> Packed | None:

@@ -51,6 +51,11 @@ def one_after_another(
         def launches(params: InvokeParams) -> list[Launch]:
             return [launch for invoker in invokers for launch in invoker.launches(params)]
 
-        return Invoker(launches)
+        return Invoker(
+            launches, lambda params: [launch for each in invokers for launch in each.prepack(params)]
+        )
 
-    return Solution([kernel for each in passes for kernel in each.kernels], factory, workspace_size, alt)
+    kernels = [kernel for each in passes for kernel in each.kernels]
+    return Solution(
+        kernels, factory, workspace_size, alt, prepacked_size=max(each.prepacked_size for each in passes)
+    )

@@ -19,6 +19,7 @@ from workbench.solvers.cuda_direct import CudaDirect
 from workbench.solvers.cuda_mma import CudaMma
 from workbench.solvers.cuda_pointwise import CudaPointwise
 from workbench.solvers.cuda_simt import CudaSimt
+from workbench.solvers.cuda_skinny import CudaSkinny
 from workbench.solvers.cuda_wgmma import CudaWgmma
 from workbench.solvers.packed import CpuIm2col, CudaIm2col, CudaRepack
 
@@ -28,6 +29,7 @@ BUILT_IN: tuple[Solver, ...] = (
     CudaWgmma(),
     CudaMma(),
     CudaSimt(),
+    CudaSkinny(),
     CudaRepack(),
     CudaIm2col(),
     CudaDepthwise(),

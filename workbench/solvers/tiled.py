@@ -75,15 +75,15 @@ def _configs(
     tiling: Tiling,
     values: Mapping[str, Sequence[KnobValue]],
 ) -> list[Config]:
-    ids = {knob.id for knob in space.knobs}
+    ids, ranges = {knob.id for knob in space.knobs}, space.all_values()
     fixed = {f"{solver.id}.{name}": value for name, value in solver.from_tiling(problem, tiling).items()}
     fixed = {id: value for id, value in fixed.items() if id in ids}  # IREE allows keys of any name
     for id, size in fixed.items():
-        if not 0 < size <= LARGEST_TILE:
+        if not 0 < size <= LARGEST_TILE and size not in ranges[id]:
             raise Error(f"Tile {_label(tiling, id)}: {id} must be from 1 to {LARGEST_TILE}, not {size}.")
         if id in values and list(values[id]) != [size]:
             raise Error(f"The tiles set {id} to {size}, and knobs sets it to {list(values[id])}.")
-    narrowed = space.with_choices({**space.all_values(), **values, **{id: [v] for id, v in fixed.items()}})
+    narrowed = space.with_choices({**ranges, **values, **{id: [v] for id, v in fixed.items()}})
     try:
         points = narrowed.listing.points
     except EmptySpace as empty:

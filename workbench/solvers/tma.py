@@ -9,9 +9,10 @@ from workbench.core.units import round_up
 from workbench.engines.cuda.tensor_map import Im2colMap, TensorMap
 from workbench.solvers.codegen import spell
 from workbench.solvers.form import Form
-from workbench.solvers.indexing import Access, Coordinate, Digit, Digits, Linear, extent
+from workbench.solvers.indexing import RUN_BYTES, Access, Coordinate, Digit, Digits, Linear, extent
 
-BOX = 64  # elements in 128 bytes, the width of the swizzle
+BOX_BYTES = 128  # the width of the swizzle
+BOX = BOX_BYTES // 2  # of 16-bit elements, the only ones that are gathered or read along their rows
 # Of an im2col map's corners and taps, by its number of spatial axes.
 _BITS = {1: 16, 2: 8, 3: 5}
 _LARGEST_STEP = 8
@@ -52,7 +53,7 @@ class Feed:
             return self._im2col_map(height), {f"{letter}_PIXELS(batch, {'mn'[index]}, k)": self._pixels()}
         axes = (self._depth(index), form.rows(index))
         tensor_map, unit = tiled_map(
-            form.operands[index], *(axes if is_k_major else axes[::-1]), (BOX, height)
+            form.operands[index], *(axes if is_k_major else axes[::-1]), (step_of(form), height)
         )
         line = form.k if self._depth(index) == form.axes.k else self._padded_line
         return tensor_map, {f"{letter}_UNIT": unit, f"{letter}_LINE": line}
@@ -161,13 +162,19 @@ def feed_of(form: Form) -> Feed:
     )
 
 
+def step_of(form: Form) -> int:
+    return BOX_BYTES // form.operands[0].itemsize
+
+
 def tiled_map(tensor: Access, inner: Digits, outer: Digits, box: tuple[int, int]) -> tuple[TensorMap, int]:
     """The other axes are one to TMA, which steps by what their strides have in common: the unit."""
     rest = tensor.offset.without((*inner, *outer))
     unit = math.gcd(rest.start, *(step for _, step in rest.steps))
-    pitch = tensor.stride(outer) or round_up(extent(inner), 8)
+    pitch = tensor.stride(outer) or round_up(extent(inner), RUN_BYTES // tensor.itemsize)
     sizes = (extent(inner), extent(outer), max(rest.high, 0) // (unit or 1) + 1)
-    return TensorMap(sizes, (pitch, unit or pitch * extent(outer)), (*box, 1)), unit or 1
+    return TensorMap(
+        sizes, (pitch, unit or pitch * extent(outer)), (*box, 1), itemsize=tensor.itemsize
+    ), unit or 1
 
 
 def _channel_axis(form: Form) -> Digits:

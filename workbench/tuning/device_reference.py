@@ -1,12 +1,12 @@
 """The bounds of a problem's outputs, worked out on the GPU by the kernels/cuda/reference*.cu kernels."""
 
 import struct
+from dataclasses import astuple
 from typing import Any
 
-from workbench.core.folders import kernel_text
 from workbench.engines.base import Buffer, Meter
 from workbench.engines.compiling import compile_all
-from workbench.engines.sources import KernelSource
+from workbench.engines.sources import KernelSource, shipped_source
 from workbench.graph.problem import BATCHNORMS, CONVOLUTIONS, POOLS, Convolution, Problem
 from workbench.graph.reference import tolerance
 from workbench.graph.tensors import TensorSpec
@@ -27,7 +27,8 @@ def reference_sources(problem: Problem) -> list[KernelSource]:
         return [
             form_source("cuda/reference_channels.cu", "reference", _form(problem), channel_defines(problem))
         ]
-    bounding = form_source("cuda/reference.cu", "reference", _form(problem), {})
+    defines = {"SUMS_SQUARES": tolerance(problem).of_terms > 0}
+    bounding = form_source("cuda/reference.cu", "reference", _form(problem), defines)
     return [bounding, _windows_source(problem)] if problem.operation in CONVOLUTIONS + POOLS else [bounding]
 
 
@@ -46,12 +47,7 @@ def device_bounds(meter: Meter, problem: Problem, inputs: tuple[int, ...], fused
     pointers = [buffer.pointer for three in bounds for buffer in three]
     arguments = (
         pack_tensors(_form(problem), InvokeParams(inputs, (0,) * len(bounds))),
-        struct.pack(
-            f"{len(pointers)}Q{24 * (_MOST_OUTPUTS - len(bounds))}x2d",
-            *pointers,
-            allowed.product,
-            allowed.step,
-        ),
+        struct.pack(f"{len(pointers)}Q{24 * (_MOST_OUTPUTS - len(bounds))}x4d", *pointers, *astuple(allowed)),
         cores.pointer,
     )
     engine.run(bounding.bind(*arguments, grid=(blocks,), **launching), meter.stream, 0)
@@ -88,6 +84,4 @@ def _windows_source(problem: Problem) -> KernelSource:
             for name, each in zip(("DEPTH", "HEIGHT", "WIDTH"), axes, strict=True)
         },
     }
-    headers = {"numbers.cuh": kernel_text("cuda/numbers.cuh")}
-    text = kernel_text("cuda/reference_windows.cu")
-    return KernelSource("reference_windows.cu", text, "reference_windows", headers, defines)
+    return shipped_source("cuda/reference_windows.cu", "reference_windows", defines)

@@ -7,18 +7,19 @@ import numpy as np
 from workbench.engines.base import Buffer, Meter
 from workbench.graph.dtypes import numpy_dtype
 from workbench.graph.problem import Problem
-from workbench.graph.reference import Bounds, bounds_of_outputs, tolerance, variance_inputs
+from workbench.graph.reference import Bounds, bounds_of_outputs, tolerance
+from workbench.graph.trial_data import input_spreads, variance_inputs
 from workbench.solvers.own.problem import KernelProblem, flat, memory_order
 from workbench.tuning.bench import Bench, Expectation, Slot, download, upload, upload_bounds
 from workbench.tuning.device_reference import device_bounds
 
 
 def problem_bench(meter: Meter, problem: Problem) -> Bench:
-    inputs, variances = [], variance_inputs(problem)
+    inputs, variances, spreads = [], variance_inputs(problem), input_spreads(problem)
     for index, spec in enumerate(problem.inputs):
         slot, dtype = Slot(meter, f"input {index}", spec.nbytes, is_written=False), numpy_dtype(spec.dtype)
         slot.pristine = meter.engine.allocate(spec.nbytes)
-        meter.fill_normal(slot.pristine.pointer, spec.size, dtype, secrets.randbits(63))
+        meter.fill_normal(slot.pristine.pointer, spec.size, spec.dtype, secrets.randbits(63), spreads[index])
         if index in variances:
             slot.pristine = upload(meter, np.abs(download(meter, slot.pristine.pointer, spec.size, dtype)))
         inputs.append(slot)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from workbench.core.errors import Error, LimitError
+from workbench.core.units import round_up
 from workbench.engines.base import Function, Launch, Meter
 from workbench.engines.sources import Binary
 from workbench.graph.problem import Problem
@@ -32,6 +33,7 @@ class _Entrant:
     publish: Launch = lambda: None
     functions: Sequence[Function] = ()
     workspace: Slot | None = None
+    prepack: Sequence[Launch] = ()
     # Set by the check.
     max_error: float = 0.0
     overwrites: Sequence[Slot] = ()
@@ -122,17 +124,19 @@ class Trials:
             self._problem, engine.device, candidate.config
         )
         functions = [engine.load(binary) for binary in binaries]
-        size = solution.workspace_size
+        # Prepacked constants follow the workspace, inside its guards.
+        kept_at = round_up(solution.workspace_size, 256 if solution.prepacked_size else 1)
+        size = kept_at + solution.prepacked_size
         workspace = Slot(self._meter, "the workspace", size, is_written=True) if size else None
-        params = InvokeParams(
-            inputs, outputs, workspace.buffer.pointer if workspace else 0, self._meter.stream
-        )
+        base = workspace.buffer.pointer if workspace else 0
+        params = InvokeParams(inputs, outputs, base, self._meter.stream, prepacked=base + kept_at)
         try:
-            launch = solution.factory(functions).bind(params)
+            invoker = solution.factory(functions)
+            launch, prepack = invoker.bind(params), invoker.prepack(params)
         except Error as error:
             # Nothing has run yet: arguments that do not fit this config are a refusal, not a crash.
             raise LimitError(str(error)) if type(error) is Error else error from None
-        return _Entrant(candidate, launch, functions=functions, workspace=workspace)
+        return _Entrant(candidate, launch, functions=functions, workspace=workspace, prepack=prepack)
 
     def _run(self, entrant: _Entrant) -> None:
         self._meter.engine.run(entrant.launch, self._meter.stream, entrant.candidate.busy_wait_us)
@@ -141,6 +145,8 @@ class Trials:
         self.bench.restore()
         if entrant.workspace:
             entrant.workspace.restore()
+        for launch in entrant.prepack:
+            launch()
         self._run(entrant)
         if is_witness:
             self._expect_current_outputs()

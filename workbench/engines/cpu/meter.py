@@ -10,6 +10,7 @@ import numpy as np
 from workbench.engines.base import POISON, Buffer, Launch, Meter, Verdict
 from workbench.engines.cpu.engine import CpuEngine, cpu_engine, host_array
 from workbench.engines.device import Device
+from workbench.graph.dtypes import FP8, finite_range, rounded, spell_dtype
 
 
 class CpuMeter(Meter):
@@ -24,9 +25,12 @@ class CpuMeter(Meter):
     def copy(self, target: int, source: int, nbytes: int) -> None:
         ctypes.memmove(target, source, nbytes)
 
-    def fill_normal(self, pointer: int, count: int, dtype: np.dtype, seed: int) -> None:
-        values = np.random.default_rng(seed).standard_normal(count, np.float32)
-        host_array(pointer, count * dtype.itemsize, dtype)[:] = values
+    def fill_normal(self, pointer: int, count: int, dtype: str, seed: int, spread: float = 1.0) -> None:
+        values = spread * np.random.default_rng(seed).standard_normal(
+            count, np.float64 if dtype == "f64" else np.float32
+        )
+        stored = rounded(np.abs(values) if dtype.startswith("u") else values, dtype)
+        host_array(pointer, stored.nbytes, stored.dtype)[:] = stored
 
     def checksum(self, buffer: Buffer) -> int:
         return zlib.crc32(host_array(buffer.pointer, buffer.nbytes).data)
@@ -59,11 +63,13 @@ class CpuMeter(Meter):
 def compare_arrays(actual: np.ndarray, expected: np.ndarray, low: np.ndarray, high: np.ndarray) -> Verdict:
     """Meter.compare, on flat host arrays."""
     bits = actual.view(f"u{actual.itemsize}")
+    # fp8 saturates, so its widest range is finite.
+    edge = finite_range(name)[1] if (name := spell_dtype(actual.dtype)) in FP8 else np.inf
     if actual.dtype.kind not in "iu" and actual.itemsize < 4:  # NumPy is slow in 16-bit floats
         actual, expected, low, high = (array.astype(np.float32) for array in (actual, expected, low, high))
     with np.errstate(all="ignore"):
         passes = (low <= actual) & (actual <= high)
-        is_open = (low == -np.inf) & (high == np.inf)
+        is_open = (low <= -edge) & (high >= edge)
         if not passes.all():
             is_poison = bits == int.from_bytes([POISON] * bits.itemsize)
             passes |= ~is_poison & (is_open | (np.isnan(low) & np.isnan(actual)))

@@ -11,20 +11,17 @@ import numpy as np
 import pycuda.driver as cuda
 from cuda.bindings import driver as bindings
 
-from workbench.core.folders import kernel_text
 from workbench.engines.base import Buffer, KernelArgument, Launch, Meter, Verdict
 from workbench.engines.compiling import compile_kernel
 from workbench.engines.cuda.clocks import Clocks
 from workbench.engines.cuda.driver import checked
 from workbench.engines.cuda.engine import CudaEngine, cuda_engine
 from workbench.engines.device import Device
-from workbench.engines.sources import KernelSource
+from workbench.engines.sources import shipped_source
 from workbench.engines.waiting import DEFAULT_BUSY_WAIT_US
+from workbench.graph.dtypes import DTYPES, spell_dtype
 
-_TYPE_CODES = (
-    *("float32", "float16", "bfloat16", "float64"),
-    *("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
-)
+_TYPE_CODES = (*DTYPES, "int16", "uint16", "uint32", "int64", "uint64")
 _KERNELS = ("flush_cache", "hold_stream", "fill_normal", "checksum", "compare")
 _LEAST_FLUSH_BYTES = 256 << 20
 _HOLD_LIMIT_NS = 50_000_000
@@ -37,9 +34,7 @@ class CudaMeter(Meter):
 
     def __init__(self, device: Device) -> None:
         self.engine = engine = cuda_engine(device)
-        headers = {"numbers.cuh": kernel_text("cuda/numbers.cuh")}
-        source = KernelSource("meter.cu", kernel_text("cuda/meter.cu"), _KERNELS[0], headers)
-        binary = compile_kernel(source, device)
+        binary = compile_kernel(shipped_source("cuda/meter.cu", _KERNELS[0]), device)
         self._clocks = Clocks(device.uuid)
         self._ticket = 0
         with engine.active():
@@ -61,14 +56,16 @@ class CudaMeter(Meter):
         if nbytes:
             cuda.memcpy_dtod_async(target, source, nbytes, self.stream)
 
-    def fill_normal(self, pointer: int, count: int, dtype: np.dtype, seed: int) -> None:
-        self._bind("fill_normal", pointer, count, np.int32(_TYPE_CODES.index(dtype.name)), seed)()
+    def fill_normal(self, pointer: int, count: int, dtype: str, seed: int, spread: float = 1.0) -> None:
+        self._bind(
+            "fill_normal", pointer, count, np.int32(_TYPE_CODES.index(dtype)), seed, np.float32(spread)
+        )()
 
     def checksum(self, buffer: Buffer) -> int:
         return struct.unpack_from("Q", self._ask("checksum", buffer.pointer, buffer.nbytes // 4))[0]
 
     def compare(self, actual: int, bounds: Sequence[Buffer], dtype: np.dtype) -> Verdict:
-        count, code = bounds[0].nbytes // dtype.itemsize, np.int32(_TYPE_CODES.index(dtype.name))
+        count, code = bounds[0].nbytes // dtype.itemsize, np.int32(_TYPE_CODES.index(spell_dtype(dtype)))
         answer = self._ask("compare", actual, *(buffer.pointer for buffer in bounds), count, code)
         outside, complement, largest_error = struct.unpack("Qqd", answer)
         return Verdict(outside, ~complement if outside else 0, largest_error)

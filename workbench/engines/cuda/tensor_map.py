@@ -1,7 +1,7 @@
 """TMA descriptors: the 128 bytes that tell Hopper's copy engine how a tensor lies in memory."""
 
 import ctypes
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 _NBYTES = 128
@@ -10,11 +10,12 @@ _SWIZZLE_CODES = {32: 1, 64: 2, 128: 3}
 
 @dataclass(frozen=True)
 class TensorMap:
-    """For 16-bit elements. Axes are innermost first, and the box's rows are swizzled over their width."""
+    """Axes are innermost first, and the box's rows are swizzled over their width."""
 
     sizes: tuple[int, ...]
     strides: tuple[int, ...]  # in elements, from the second axis on
     box: tuple[int, ...]
+    itemsize: int = field(default=2, kw_only=True)
 
     def encode(self, pointer: int) -> bytes:
         return _encode(self, pointer)
@@ -42,15 +43,15 @@ def _encode(layout: TensorMap, pointer: int) -> bytes:
         return [bindings.cuuint32_t(value) for value in values]
 
     tensor = (
-        bindings.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        getattr(bindings.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * layout.itemsize}"),
         len(layout.sizes),
         pointer,
         [bindings.cuuint64_t(size) for size in layout.sizes],
-        [bindings.cuuint64_t(2 * stride) for stride in layout.strides],
+        [bindings.cuuint64_t(layout.itemsize * stride) for stride in layout.strides],
     )
     options = (
         bindings.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        bindings.CUtensorMapSwizzle(_SWIZZLE_CODES[2 * layout.box[0]]),
+        bindings.CUtensorMapSwizzle(_SWIZZLE_CODES[layout.itemsize * layout.box[0]]),
         bindings.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         bindings.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
@@ -65,6 +66,6 @@ def _encode(layout: TensorMap, pointer: int) -> bytes:
         (size - 1) * s for size, s in zip(layout.sizes[1:], layout.strides, strict=True)
     )
     # CUTLASS clears this bit for small tensors on drivers up to 13.1, and does not say why.
-    if 2 * span < 128 << 10 and checked(bindings.cuDriverGetVersion()) <= 13010:
+    if layout.itemsize * span < 128 << 10 and checked(bindings.cuDriverGetVersion()) <= 13010:
         raw[8 + 21 // 8] &= ~(1 << 21 % 8)
     return bytes(raw)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.graph.dtypes import DTYPES
+from workbench.graph.dtypes import COMMON
 from workbench.graph.graph import Graph, Tensor
 
 _ACTIVATIONS = {"none": ""} | {op: op for op in ("relu", "gelu_tanh", "gelu_erf", "swish", "sigmoid", "tanh")}
@@ -96,7 +96,7 @@ def _activated(x: Tensor, activation: str) -> Tensor:
     return x.graph.node(activation, x) if activation else x
 
 
-_DTYPE = Setting("Dtype", "f32", "bf16", {name: name for name in DTYPES})
+_DTYPE = Setting("Dtype", "f32", "bf16", {name: name for name in COMMON})
 _TOKENS = Setting("Tokens", 256, 4096)
 
 PRESETS = {

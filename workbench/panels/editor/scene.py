@@ -9,6 +9,7 @@ from workbench.graph.dtypes import DTYPES
 from workbench.graph.fusion import fuse
 from workbench.graph.graph import Graph
 from workbench.graph.inference import OPERATIONS
+from workbench.graph.matmul_rules import FPMATH_MODES
 from workbench.graph.tensors import TensorSpec
 from workbench.panels.editor.draft import OUTPUT, Built, Draft, Node, operation_of, spell
 from workbench.panels.editor.layout import NODE_HEIGHT, Place, node_width
@@ -79,7 +80,7 @@ def _fields(draft: Draft, node: Node) -> list[dict[str, Any]]:
         known = (
             ["False", "True"]
             if isinstance(default, bool)
-            else {"dtype": DTYPES, "which": statistics}.get(name)
+            else {"dtype": DTYPES, "fpmath": FPMATH_MODES, "which": statistics}.get(name)
         )
         text = node.attributes.get(name, "")
         options = (

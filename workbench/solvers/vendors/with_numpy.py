@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from workbench.engines.cpu.engine import host_array
-from workbench.graph.cores import evaluate_core
-from workbench.graph.dtypes import numpy_dtype
+from workbench.graph.cores import dequantised, evaluate_core
+from workbench.graph.dtypes import COMMON, numpy_dtype, rounded
 from workbench.graph.pointwise import POINTWISE
 from workbench.graph.problem import Problem, Step
 from workbench.graph.tensors import TensorSpec
@@ -19,25 +19,28 @@ def bind_numpy(problem: Problem, params: InvokeParams) -> BoundBaseline:
         return spec.view(host_array(pointer, spec.nbytes, numpy_dtype(spec.dtype)))
 
     inputs, out = list(map(view, problem.inputs, params.inputs)), view(problem.output, params.outputs[0])
-    is_direct = problem.result == "t0" and problem.operation == "matmul" and out.dtype == np.float32
+    # BLAS has no integers, and f64 holds their sums exactly.
+    wide = np.float32 if problem.accumulator == problem.arithmetic == "f32" else np.float64
+    is_direct = problem.result == "t0" and problem.operation == "matmul" and out.dtype == wide
     steps = [(f"t{index}", step) for index, step in enumerate(problem.steps)]
 
     def apply(step: Step, *operands: Any) -> np.ndarray:
         if step.op == "cast":
-            return operands[0].astype(numpy_dtype(step.attributes[0])).astype(np.float32)
+            return rounded(operands[0], step.attributes[0]).astype(wide)
         if step.op == "matmul":
-            return np.matmul(operands[0], operands[1], out=out if is_direct else None)
+            return np.matmul(operands[0], dequantised(problem, operands), out=out if is_direct else None)
         if step.op in POINTWISE:
             return POINTWISE[step.op].evaluate(*operands, *step.attributes)
         return _core(problem, *operands)
 
     def launch() -> None:
         # NumPy has no BLAS for 16-bit floats, so a user would convert first too.
-        values = {f"x{index}": array.astype(np.float32, copy=False) for index, array in enumerate(inputs)}
+        values = {f"x{index}": array.astype(wide, copy=False) for index, array in enumerate(inputs)}
         with np.errstate(all="ignore"):
             run_steps(steps, values, apply)
             if not is_direct:
-                out[...] = values[steps[-1][0] if steps else "x0"]
+                result, dtype = values[steps[-1][0] if steps else "x0"], problem.output.dtype
+                out[...] = result if dtype in COMMON else rounded(result, dtype)
 
     return BoundBaseline(launch, lambda: None)
 

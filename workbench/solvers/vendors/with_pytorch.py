@@ -7,11 +7,13 @@ import numpy as np
 
 from workbench.core.errors import Unsupported
 from workbench.engines.device import Device
+from workbench.graph.dtypes import COMMON
 from workbench.graph.problem import Problem, Step
 from workbench.graph.tensors import TensorSpec
 from workbench.solvers.base import InvokeParams
 from workbench.solvers.vendors.bound import BoundBaseline, run_steps
 from workbench.solvers.vendors.pytorch_images import image_operation, normalise
+from workbench.solvers.vendors.pytorch_types import converted, product, torch_dtype
 
 
 def has_plain_bias(problem: Problem) -> bool:
@@ -24,6 +26,7 @@ def has_plain_bias(problem: Problem) -> bool:
         return False
     per_column = (shape[1], *[1] * (len(shape) - 2))
     is_alike = len({spec.dtype for spec in (*problem.inputs[:3], problem.output)}) == 1
+    is_alike = is_alike and problem.output.dtype in (*COMMON, "f64") and len(problem.operands) == 2
     has_columns = problem.operation == "conv" or len(shape) == 2
     return is_alike and has_columns and problem.inputs[2].shape in (per_column, (1, *per_column))
 
@@ -34,14 +37,13 @@ def bind_pytorch(problem: Problem, device: Device, params: InvokeParams) -> Boun
     torch.cuda.set_stream(torch.cuda.ExternalStream(params.stream.handle))
     # cuDNN may try all its algorithms, and f32 stays f32.
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    dtypes = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
     def view(spec: TensorSpec, pointer: int) -> Any:
         if not spec.size:
-            return torch.empty(spec.shape, dtype=dtypes[spec.dtype], device="cuda")
+            return torch.empty(spec.shape, dtype=torch_dtype(torch, spec.dtype), device="cuda")
         interface = {"shape": (spec.nbytes,), "typestr": "|u1", "data": (pointer, False), "version": 2}
         raw = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
-        return raw.view(dtypes[spec.dtype]).as_strided(spec.shape, spec.strides)
+        return raw.view(torch_dtype(torch, spec.dtype)).as_strided(spec.shape, spec.strides)
 
     inputs, out = list(map(view, problem.inputs, params.inputs)), view(problem.output, params.outputs[0])
     values = {f"x{index}": tensor for index, tensor in enumerate(inputs)}
@@ -51,11 +53,21 @@ def bind_pytorch(problem: Problem, device: Device, params: InvokeParams) -> Boun
     )
     on_images = image_operation(torch, problem, inputs, out)
 
+    multiply = product(torch, problem) if problem.operation == "matmul" else None
+
+    def computable(value: Any) -> Any:
+        """Eager integers would wrap, and fp8 has no arithmetic."""
+        is_float = isinstance(value, float) or (value.is_floating_point() and value.element_size() > 1)
+        if problem.arithmetic == "f64" and not isinstance(value, float):
+            return value.double()
+        return value if is_float else value.float()
+
     def apply(step: Step, *operands: Any) -> Any:
         if step.op == "cast":
-            return operands[0].to(dtypes[step.attributes[0]])
-        if step.op == "matmul":
-            return _product(torch, operands[0], operands[1], out.dtype)
+            return converted(torch, operands[0], step.attributes[0])
+        if step.op == "matmul" and multiply:
+            return multiply(*operands)
+        operands = tuple(map(computable, operands))
         if step.op == "sum":
             axes = problem.attributes.axes
             return operands[0].sum(axes, dtype=out.dtype).reshape(out.shape) if axes else operands[0]
@@ -69,7 +81,11 @@ def bind_pytorch(problem: Problem, device: Device, params: InvokeParams) -> Boun
         elif has_bias:
             values["t1"] = torch.addmm(inputs[2], inputs[0], inputs[1])
         run_steps(steps[2 * has_bias :], values, apply)
-        values["out"] = values[steps[-1][0]].to(out.dtype) if steps else out.copy_(inputs[0])
+        result, dtype = values[steps[-1][0]] if steps else inputs[0], problem.output.dtype
+        if steps:
+            values["out"] = converted(torch, result, dtype)
+        else:
+            values["out"] = out.copy_(result if dtype in COMMON else converted(torch, result, dtype))
 
     return BoundBaseline(launch, lambda: out.copy_(values["out"]))
 
@@ -82,14 +98,6 @@ def _import_torch() -> Any:
     if not torch.cuda.is_available():
         raise Unsupported(f"The GPU baselines run through PyTorch, and {torch.__version__} sees no GPU.")
     return torch
-
-
-def _product(torch: Any, a: Any, b: Any, wanted: Any) -> Any:
-    if a.dtype != b.dtype:
-        return a.float() @ b.float()
-    if wanted == torch.float32 != a.dtype and a.dim() == b.dim() == 2 and hasattr(torch.ops.aten.mm, "dtype"):
-        return torch.mm(a, b, out_dtype=wanted)
-    return a @ b
 
 
 def _eager(torch: Any, step: Step, x: Any, y: Any = None) -> Any:
