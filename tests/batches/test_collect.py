@@ -38,7 +38,7 @@ def idle_solver():
 
 
 def test_corr_prints_status_lines_and_a_summary_and_stores_a_row_for_each(workbench, tmp_path, engine):
-    text = f'{A}_n"fc*3" --dt=u8:s8:f32 {A} --reset 0x8:8x8 9999999x9999999:9999999x9999999 {B}'
+    text = f'{A}_n"fc*3" --dt=u8:f4_e2m1:f32 {A} --reset 0x8:8x8 9999999x9999999:9999999x9999999 {B}'
     (tmp_path / "set").write_text(text)
     status, output, _ = workbench(f"collect -b set --engine {engine}")
     *lines, summary = output.splitlines()[1:]
@@ -46,7 +46,7 @@ def test_corr_prints_status_lines_and_a_summary_and_stores_a_row_for_each(workbe
     assert status == 0
     assert [int(index) for index, *_ in found] == list(range(5))
     assert [each[1] for each in found] == ["PASSED", "SKIPPED", "PASSED", "SKIPPED", "PASSED"]
-    assert "u8" in found[1][2] and "over the limit" in found[3][2]
+    assert "f4_e2m1" in found[1][2] and "over the limit" in found[3][2]
     assert (
         summary
         == "tests:5 passed:3 skipped:2 mistrusted:0 unimplemented:0 invalid_arguments:0 failed:0 listed:0"
@@ -55,13 +55,13 @@ def test_corr_prints_status_lines_and_a_summary_and_stores_a_row_for_each(workbe
     rows = wb.History().rows()
     assert [row["status"] for row in rows] == ["ok", "unsupported", "unsupported", "ok"]
     assert (rows[0]["problem_name"], rows[0]["weight"], rows[0]["check"]) == ("fc", 3, "reference")
-    assert (rows[1]["dtypes"], rows[1]["m"]) == ("u8:s8:f32", 16)
+    assert (rows[1]["dtypes"], rows[1]["m"]) == ("u8:f4_e2m1:f32", 16)
     assert len({row["run_id"] for row in rows}) == 1
 
 
 def test_perf_records_agree_with_the_history_and_are_measured_each_time():
     for _ in range(2):
-        result = collect(f"{B} --dt=f64 {B}", collect="perf", name="mine")
+        result = collect(f"{B} --dt=f4_e2m1 {B}", collect="perf", name="mine")
     (record,) = [line.split(",") for line in result.log.splitlines() if line.startswith("sample")]
     first, row = (row for row in wb.History().rows() if row["status"] == "ok")
     assert record[:2] == ["sample", "mine"] and record[2].endswith(f"--matmul --impl=cpu_tiled {B}")
@@ -101,7 +101,7 @@ def test_filters_choose_the_solver_despite_resets(idle_solver):
 
 
 def test_resume_measures_only_what_is_left(workbench, tmp_path, monkeypatch):
-    (tmp_path / "set").write_text(f"--dt=f64 {A} --dt= {A} {B} {A} {C}")
+    (tmp_path / "set").write_text(f"--dt=f4_e2m1 {A} --dt= {A} {B} {A} {C}")
     record = Run.record
 
     def record_then_interrupt(run, row):
@@ -145,14 +145,14 @@ def test_a_problem_whose_reference_would_not_fit_is_skipped():
 def test_stop_ends_the_run_and_callbacks_see_each_verdict():
     stop, seen = threading.Event(), []
     result = collect(
-        f"--dt=f64 {A} {B} {C}", stop=stop, on_result=lambda each: (seen.append(each), stop.set())
+        f"--dt=f4_e2m1 {A} {B} {C}", stop=stop, on_result=lambda each: (seen.append(each), stop.set())
     )
     assert result.interrupted and seen == result.verdicts and statuses(result) == ["SKIPPED"]
-    assert "Stopped early" in repr(result) and "f64" in repr(result)
+    assert "Stopped early" in repr(result) and "f4_e2m1" in repr(result)
 
 
 def test_progress_counts_problems(capsys):
-    wb.collect(wb.read_problems(f"--dt=f64 {A} {B}"))
+    wb.collect(wb.read_problems(f"--dt=f4_e2m1 {A} {B}"))
     assert "2/2" in capsys.readouterr().err
 
 

@@ -11,7 +11,7 @@ REGIONS = {"cpu": "(16,16,16):(64,64,64):(16,16,16)", "cuda": "(64,64,64):(1024,
 
 
 def test_generate_collect_and_report(workbench, tmp_path, history, engine):
-    assert workbench(f"matmul -r '{REGIONS[engine]}' -s 6 -t '*f16:*f16:*f*' -b set")[0] == 0
+    assert workbench(f"matmul -r '{REGIONS[engine]}' -s 6 -t '*f16' -b set")[0] == 0
     collect = f"collect -b set --engine {'gpu' if engine == 'cuda' else 'cpu'}"
     status, output, _ = workbench(collect)
     assert status == 0 and "tests:6 passed:6 skipped:0" in output
@@ -38,8 +38,8 @@ def test_generate_collect_and_report(workbench, tmp_path, history, engine):
 
 
 def test_types_that_graphs_lack_are_skipped_by_name_and_the_report_says_so(tmp_path):
-    result = wb.collect(wb.generate(types="*:[su]4:*", samples=40), progress=False)
-    assert result.counts["skipped"] == 40 and not result.has_failed
-    assert all(re.search("dtype [su][48] is not supported", verdict.reason) for verdict in result.verdicts)
+    result = wb.collect("--dt=f4_e2m1 8x8:8x8 16x8:8x8", progress=False)
+    assert result.counts["skipped"] == 2 and not result.has_failed
+    assert all("f4_e2m1 is not supported" in verdict.reason for verdict in result.verdicts)
     summary = Path(wb.report(result, tmp_path / "summary.md")).read_text()
-    assert "40 problems could not be run" in summary
+    assert "2 problems could not be run" in summary

@@ -33,10 +33,10 @@ def test_rows_are_reused_unless_fresh(workbench):
 
 
 def test_a_batch_file_is_one_run_and_a_skipped_problem_gives_status_1(workbench, tmp_path):
-    text = f"# two layers\n{SMALL}_na*2 16x8:8x16 {SMALL}_nb*3 0x8:8x8\n--dt=f64 {SMALL}\n"
+    text = f"# two layers\n{SMALL}_na*2 16x8:8x16 {SMALL}_nb*3 0x8:8x8\n--dt=f4_e2m1 {SMALL}\n"
     (tmp_path / "my layers").write_text(text)
     status, output, _ = workbench("tune --engine cpu --budget 1 'my layers'")
-    assert status == 1 and "Skipped" in output and "f64" in output and "nothing to tune" in output
+    assert status == 1 and "Skipped" in output and "f4_e2m1" in output and "nothing to tune" in output
     rows = trials()
     assert [(row["k"], row["weight"]) for row in rows] == [(16, 5), (8, 1)]
     assert len({row["run_id"] for row in rows}) == 1
@@ -85,7 +85,7 @@ def test_ctrl_c_keeps_the_rows_so_far(workbench, monkeypatch):
         ("missing.txt", "no file 'missing.txt'"),
         (".", "Is a directory"),
         (f"--dt=f99 {SMALL}", "Unknown data type 'f99'"),
-        (f"--dt=f64 {SMALL}", "No problem can be run"),
+        (f"--dt=f4_e2m1 {SMALL}", "No problem can be run"),
         ("9999999x9999999:9999999x9999999", "over the limit"),
         (f"--budgt 5 {SMALL}", "Did you mean '--budget'"),
         (f"--wtg=ba {SMALL}", "Did you mean '--wtag'"),

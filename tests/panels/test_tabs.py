@@ -233,7 +233,7 @@ def test_problems_are_pasted_or_read_from_a_file(tmp_path):
     driver.editor("Problems to read").value = "8x8:8y8"
     driver.wait_until(lambda: 'role="alert"' in driver.html)
     assert "8y8" in driver.text
-    driver.editor("Problems to read").value = "--dt=f64 8x8:8x8"
+    driver.editor("Problems to read").value = "--dt=f4_e2m1 8x8:8x8"
     driver.wait_until(lambda: "not supported" in driver.text)
     (tmp_path / "set.gz").write_bytes(gzip.compress("4x8:8x2\r\n".encode("utf-16")))
     driver.open("Upload", bar="Source").fill(**{"Or a path where the kernel runs": str(tmp_path / "set.gz")})

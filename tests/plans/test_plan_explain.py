@@ -105,7 +105,7 @@ def test_illegal_tiles_name_the_level_and_the_rule(no_gpu, tiles, message):
     [
         (75, "f16", "tensor-core", "LLVMGPUMatmulTensorCore .* cuda_mma, .* needs sm_80"),
         (80, "f16", "wgmma", "TileAndFuse .* cuda_wgmma, .* needs Hopper"),
-        (90, "f32", "mma-kind", "both operands must be f16"),
+        (90, "f32", "mma-kind", "cannot multiply f32 by f32 unless fpmath"),
     ],
 )
 def test_tiles_for_a_solver_that_does_not_apply(capability, dtype, form, reason):

@@ -116,7 +116,7 @@ def test_the_command_writes_the_same_file_in_every_process(tmp_path):
 def test_seeds_differ_and_the_file_reads_back(tmp_path):
     problems = wb.generate(samples=200, seed=1, batch_file=tmp_path / "set")
     assert [p.text for p in wb.read_problems(tmp_path / "set")] == [p.text for p in problems]
-    assert {p.graph is None for p in problems} == {True, False}
+    assert all(p.graph for p in problems)
     assert lines(samples=5, seed=1) == lines(samples=5, seed=1) != lines(samples=5, seed=2)
 
 

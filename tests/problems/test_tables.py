@@ -64,7 +64,7 @@ def test_options_before_a_table_fill_in_what_it_lacks(tmp_path):
     (tmp_path / "t.csv").write_text("m,n,k,dtype\n2,3,4,\n2,3,4,f32\n2,3,4,int8")
     first, second, third = read_arguments(["--dt=f16", "--wtag=ba", str(tmp_path / "t.csv")])
     assert (first.text, second.text) == ("--dt=f16:f16:f16 --wtag=ba 2x4:4x3", "--wtag=ba 2x4:4x3")
-    assert "s8 is not supported" in third.reason
+    assert third.graph.inputs["src"].dtype == "s8"
 
 
 def test_a_column_of_layouts_warns():

@@ -202,7 +202,8 @@ class Problem:
     def columns(self) -> dict[str, Any]:
         """What a history row says about its problem, beside the key."""
         columns = {"operation": self.operation, "flops": float(self.flops), "bytes": float(self.nbytes)}
-        columns |= {"dtypes": self._join("dtype"), "layouts": self._join("layout")}
+        mode = f"({self.multiplying.fpmath})" if self.multiplying.fpmath else ""
+        columns |= {"dtypes": self._join("dtype") + mode, "layouts": self._join("layout")}
         return columns | (self._gemm_sizes() if self.operation in PRODUCTS else {})
 
     def _gemm_sizes(self) -> dict[str, int]:
