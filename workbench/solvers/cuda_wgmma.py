@@ -68,6 +68,7 @@ class CudaWgmma(GemmSolver):
     priority = 30
     tile_families = ("wgmma",)
     inner_tile = "warp"
+    rival_knob = "pingpong"
     gained_knobs = MappingProxyType({"split_k": 1, "pingpong": 0})
 
     def why_not(self, form: Form, device: Device) -> str | None:

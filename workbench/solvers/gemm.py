@@ -1,6 +1,7 @@
 """What the solvers of products share. A convolution reaches them as a matmul whose operands are gathered."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from types import MappingProxyType
 from typing import Any
 
@@ -14,7 +15,7 @@ from workbench.solvers.form import Form
 from workbench.solvers.lowering import form_of
 from workbench.solvers.packing import Packed
 from workbench.solvers.passes import one_after_another
-from workbench.space.knobs import Config, Knob
+from workbench.space.knobs import Config, Knob, config_json
 from workbench.space.mlir import Attribute, Word
 from workbench.space.rules import Rule
 from workbench.space.space import Space
@@ -40,6 +41,7 @@ class GemmSolver(ShippedSolver):
     gained_knobs = MappingProxyType({"split_k": 1})
     inner_tile = "tile"  # what its knobs call the tile inside a block
     settled_knobs: tuple[str, ...] = ("stages", "group_m")  # those that its cost model is good at choosing
+    rival_knob = ""  # one that it is poor at, so that the guesses try both sides
 
     @abstractmethod
     def why_not(self, form: Form, device: Device) -> str | None: ...
@@ -75,10 +77,19 @@ class GemmSolver(ShippedSolver):
 
     def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
         form = self.packed(problem, device).product
-        ranked = space.cheapest(lambda **knobs: self.cycles(form, device, **knobs), 16 * GUESSES)
-        # The guesses are spent on different tiles.
+        best = self._distinct_tiles(space, lambda **knobs: self.cycles(form, device, **knobs))
+        if not best or (rival := self.rival_knob) not in self.settings(best[0]):
+            return best
+        value = self.settings(best[0])[rival]
+        others = self._distinct_tiles(
+            space, lambda **knobs: self.cycles(form, device, **knobs) + 1e12 * (knobs[rival] == value)
+        )
+        in_turns = {config_json(c): c for pair in zip(best, others, strict=False) for c in pair}
+        return list(in_turns.values())[:GUESSES] if self.settings(others[0])[rival] != value else best
+
+    def _distinct_tiles(self, space: Space, cost: Callable[..., Any]) -> list[Config]:
         by_tiles: dict[tuple[Any, ...], Config] = {}
-        for config in ranked:
+        for config in space.cheapest(cost, 16 * GUESSES):
             tiles = (v for name, v in self.settings(config).items() if name not in self.settled_knobs)
             by_tiles.setdefault(tuple(tiles), config)
         return list(by_tiles.values())[:GUESSES]
