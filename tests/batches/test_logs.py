@@ -31,11 +31,12 @@ def test_each_form_of_record_gives_the_problem_and_its_mean_time(text):
 
 
 def test_types_that_we_cannot_run_keep_their_sizes_and_bandwidth():
-    prb = "--matmul --dt=f16:f4_e2m1:f16 --wtag=cab --attr-fpmath=f16:true --attr-scratchpad=user 1x8x4:3x4x2_nfc"
+    options = "--dt=f16:f4_e2m1:f16 --wtag=cab --attr-fpmath=f16:true"
+    prb = f"--matmul {options} --attr-scratchpad=user 1x8x4:3x4x2_nfc"
     (row,) = log_rows(f"sample,,{prb},0.384,0.1", "log")
     assert (row["batch"], row["time_us"], row["bytes"]) == (3, pytest.approx(1), pytest.approx(100))
     assert (row["dtypes"], row["layouts"]) == ("f16:f4_e2m1:f16(f16:true)", "abc:cab:abc")
-    assert row["problem"] == "matmul 1x8x4:3x4x2 --dt=f16:f4_e2m1:f16 --wtag=cab --attr-fpmath=f16:true"
+    assert row["problem"] == f"matmul 1x8x4:3x4x2 {options}"
 
 
 def test_a_failed_or_skipped_problem_has_no_time():
