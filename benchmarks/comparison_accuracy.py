@@ -18,8 +18,8 @@ import workbench as wb
 from workbench.engines.compiling import compile_all
 from workbench.engines.selection import why_no_cuda
 from workbench.solvers.offers import Request, without_empty
+from workbench.tuning.device_reference import reference_sources
 from workbench.tuning.options import Options
-from workbench.tuning.references import reference_source
 from workbench.tuning.sweep import Sweeper
 
 PRELUDES = {
@@ -72,7 +72,7 @@ def own_kernels(engine, tenths):
 def sources_of(offer):
     needs_reference = offer.device.engine == "cuda" and offer.problem.operation != "kernel"
     kernels = offer.solver.solution(offer.problem, offer.device, offer.guesses[0]).kernels
-    return [*kernels, *([reference_source(offer.problem)] if needs_reference else [])]
+    return [*kernels, *(reference_sources(offer.problem) if needs_reference else [])]
 
 
 def measure(subjects, engine, history, label):

@@ -59,7 +59,7 @@ def test_a_lesson_runs_and_its_solution_is_right(path, tmp_path, monkeypatch, hi
     assert not [output.text for output in outputs if output.get("name") == "stderr"]
     assert not history.exists()  # the student's own is left alone
     if why_no_cuda():
-        assert any("cpu engine" in output.get("text", "") for output in outputs)
+        assert any(re.search("cpu engine|were recorded on", output.get("text", "")) for output in outputs)
     if (tmp_path / "hand-in.html").exists():
         monkeypatch.chdir(tmp_path)
         run_the_teachers_page()

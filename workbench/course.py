@@ -4,7 +4,13 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import pandas as pd
+
+from workbench.core.errors import Error
+from workbench.core.folders import shipped
 from workbench.engines.selection import find_device
+from workbench.history.store import History
+from workbench.tuning.sweep import sweep
 
 T = TypeVar("T")
 
@@ -24,6 +30,35 @@ def begin(engine: str | None = None) -> str:
     print(f"This lesson runs live, with the {device}.")
     print(f"Its trials are kept in the folder {HISTORY}.")
     return device.engine
+
+
+def begin_on_gpu(*, needs_hopper: bool = False) -> Callable[..., pd.DataFrame]:
+    """Says where the times come from, and returns `measure(label, subject, **options)`, which gives trials.
+
+    Without such a GPU, they are the ones that were recorded under that label.
+    """
+    device = find_device()
+    if device.engine == "cuda" and (device.capability == 90 or not needs_hopper):
+        begin()
+        return _measured
+    (name,) = _recording().query(columns=["device"])["device"].unique()
+    print(f"This lesson's GPU times were recorded on an {name}. Editing a kernel will not change them.")
+    return _recorded
+
+
+def _measured(label: str, subject: Any, **options: Any) -> pd.DataFrame:
+    return sweep(subject, history=HISTORY, label=label, reuse=False, progress=False, **options).frame
+
+
+def _recorded(label: str, subject: Any, **options: Any) -> pd.DataFrame:
+    trials = _recording().query(label=label)
+    if trials.empty:
+        raise Error(f"Nothing was recorded as {label!r}. Measuring it takes a GPU.")
+    return trials
+
+
+def _recording() -> History:
+    return History(shipped("data") / "lessons")
 
 
 def scaled(full: T, *, quick: T) -> T:
