@@ -7,10 +7,11 @@ It takes the problems as `workbench tune` does.
 """
 
 import argparse
-import json
+import itertools
 import os
 import statistics
 import sys
+import tempfile
 import time
 
 if "cpu" in sys.argv or "--engine=cpu" in sys.argv:
@@ -25,83 +26,129 @@ import numpy as np
 import workbench as wb
 from workbench.engines.base import Buffer
 from workbench.engines.selection import find_device, open_meter
-from workbench.graph.dtypes import numpy_dtype
+from workbench.graph.dtypes import INTEGERS, numpy_dtype
+from workbench.graph.fusion import problems_of
 from workbench.problems.reading import read_arguments
 from workbench.space.knobs import format_config
 
 ROUNDS = 41
 
 
-def gpu_calls(graph, plan, meter):
+def gpu_tensors(specs):
     import torch
 
     def random(spec):
         dtype = getattr(torch, numpy_dtype(spec.dtype).name)
-        return torch.randn(spec.size, dtype=dtype, device="cuda").as_strided(spec.shape, spec.strides)
+        if spec.dtype in INTEGERS:
+            low, high = INTEGERS[spec.dtype]
+            values = torch.randint(low, high + 1, (spec.size,), device="cuda")
+        else:
+            values = torch.randn(spec.size, device="cuda")
+        return values.to(dtype).as_strided(spec.shape, spec.strides)
+
+    return {name: random(spec) for name, spec in specs.items()}
+
+
+def gpu_vendors(problem, src, wei, dst, bias=None, wei_scale=None):
+    """Each library call that a PyTorch program could make for it, by name."""
+    import torch
+
+    torch.backends.cuda.matmul.allow_tf32 = problem.multiplying.fpmath == "tf32"
+    if wei_scale is not None:  # the yardstick is the same layer, not quantised
+        scales = wei_scale.repeat_interleave(len(wei) // len(wei_scale), 0)
+        plain = torch.empty_like(wei, dtype=src.dtype).copy_(wei * scales)
+        return {"cuBLAS, 16-bit weights": lambda: src @ plain}
+    if src.dtype == torch.int8:
+        return {"cuBLASLt": lambda: torch._int_mm(src, wei)}
+    if src.element_size() == 1:
+        one = torch.ones((), device="cuda")
+        return {"cuBLASLt": lambda: torch._scaled_mm(src, wei, one, one, out_dtype=dst.dtype)}
+    if bias is None:
+        return {"cuBLAS": lambda: src @ wei}
+    row = bias.flatten()
+    if problem.steps[-1].op != "gelu_tanh":
+        return {"cuBLAS": lambda: torch.addmm(row, src, wei)}
+    return {
+        "cuBLASLt, fused": lambda: torch._addmm_activation(row, src, wei, use_gelu=True),
+        "PyTorch eager": lambda: torch.nn.functional.gelu(torch.addmm(row, src, wei), approximate="tanh"),
+    }
+
+
+def gpu_calls(specs, problem, plans, meter):
+    import torch
 
     torch.cuda.set_stream(torch.cuda.ExternalStream(meter.stream.handle))
-    a, b, out = (
-        random(graph.inputs["src"].spec),
-        random(graph.inputs["wei"].spec),
-        random(graph.outputs["dst"].spec),
-    )
-    ours = plan.bind(src=a, wei=b, dst=out, stream=meter.stream)
-    ours()
-    expected = (a @ b).float()
-    assert (out.float() - expected).norm() <= 1e-2 * expected.norm()
-    return ours, lambda: a @ b, [Buffer(t.data_ptr(), t.nbytes) for t in (a, b, out)]
+    tensors = gpu_tensors(specs)
+    ours = {name: plan.bind(tensors, stream=meter.stream) for name, plan in plans.items()}
+    vendors = gpu_vendors(problem, **tensors)
+    for call, vendor in itertools.product(ours.values(), vendors.values()):
+        tensors["dst"].zero_()
+        call()
+        expected = vendor().float()
+        assert (tensors["dst"].float() - expected).norm() <= 1e-2 * expected.norm()
+    return ours | vendors, [Buffer(t.data_ptr(), t.nbytes) for t in tensors.values()]
 
 
-def cpu_calls(graph, plan, meter):
-    a, b, out = (
-        spec.empty()
-        for spec in (graph.inputs["src"].spec, graph.inputs["wei"].spec, graph.outputs["dst"].spec)
-    )
+def cpu_calls(specs, problem, plans, meter):
+    a, b, out = (specs[name].empty() for name in ("src", "wei", "dst"))
     for operand in (a, b):
         operand[...] = np.random.default_rng().standard_normal(operand.shape)
-    ours = plan.bind(src=a, wei=b, dst=out)
-    ours()
-    assert np.linalg.norm(out - a @ b) <= 1e-4 * np.linalg.norm(out)
-    return ours, lambda: np.matmul(a, b, out=out), [Buffer(x.ctypes.data, x.nbytes) for x in (a, b, out)]
+    ours = {name: plan.bind(src=a, wei=b, dst=out) for name, plan in plans.items()}
+    for call in ours.values():
+        out[...] = 0
+        call()
+        assert np.linalg.norm(out - a @ b) <= 1e-4 * np.linalg.norm(out)
+    buffers = [Buffer(x.ctypes.data, x.nbytes) for x in (a, b, out)]
+    return ours | {"NumPy": lambda: np.matmul(a, b, out=out)}, buffers
+
+
+def median_times(calls, buffers, meter):
+    with meter.engine.active():
+        turns = [[meter.time_us(call, buffers) for call in calls.values()] for _ in range(3 + ROUNDS)][3:]
+    return dict(zip(calls, map(statistics.median, zip(*turns, strict=True)), strict=True))
+
+
+def measure(graph, meter, history, budget=None):
+    """It tunes in an empty history, so that no shape takes hints from another."""
+    engine, (problem,) = meter.engine.device.engine, problems_of(graph)
+    with tempfile.TemporaryDirectory() as folder:
+        started, knobs = time.perf_counter(), {"global.benchmarking": 1}
+        tuned = wb.plan(graph, engine=engine, knobs=knobs, budget=budget, history=folder, progress=False)
+        seconds = time.perf_counter() - started
+        for row in wb.History(folder).frame().query("status != 'ok'").itertuples():
+            print(row.status, row.solver, row.config, row.message, file=sys.stderr)
+        if history:
+            wb.History(history).merge(folder)
+    plans = {"tuned": tuned, "untuned": wb.plan(graph, engine=engine, history=False)}
+    specs = {name: each.spec for name, each in (graph.inputs | graph.outputs).items()}
+    times = median_times(*(gpu_calls if engine == "cuda" else cpu_calls)(specs, problem, plans, meter), meter)
+    return {
+        "problem": problem.key,
+        **{name: times.pop(name) for name in plans},
+        "vendors": times,
+        "tuning_s": seconds,
+        "winner": f"`{tuned.solvers[0]}` {format_config(tuned.configs[0], tuned.solvers[0])}",
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--engine", default="cuda")
     parser.add_argument("--budget", type=int)
-    parser.add_argument("--history", default=False, help="a folder to keep the sweeps in")
+    parser.add_argument("--history", help="a folder to keep the sweeps in")
     options, words = parser.parse_known_args()
     device = find_device(options.engine)
     meter = open_meter(device)
     print(f"{device.name}, {device.compiler}; medians of {ROUNDS}")
     print(
-        "| Problem | Ours, µs | Vendor, µs | Vendor / ours | Tuning, s | Winner |\n|---|---|---|---|---|---|"
+        "| Problem | Ours, µs | Untuned, µs | Theirs, µs | Ratio | Tuning, s | Winner |\n" + "|---" * 7 + "|"
     )
     for item in read_arguments(words):
-        started = time.perf_counter()
-        result = wb.sweep(
-            item.graph,
-            engine=options.engine,
-            budget=options.budget,
-            history=options.history,
-            reuse=False,
-            progress=False,
-        )
-        seconds, best = time.perf_counter() - started, result.best.iloc[0]
-        failed = result.frame[result.frame.status != "ok"]
-        for row in failed.itertuples():
-            print(row.status, row.solver, row.config, row.message, file=sys.stderr)
-        plan = wb.plan(item.graph, solver=best.solver, knobs=json.loads(best.config), history=False)
-        *calls, buffers = (gpu_calls if device.engine == "cuda" else cpu_calls)(item.graph, plan, meter)
-        with meter.engine.active():
-            turns = [[meter.time_us(call, buffers) for call in calls] for _ in range(3 + ROUNDS)][3:]
-        ours, theirs = map(statistics.median, zip(*turns, strict=True))
-        figures = f"{ours:.1f} | {theirs:.1f} | {theirs / ours:.3f} | {seconds:.1f}"
-        winner = f"{best.solver} {format_config(plan.configs[0], best.solver)}"
-        print(
-            f"| {best.problem} | {figures} | {winner} |",
-            flush=True,
-        )
+        found = measure(item.graph, meter, options.history, options.budget)
+        for vendor, theirs in found["vendors"].items():
+            times = f"{found['tuned']:.1f} | {found['untuned']:.1f} | {vendor} {theirs:.1f}"
+            figures = f"{times} | {theirs / found['tuned']:.3f} | {found['tuning_s']:.1f}"
+            print(f"| {found['problem']} | {figures} | {found['winner']} |", flush=True)
 
 
 if __name__ == "__main__":
