@@ -1,0 +1,140 @@
+"""Every matmul suite against cuBLAS, by matmul.py's method, and the page that publishes the figures.
+
+    python benchmarks/matmul_suites.py FIGURES --shapes matmul.batch --inputs oneDNN/tests/benchdnn/inputs
+    python benchmarks/matmul_suites.py FIGURES > docs/performance-matmul.md
+
+With --shapes it measures whatever the file FIGURES still lacks, so a run can be stopped and continued.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+from matmul import measure, median_times
+
+import workbench as wb
+from workbench.engines.selection import find_device, open_meter
+from workbench.graph.fusion import problems_of
+
+LINEAR, CUBE = "--dt=bf16 --stag=ab --wtag=ba --dtag=ab", "4096x4096:4096x4096"
+SUITES = {
+    "Shapes": "--batch={shapes}",
+    "With bias and GELU": f"{LINEAR} --bia-dt=bf16 --attr-post-ops=gelu_tanh {{descriptors}}",
+    "BERT": "--batch={inputs}/matmul/harness_matmul_bert_inf_lb_bfloat16",
+    "Llama 3 8B": "--dt=bf16 --batch={inputs}/matmul/shapes_llama3_8b",
+    "Unaligned rows": f"{LINEAR} 4095x4099:4099x4097",
+    "4-bit weights in groups of 128": "--dt=bf16:s4:bf16 --wtag=ba --attr-fpmath=bf16:true "
+    "--attr-scales=wei:per_ocic:bf16:128x1 1x4096:4096x14336 16x4096:4096x14336",
+    "Other types": f"--wtag=ba --dt=f8_e4m3:f8_e4m3:bf16,s8:s8:s32,f32 {CUBE} "
+    f"--dt=f32 --attr-fpmath=tf32 {CUBE}",
+    "Random shapes": f"{LINEAR} {{random}}",
+}
+
+
+def problems(suite, shapes, inputs):
+    descriptors = " ".join(each.text.split()[-1] for each in wb.read_problems(shapes))
+    sizes = 16 * np.exp2(np.random.default_rng(0).uniform(0, 9, (12, 3))).astype(int)
+    random = " ".join(f"{m}x{k}:{k}x{n}" for m, n, k in sizes)
+    text = SUITES[suite].format(shapes=shapes, inputs=inputs, descriptors=descriptors, random=random)
+    return wb.read_problems(text)
+
+
+def ceilings(meter):
+    """The best of the libraries on work that suits them: FLOPs and bytes a microsecond."""
+    import torch
+
+    torch.cuda.set_stream(torch.cuda.ExternalStream(meter.stream.handle))
+    side, one = 8192, torch.ones((), device="cuda")
+    f32 = torch.randn(side, side, device="cuda")
+    bf16, fp8, s8 = (f32.to(dtype) for dtype in (torch.bfloat16, torch.float8_e4m3fn, torch.int8))
+    source, target = torch.ones(2, 1 << 28, device="cuda")
+
+    def in_f32(allows_tf32):
+        torch.backends.cuda.matmul.allow_tf32 = allows_tf32
+        return f32 @ f32.T
+
+    calls = {
+        "bf16": lambda: bf16 @ bf16.T,
+        "f8_e4m3": lambda: torch._scaled_mm(fp8, fp8.T, one, one, out_dtype=torch.bfloat16),
+        "s8": lambda: torch._int_mm(s8, s8.T),
+        "tf32": lambda: in_f32(True),
+        "f32": lambda: in_f32(False),
+    }
+    rates = {name: 2 * side**3 / median_times({name: call}, [], meter)[name] for name, call in calls.items()}
+    copying = median_times({"copy": lambda: target.copy_(source)}, [], meter)["copy"]
+    return rates | {"bytes": 2 * source.nbytes / copying}
+
+
+def measure_missing(path, figures, options):
+    device = find_device("cuda")
+    meter = open_meter(device)
+    if figures.setdefault("device", device.name) != device.name:
+        raise SystemExit(f"{path} is of an {figures['device']}, and this is an {device.name}.")
+    figures |= {"compiler": device.compiler, "ceilings": figures.get("ceilings") or ceilings(meter)}
+    for suite in SUITES:
+        done = figures.setdefault("suites", {}).setdefault(suite, [])
+        for item in problems(suite, options.shapes.resolve(), options.inputs.resolve())[len(done) :]:
+            (problem,) = problems_of(item.graph)
+            packed = problem.inputs[1].nbytes // 2 * problem.multiplying.may_prepack
+            work = {"flops": problem.flops, "bytes": problem.nbytes - packed, "weight": item.weight}
+            work["type"] = "tf32" if problem.multiplying.fpmath == "tf32" else problem.inputs[0].dtype
+            done.append(measure(item.graph, meter, options.history) | work)
+            path.write_text(json.dumps(figures, indent=1))
+
+
+def geometric_mean(values):
+    return np.exp(np.mean(np.log(list(values))))
+
+
+def print_suite(rows, rates):
+    for vendor in dict.fromkeys(name for row in rows for name in row["vendors"]):
+        paired = [row for row in rows if vendor in row["vendors"]]
+        ratios = [row["vendors"][vendor] / row["tuned"] for row in paired]
+        total = np.average(ratios, weights=[row["weight"] * row["tuned"] for row in paired])
+        summary = f"geometric mean {geometric_mean(ratios):.2f}, weighted total {total:.2f}"
+        print(f"- Against {vendor}: {summary}, least {min(ratios):.2f}.")
+    untuned = geometric_mean(row["tuned"] / row["untuned"] for row in rows)
+    print(f"- Untuned, it reaches {untuned:.2f} of its tuned speed, as a geometric mean.")
+    print(f"- Tuning one shape took at most {max(row['tuning_s'] for row in rows):.1f} s.\n")
+    print("| Problem | Ours, µs | Theirs, µs | Ratio | Of the roofline | Winner |\n|---|--:|--:|--:|--:|---|")
+    for row in rows:
+        floor = max(row["flops"] / rates[row["type"]], row["bytes"] / rates["bytes"])
+        theirs = ", ".join(f"{time:.1f}" for time in row["vendors"].values())
+        ratios = ", ".join(f"{time / row['tuned']:.2f}" for time in row["vendors"].values())
+        figures = f"{row['tuned']:.1f} | {theirs} | {ratios} | {floor / row['tuned']:.0%}"
+        print(f"| {' '.join(row['problem'].split()[1:4])} | {figures} | {row['winner']} |")
+
+
+def print_page(figures):
+    rates = figures["ceilings"]
+    print("# Performance: matmul\n")
+    card = f"{figures['device']} with {figures['compiler']}"
+    print(f"`benchmarks/matmul_suites.py` wrote this page, on an {card}.")
+    print("[Performance](performance.md#matmul) has the method and what a ratio is.\n")
+    peaks = ", ".join(f"{rate / 1e6:.0f} in {name}" for name, rate in rates.items() if name != "bytes")
+    print("The roofline is what the libraries reach on that card.")
+    print(f"A copy moves {rates['bytes'] / 1e6:.2f} TB/s, and at 8192³ the TFLOP/s are {peaks}.")
+    for suite, rows in figures["suites"].items():
+        if rows:
+            print(f"\n## {suite}\n")
+            print_suite(rows, rates)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("figures", type=Path, help="a JSON file")
+    parser.add_argument("--shapes", type=Path, help="the batch file of the first two suites")
+    parser.add_argument("--inputs", type=Path, help="benchdnn's folder of batch files")
+    parser.add_argument("--history", help="a folder to keep the sweeps in")
+    options = parser.parse_args()
+    figures = json.loads(options.figures.read_text()) if options.figures.exists() else {}
+    if options.shapes and options.inputs:
+        measure_missing(options.figures, figures, options)
+    elif options.shapes or options.inputs or not figures:
+        parser.error("measuring takes both --shapes and --inputs")
+    print_page(figures)
+
+
+if __name__ == "__main__":
+    main()
