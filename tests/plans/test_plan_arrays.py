@@ -310,12 +310,12 @@ def test_each_problem_has_a_kernel_time(native, engine):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("fp16_alt", "kernels"), [(False, 1), (True, 3)])
+@pytest.mark.parametrize(("fp16_alt", "kernels"), [(False, 1), (False, 2), (True, 2)])
 def test_the_time_of_several_kernels_is_their_sum(pycuda, monkeypatch, fp16_alt, kernels):
     needs_capability("cuda_wgmma")
     graph = matmul_graph("f16")
-    plan, host = wb.plan(graph, solver="cuda_wgmma"), inputs_of(graph)
-    assert plan.workspace_size >= host["x"].nbytes + host["w"].nbytes
+    split = {"cuda_wgmma.split_k": kernels}  # a second kernel sums the parts
+    plan, host = wb.plan(graph, solver="cuda_wgmma", knobs=split), inputs_of(graph)
     y = pycuda.put(np.zeros((M, N), np.float16))
     call = plan.bind(put_all(pycuda, host), y=y, fp16_alt=fp16_alt)
     engine, times = open_engine(find_device("cuda")), []

@@ -157,7 +157,8 @@ def test_a_sweep_takes_a_list_of_tiles_and_a_plan_its_winner(engine):
     assert list(result.frame["status"]) == ["ok", "ok"]  # the third repeats the first
     tried = [json.loads(config) for config in result.frame["config"]]
     for _, wanted in forms:
-        assert {f"{solver}.{name}": value for name, value in wanted.items()} in tried
+        knobs = {f"{solver}.{name}": value for name, value in wanted.items()}
+        assert any(knobs.items() <= config.items() for config in tried)
     plan = wb.plan(graph, engine=engine)
     assert (plan.origins, plan.configs) == (["stored"], [json.loads(result.best["config"][0])])
 

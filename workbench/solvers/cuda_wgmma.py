@@ -115,6 +115,9 @@ class CudaWgmma(GemmSolver):
         multiply = block_m / 64 * np.maximum(2 * block_n, 64 + block_n) * (1 + 0.15 * (block_m == 64))
         multiply = multiply * (1 + 0.1 * _promotes(form) * (1 + 4 * (block_m == 64)))
         copy = (np.minimum(block_m, form.m) + block_n) * 128 / 70
+        # The blocks share L2's bandwidth, which starves narrow tiles wave after wave. Multicast eases it.
+        pulled = (np.minimum(block_m, form.m) + block_n * (1.2 - 0.2 * cluster_m)) * 128
+        copy = np.maximum(copy, (rounds > 1) * pulled / 50 * tiles / (rounds * device.units))
         step = np.maximum(np.maximum(multiply, copy), 2200 / (stages - 1)) + block_n / cluster_m / 16
         loop = ceil_div(ceil_div(form.k, step_of(form)), split_k) * step
         store = block_m * block_n / 64 * _epilogue_weight(form)
