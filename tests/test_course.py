@@ -33,7 +33,9 @@ def printed(cell):
 
 
 def execute(notebook, folder):
-    manager = AsyncKernelManager(connection_file=str(folder / "kernel.json"))
+    # Socket files, since kernels that start together can be given the same free port.
+    sockets = {"transport": "ipc", "ip": str(folder / "k")}
+    manager = AsyncKernelManager(connection_file=str(folder / "kernel.json"), **sockets)
     # An installed kernel spec may name another interpreter.
     argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     manager._kernel_spec = KernelSpec(argv=argv, language="python")

@@ -31,7 +31,9 @@ class Notebook:
     def __init__(self, folder):
         here = Path(__file__).parent
         paths = [str(here), str(here.parent.parent), os.environ.get("PYTHONPATH", "")]
-        self.manager = KernelManager(connection_file=str(folder / "kernel.json"))
+        # Socket files, since kernels that start together can be given the same free port.
+        sockets = {"transport": "ipc", "ip": str(folder / "k")}
+        self.manager = KernelManager(connection_file=str(folder / "kernel.json"), **sockets)
         # An installed kernel spec may name another interpreter.
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         self.manager._kernel_spec = KernelSpec(argv=argv, language="python")

@@ -31,7 +31,8 @@ class TrialCode:
     def of(row: Mapping[str, Any], read_object: Callable[[str], str]) -> "TrialCode":
         if not isinstance(row["source_hash"], str):
             raise Error(
-                f"Trial {row['trial_id']} has no source: it is a baseline, was replayed, or was refused."
+                f"Trial {row['trial_id']} has no source: "
+                "it is a baseline, or was replayed, refused or stored without it."
             )
         try:
             pairs = zip(json.loads(row["build"]), json.loads(read_object(row["source_hash"])), strict=True)

@@ -21,6 +21,8 @@ def read_object(folder: Path, hash: str) -> str:
     path = object_path(folder, hash)
     try:
         content = path.read_bytes()
+    except FileNotFoundError:
+        raise Error(f"This history does not hold that source or graph: there is no {path}.") from None
     except OSError as error:
         raise Error(f"Cannot read {path}: {error.strerror}.") from None
     if digest(content) != hash:

@@ -62,7 +62,7 @@ class TrialDetails(ipywidgets.Box):
 
 def _code_of(trial: Row, history: History | None, view: str) -> str:
     if history is None or not trial["source_hash"]:
-        return "This trial has no source: it is a baseline, was replayed, or was refused."
+        return "This trial has no source: it is a baseline, or was replayed, refused or stored without it."
     try:
         code = history.code(trial)
         return code.ptx if view == _PTX else code.source
