@@ -95,10 +95,16 @@ __attribute__((noinline)) static void multiply_tile(Sum* restrict sums, const Su
   }
 #pragma GCC unroll 4
   for (long k = 0; k < depth; k++) {
+    Vector line[VECTORS];
+#pragma GCC unroll 8
+    for (int j = 0; j < VECTORS; j++) line[j] = ((const Vector*)b)[j];
 #pragma GCC unroll 32
     for (int i = 0; i < TILE_M; i++) {
 #pragma GCC unroll 8
-      for (int j = 0; j < VECTORS; j++) tile[i][j] += a[i * PACKED_A_M] * ((const Vector*)b)[j];
+      for (int j = 0; j < VECTORS; j++) tile[i][j] += a[i * PACKED_A_M] * line[j];
+#ifndef __clang__
+      __asm__ volatile("");  // else gcc broadcasts every row's value first, and spills the sums
+#endif
     }
     a += PACKED_A_K, b += TILE_N;
   }

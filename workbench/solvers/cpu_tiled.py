@@ -67,7 +67,8 @@ class CpuTiled(GemmSolver):
         )
         rows, columns = np.minimum(block_m, form.m), np.minimum(block_n, form.n)
         vectors = tile_n / np.gcd(tile_n, _lanes(form, device))
-        spills = (tile_m + 1) * vectors + 1 > device.vector_registers
+        spare = device.vector_registers - (tile_m + 1) * vectors - 1
+        spills = (spare < 0) + 0.08 * (spare == 0)  # a compiler rarely makes do with the last register
         # Two multiply-adds and two loads a cycle, and a sum is busy for four.
         per_k = np.maximum(np.maximum(tile_m * vectors, tile_m + vectors) / 2, 4) * (1 + 2 * spills)
         per_k = (per_k + (tile_m + vectors) / 16) * (1 + 6 / block_k) * (1 + 0.1 * (block_k * tile_n > 4096))
