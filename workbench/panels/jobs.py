@@ -21,6 +21,7 @@ class Job:
     tally: Callable[[Any, int], tuple[str, float]] = tally
     resuming: Mapping[str, Any] | None = None  # the options that make it go on from where it was stopped
     is_shown: bool = True  # in the Sweep and Analyse tabs
+    purpose: str = ""  # ends the status line
 
 
 def choice_of(state: PanelState) -> dict[str, Any]:

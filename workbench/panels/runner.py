@@ -84,7 +84,7 @@ class Runner(traitlets.HasTraits):
         try:
             rows = list(sweep.rows)
             words, share = self.job.tally(rows, self.job.planned)
-            self.status = (f"{stage}: {words}.", 1.0 if stage == "Done" else share)
+            self.status = (f"{stage}: {words}{self.job.purpose}.", 1.0 if stage == "Done" else share)
             if self.job.is_shown and rows:
                 self._show(self.job, sweep.result or as_result(rows))
             self.reports += 1

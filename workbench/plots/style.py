@@ -15,6 +15,8 @@ _SERIES = (
     ("#e69f00", "diamond"),
     ("#cc79a7", "square"),
     ("#56b4e9", "triangle-up"),
+    ("#b8a800", "cross"),
+    (NEUTRAL, "triangle-down"),
 )
 # Bright is fast. Viridis keeps its order in grey, and for colour-blind readers.
 FAST_TO_SLOW = "Viridis_r"

@@ -131,7 +131,8 @@ class AnalyseTab(ResultsTab):
         state = self.state
         graph = probe_graph(state.device, operand_dtype(state.shown.standing(state.shown_problem).best))
         options = {"engine": state.device.engine, "history": state.store, "label": "roofs", "reuse": False}
-        self.runner.start(lambda: Job(graph, options | {"budget": 1}, 0, "", is_shown=False))
+        job = Job(graph, options | {"budget": 1}, 0, "", is_shown=False, purpose=", to measure the roofs")
+        self.runner.start(lambda: job)
 
 
 def _first_among(known: dict[str, str], *wanted: str | None) -> str | None:
