@@ -160,3 +160,11 @@ def test_the_driver_refuses_an_argument_whose_type_the_text_does_not_show():
     frame = sweep(wb.Kernel(source, "fill<float>", args=args, block=32, grid=1)).frame
     assert list(frame.status) == ["invalid"]
     assert "has 4 bytes, and its argument has 8" in frame.message[0]
+
+
+@pytest.mark.gpu
+def test_a_split_products_resources_are_not_those_of_its_sum():
+    g = wb.Graph()
+    g.output("y", g.tensor("x", (64, 4096)) @ g.tensor("w", (4096, 64)))
+    result = wb.sweep(g, solver="cuda_simt", knobs={"cuda_simt.split_k": 4}, budget=1, baseline=False)
+    assert result.best.shared_bytes[0] > 0

@@ -88,8 +88,10 @@ class Trials:
         }
         if time.monotonic() - started < limit / 4:
             outcome |= self._host_cost(entrant, 1 if reason == "loser" else _HOST_COST_CALLS)
-        # Of several kernels, the last does the main work.
-        return outcome | conditions | (entrant.functions[-1].resources() if entrant.functions else {})
+        # The main kernel outweighs the copies before it, and the sum of its parts after it.
+        resources = (function.resources() for function in entrant.functions)
+        main = max(resources, key=lambda r: r.get("registers", 0) * r.get("threads", 0), default={})
+        return outcome | conditions | main
 
     def final(self, finalists: Sequence[tuple[Candidate, Sequence[Binary]]]) -> list[Outcome]:
         """Times them in turns, so that all see the same drift of clocks and temperature."""
