@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
-SCRIPTS = sorted((Path(__file__).parent.parent / "benchmarks").glob("*.py"))
+import workbench as wb
+
+ROOT = Path(__file__).parent.parent
+SCRIPTS = sorted((ROOT / "benchmarks").glob("*.py"))
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.name)
@@ -14,3 +17,9 @@ def test_a_benchmark_loads(script, monkeypatch):
     if "import pycuda" in script.read_text():
         pytest.importorskip("pycuda.driver")
     assert callable(runpy.run_path(str(script))["main"])
+
+
+def test_the_page_of_layers_is_what_the_sample_history_gives(capsys):
+    frame = wb.History(ROOT / "data/sample-history").query(label="networks")
+    runpy.run_path(str(ROOT / "benchmarks/networks.py"))["print_page"](frame)
+    assert capsys.readouterr().out == (ROOT / "docs/performance-networks.md").read_text(encoding="utf-8")

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import workbench as wb
+
 ROOT = Path(__file__).parent.parent
 NEEDS_HAND_INS = "teaching.md"  # test_course.py supplies them
 
@@ -32,3 +34,8 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_api_page_has_every_public_name():
+    listed = set(re.findall(r"`wb\.(\w+)`", (ROOT / "docs/api.md").read_text()))
+    assert listed == set(dir(wb)) - {"__version__"}
