@@ -1,4 +1,4 @@
-"""Retakes the manual's pictures of the panel, from real sweeps on this machine.
+"""Retakes the manual's pictures of the panel, from real sweeps on this machine and the sample history.
 
 With a folder as its argument, it writes every tab in both themes there instead.
 """
@@ -14,7 +14,6 @@ from panels.lab_server import running_lab  # noqa: E402
 
 # The manual's pictures, by tab and theme.
 NAMES = {
-    ("Sweep", "Light"): "panel",
     ("Graph", "Light"): "panel-graph",
     ("Analyse", "Dark"): "panel-analyse",
     ("Tiles", "Light"): "panel-tiles",
@@ -28,7 +27,6 @@ def run(ui, button):
 
 
 def fill_the_panel(ui):
-    ui.run_cell()
     ui.open("Problems")
     run(ui, "Collect")
     ui.open("Graph")
@@ -42,6 +40,18 @@ def fill_the_panel(ui):
         run(ui, "Measure the roofs")
 
 
+def photograph_a_recorded_sweep(ui):
+    ui.open("History")
+    ui.control("History").select_option("recorded: sample-history")
+    ui.fill("Filter", "21504")
+    expect(ui.find("tbody tr")).to_have_count(1)
+    ui.button("Open").click()
+    ui.page.mouse.move(0, 0)
+    ui.page.wait_for_timeout(3000)
+    whole, details = ui.panel.bounding_box(), ui.find(".wb-trial").bounding_box()
+    ui.page.screenshot(path=HERE / "panel.png", clip=whole | {"height": details["y"] - whole["y"] - 4})
+
+
 def main():
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else None
     with tempfile.TemporaryDirectory() as name, chromium() as browser:
@@ -49,6 +59,9 @@ def main():
         with running_lab(home, EXPOSED, "--notebook-dir", name) as lab:
             ui = LabPage(browser, height=2000, device_scale_factor=1 if folder else 1.5)
             ui.new_notebook(lab, home, "import workbench as wb\nwb.Workbench()")
+            ui.run_cell()
+            if not folder:
+                photograph_a_recorded_sweep(ui)
             fill_the_panel(ui)
             for tab in ("Sweep", "Analyse", "Problems", "History", "Knobs", "Tiles", "Graph", "Kernel"):
                 ui.open(tab)
