@@ -190,6 +190,7 @@ def test_a_damaged_part_is_reported_and_the_rest_is_listed(swept, history):
 
 def test_a_recorded_history_is_labelled_explored_and_replayed(swept, data, history):
     assert "No runs yet" in small_matmul().open("History").text
+    assert "history=False" in small_matmul(history=False).open("History").text
     shutil.copytree(swept, data / "sample")
     driver = small_matmul()
     pick_run(driver, "before")

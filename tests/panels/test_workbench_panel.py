@@ -83,7 +83,8 @@ def test_without_a_history_nothing_is_stored(history):
     driver = small_matmul(history=False)
     driver.sweep()
     assert len(ours(driver.panel.frame)) == 3
-    assert "history=False" in driver.open("History").text and not history.exists()
+    menu = driver.open("History").control("History")
+    assert menu.options == ("recorded: sample-history", "recorded: lessons") and not history.exists()
 
 
 def test_a_kernels_failures_are_shown_as_text():

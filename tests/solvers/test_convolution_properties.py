@@ -74,9 +74,8 @@ def test_every_form_of_a_convolution_is_its_definition(layer, direction, tags):
     expected = case.answer(*inputs)
     np.testing.assert_allclose(evaluate_core(problem, inputs), expected, atol=1e-12)
     plain = form_of(problem)
-    for packed in filter(
-        None, [Packed(plain), as_matrices(plain, 1), as_matrices(plain, 8), channels_last(problem)]
-    ):
+    matrices = [as_matrices(plain, dtypes) for dtypes in (None, ("f16", "f16"))]
+    for packed in filter(None, [Packed(plain), *matrices, channels_last(problem)]):
         memory = {f"x{i}": spec.flatten(inputs[i]) for i, spec in enumerate(problem.inputs)}
         memory["out"] = np.full(problem.output.size, np.nan)
         for form in (*packed.copies, packed.product):

@@ -16,9 +16,10 @@ _SEARCHED = ("label", "problem", "device", "run_id")
 
 
 def recorded_histories() -> dict[str, History]:
-    """Those that ship with the package, by name."""
+    """Those that ship with the package, by name. The one with the most to explore is first."""
     data = shipped("data")
-    folders = sorted({part.parent for part in data.rglob("*.parquet")})
+    largest_first = sorted(data.rglob("*.parquet"), key=lambda part: -part.stat().st_size)
+    folders = dict.fromkeys(part.parent for part in largest_first)
     return {folder.relative_to(data).as_posix(): History(folder) for folder in folders if list_parts(folder)}
 
 
