@@ -9,13 +9,15 @@ import workbench as wb
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = sorted((ROOT / "benchmarks").glob("*.py"))
+OPTIONAL = {"import pycuda": "pycuda.driver", "lab_page": "playwright"}
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.name)
 def test_a_benchmark_loads(script, monkeypatch):
     monkeypatch.syspath_prepend(script.parent)
-    if "import pycuda" in script.read_text():
-        pytest.importorskip("pycuda.driver")
+    for words, module in OPTIONAL.items():
+        if words in script.read_text():
+            pytest.importorskip(module, exc_type=ImportError)
     assert callable(runpy.run_path(str(script))["main"])
 
 

@@ -22,6 +22,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     "page", [page for page in PAGES if examples(page) and page.name != NEEDS_HAND_INS], ids=lambda p: p.name
 )
 def test_the_examples_run_as_written(page, tmp_path, monkeypatch):
+    if page.name == "many-gpus.md":
+        pytest.importorskip("distributed")
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "__main__"})
 

@@ -155,7 +155,7 @@ def test_cuda_solver_compiles_for_each_architecture_it_claims(solver, capability
             (config,) = configs_to_try(solver, problem, device, 0)
             for binary in compile_all(solver.solution(problem, device, config).all_kernels, device):
                 # Where a multiprocessor holds 48 warps, ptxas may spill a few words to fit one more block.
-                assert binary.spill_bytes <= (16 if capability in (86, 89) else 0)
+                assert binary.spill_bytes <= (16 if capability in (86, 89, 120) else 0)
                 assert "Potential Performance Loss" not in binary.log
 
 
