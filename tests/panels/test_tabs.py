@@ -12,6 +12,7 @@ from panel_driver import Driver, ours, run_python, scale_kernel, small_matmul
 from panels.lab_server import survivors
 
 import workbench as wb
+from workbench.history.bundle import Bundle
 from workbench.panels import stored
 from workbench.panels.counting import exclusions
 
@@ -256,3 +257,15 @@ def test_a_tab_in_another_cell_shares_its_panel():
     np.testing.assert_array_equal(driver.panel.plan(a=a, b=b)["y"], a @ b)
     with pytest.raises(wb.Error, match="Did you mean 'Analyse'"):
         driver.panel.tab("Analyze")
+
+
+def test_analyse_takes_the_roof_of_a_trials_fpmath_mode(swept, history):
+    row = next(
+        row for row in wb.History(swept).rows() if row["operation"] == "matmul" and not row["is_baseline"]
+    )
+    row |= {"device": "NVIDIA H100 80GB HBM3", "problem": f"{row['problem']} fpmath=tf32"}
+    wb.History(history).merge(Bundle.of_rows([row]))
+    driver = small_matmul()
+    pick_run(driver, row["label"])
+    driver.press("Analyse")
+    assert "of the published 494.5 TFLOP/s" in driver.text

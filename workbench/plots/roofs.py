@@ -64,12 +64,7 @@ class Roofs:
 
     @staticmethod
     def for_trial(trial: pd.Series, frame: pd.DataFrame) -> "Roofs":
-        mode = (
-            re.search(r" fpmath=(tf32|bf16|f16)\b", trial["problem"])
-            if trial["device"] in _PUBLISHED
-            else None
-        )
-        return Roofs.of(trial["device"], mode[1] if mode else operand_dtype(trial), frame)
+        return Roofs.of(trial["device"], roof_dtype(trial), frame)
 
     @property
     def is_complete(self) -> bool:
@@ -79,6 +74,12 @@ class Roofs:
 def operand_dtype(trial: pd.Series) -> str:
     """A user's kernel declares none, and counts as f32."""
     return trial["dtypes"].partition(":")[0] if isinstance(trial["dtypes"], str) else "f32"
+
+
+def roof_dtype(trial: pd.Series) -> str:
+    """Published peaks are those of what the operands may be rounded to."""
+    mode = re.search(r" fpmath=(tf32|bf16|f16)\b", trial["problem"])
+    return mode[1] if mode and trial["device"] in _PUBLISHED else operand_dtype(trial)
 
 
 def probe_graph(device: Device, dtype: str) -> Graph:

@@ -14,7 +14,7 @@ from workbench.panels.reproduce import Code, call, literal, script
 from workbench.panels.shown import Standing
 from workbench.panels.tabs.results import ResultsTab
 from workbench.plots.knobs import KnobTable
-from workbench.plots.roofs import MEASURED, Roofs, operand_dtype, probe_graph
+from workbench.plots.roofs import MEASURED, Roofs, operand_dtype, probe_graph, roof_dtype
 from workbench.plots.trials import passed
 
 
@@ -121,7 +121,7 @@ class AnalyseTab(ResultsTab):
 
     def _roofs_for(self, best: dict[str, Any]) -> Roofs:
         """Reading the history is too slow to do for each redraw of a live sweep."""
-        shown, dtype = self.state.shown, operand_dtype(best)
+        shown, dtype = self.state.shown, roof_dtype(best)
         key = (best["device"], dtype, shown.history and shown.history.folder, self.state.history_version)
         if key not in self._roofs:
             self._roofs = {key: Roofs.of(best["device"], dtype, shown.context())}
