@@ -26,9 +26,10 @@ import numpy as np
 import workbench as wb
 from workbench.engines.base import Buffer
 from workbench.engines.selection import find_device, open_meter
-from workbench.graph.dtypes import INTEGERS, numpy_dtype
+from workbench.graph.dtypes import INTEGERS
 from workbench.graph.fusion import problems_of
 from workbench.problems.reading import read_arguments
+from workbench.solvers.vendors.pytorch_types import torch_dtype
 from workbench.space.knobs import format_config
 
 ROUNDS = 41
@@ -38,13 +39,12 @@ def gpu_tensors(specs):
     import torch
 
     def random(spec):
-        dtype = getattr(torch, numpy_dtype(spec.dtype).name)
         if spec.dtype in INTEGERS:
             low, high = INTEGERS[spec.dtype]
             values = torch.randint(low, high + 1, (spec.size,), device="cuda")
         else:
             values = torch.randn(spec.size, device="cuda")
-        return values.to(dtype).as_strided(spec.shape, spec.strides)
+        return values.to(torch_dtype(torch, spec.dtype)).as_strided(spec.shape, spec.strides)
 
     return {name: random(spec) for name, spec in specs.items()}
 

@@ -3,14 +3,13 @@
 import os
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import nbformat
 import pytest
-from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
+from panels.own_kernel import kernel_manager
 
 from workbench import course
 from workbench.engines.selection import why_no_cuda
@@ -33,12 +32,7 @@ def printed(cell):
 
 
 def execute(notebook, folder):
-    # Socket files, since kernels that start together can be given the same free port.
-    sockets = {"transport": "ipc", "ip": str(folder / "k")}
-    manager = AsyncKernelManager(connection_file=str(folder / "kernel.json"), **sockets)
-    # An installed kernel spec may name another interpreter.
-    argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    manager._kernel_spec = KernelSpec(argv=argv, language="python")
+    manager = kernel_manager(AsyncKernelManager, folder)
     paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     env = {"WORKBENCH_QUICK": "1"} | os.environ | {"PYTHONPATH": paths, "IPYTHONDIR": str(folder / "ipython")}
     NotebookClient(notebook, km=manager, timeout=300).execute(cwd=str(folder), env=env, cleanup_kc=True)

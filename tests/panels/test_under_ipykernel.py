@@ -2,16 +2,15 @@
 
 import ast
 import os
-import sys
 import time
 from pathlib import Path
 
 import pandas as pd
 import psutil
 import pytest
-from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
 from panels.lab_server import survivors
+from panels.own_kernel import kernel_manager
 
 PATIENCE_S = 180
 
@@ -31,12 +30,7 @@ class Notebook:
     def __init__(self, folder):
         here = Path(__file__).parent
         paths = [str(here), str(here.parent.parent), os.environ.get("PYTHONPATH", "")]
-        # Socket files, since kernels that start together can be given the same free port.
-        sockets = {"transport": "ipc", "ip": str(folder / "k")}
-        self.manager = KernelManager(connection_file=str(folder / "kernel.json"), **sockets)
-        # An installed kernel spec may name another interpreter.
-        argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
+        self.manager = kernel_manager(KernelManager, folder)
         env = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "IPYTHONDIR": str(folder / "ipython")}
         self.manager.start_kernel(cwd=folder, env=os.environ | env)
         self.process = psutil.Process(self.manager.provisioner.pid)

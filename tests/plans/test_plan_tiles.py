@@ -157,8 +157,8 @@ def test_a_sweep_takes_a_list_of_tiles_and_a_plan_its_winner(engine):
     assert list(result.frame["status"]) == ["ok", "ok"]  # the third repeats the first
     tried = [json.loads(config) for config in result.frame["config"]]
     for _, wanted in forms:
-        knobs = {f"{solver}.{name}": value for name, value in wanted.items()}
-        assert any(knobs.items() <= config.items() for config in tried)
+        knobs = wanted | ({"split_k": 1} if engine == "cuda" else {})
+        assert {f"{solver}.{name}": value for name, value in knobs.items()} in tried
     plan = wb.plan(graph, engine=engine)
     assert (plan.origins, plan.configs) == (["stored"], [json.loads(result.best["config"][0])])
 

@@ -106,13 +106,9 @@ class Problem:
         if self.operation != "matmul":
             return "f32"
         natural = promote(spec.dtype for spec in self.inputs[:2])
-        return (
-            "f64"
-            if natural == "f64"
-            else "s32"
-            if natural in INTEGERS and not self.multiplying.scales
-            else "f32"
-        )
+        if natural == "f64":
+            return "f64"
+        return "s32" if natural in INTEGERS and not self.multiplying.scales else "f32"
 
     @property
     def arithmetic(self) -> str:

@@ -9,6 +9,8 @@ from workbench.core.errors import Error
 from workbench.engines.cuda.compiler import ptx_of, sass_of
 from workbench.engines.sources import KernelSource
 
+HAS_NO_SOURCE = "has no source: it is a baseline, or was replayed, refused or stored without it."
+
 
 def sources_object(kernels: Sequence[KernelSource]) -> str:
     """What `source_hash` names. Knobs are not in it, so all the configs of a solver share one."""
@@ -30,10 +32,7 @@ class TrialCode:
     @staticmethod
     def of(row: Mapping[str, Any], read_object: Callable[[str], str]) -> "TrialCode":
         if not isinstance(row["source_hash"], str):
-            raise Error(
-                f"Trial {row['trial_id']} has no source: "
-                "it is a baseline, or was replayed, refused or stored without it."
-            )
+            raise Error(f"Trial {row['trial_id']} {HAS_NO_SOURCE}")
         try:
             pairs = zip(json.loads(row["build"]), json.loads(read_object(row["source_hash"])), strict=True)
             kernels = tuple(

@@ -4,6 +4,7 @@ import ipywidgets
 
 from workbench import plots
 from workbench.core.errors import Error
+from workbench.history.code import HAS_NO_SOURCE
 from workbench.history.schema import Row
 from workbench.history.store import History
 from workbench.panels import summary
@@ -62,7 +63,7 @@ class TrialDetails(ipywidgets.Box):
 
 def _code_of(trial: Row, history: History | None, view: str) -> str:
     if history is None or not trial["source_hash"]:
-        return "This trial has no source: it is a baseline, or was replayed, refused or stored without it."
+        return f"This trial {HAS_NO_SOURCE}"
     try:
         code = history.code(trial)
         return code.ptx if view == _PTX else code.source

@@ -104,9 +104,7 @@ class CudaMma(GemmSolver):
             (knobs["block_m"], knobs["block_n"], knobs["block_k"]),
             (knobs["warp_m"], knobs["warp_n"]),
         )
-        return gemm.tensor_core_levels(
-            problem, "MMA_SYNC", block, warp, stages=knobs["stages"], split_k=knobs["split_k"]
-        )
+        return gemm.tensor_core_levels(problem, "MMA_SYNC", block, warp, **self.tile_extras(knobs, "stages"))
 
 
 def _constants(form: Form, device: Device) -> dict[str, int]:

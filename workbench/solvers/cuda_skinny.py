@@ -133,12 +133,12 @@ class CudaSkinny(GemmSolver):
             raise Error(f"Tile {tiling.labels[0]}: a block of {self.id} takes all {form.m} rows, not {rows}.")
         if tiling.step % _step(form):
             raise Error(f"Tile {tiling.labels[2]}: a warp's step, {_step(form)}, must divide {tiling.step}.")
-        return {"split_k": 1} | tiling.extras | {"block_n": columns, "warps": tiling.step // _step(form)}
+        return {**self.gained_knobs, **tiling.extras, "block_n": columns, "warps": tiling.step // _step(form)}
 
     def to_tiles(self, problem: Problem, config: Config) -> LoweringConfig:
         form, knobs = form_of(problem), self.settings(config)
         tile = (16 * ceil_div(form.m, 16), knobs["block_n"])
-        extras = {name: knobs[name] for name in ("stages", "split_k")}
+        extras = self.tile_extras(knobs, "stages")
         return gemm.tensor_core_levels(
             problem, "SKINNY", (*tile, knobs["warps"] * _step(form)), tile, **extras
         )

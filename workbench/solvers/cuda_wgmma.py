@@ -162,7 +162,7 @@ class CudaWgmma(GemmSolver):
         return Solution([form_source("cuda/matmul_wgmma.cu", "matmul_wgmma", form, defines)], factory)
 
     def from_tiling(self, problem: Problem, tiling: Tiling) -> dict[str, int]:
-        knobs = {"pingpong": 0} | super().from_tiling(problem, tiling)
+        knobs = super().from_tiling(problem, tiling)
         if knobs.pop("block_k") != _step(problem):
             raise Error(f"Tile {tiling.labels[2]}: wgmma's step is {_step(problem)} of K, not {tiling.step}.")
         share = _warpgroup_tile(knobs)
@@ -172,7 +172,7 @@ class CudaWgmma(GemmSolver):
 
     def to_tiles(self, problem: Problem, config: Config) -> LoweringConfig:
         knobs = {**self.gained_knobs, **self.settings(config)}
-        extras = {name: knobs[name] for name in ("stages", "cluster_m", "group_m", "split_k", "pingpong")}
+        extras = self.tile_extras(knobs, "stages", "cluster_m", "group_m")
         block = (knobs["block_m"], knobs["block_n"], _step(problem))
         return gemm.tensor_core_levels(problem, "WGMMA", block, _warpgroup_tile(knobs), **extras)
 

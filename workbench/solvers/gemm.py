@@ -1,9 +1,10 @@
 """What the solvers of products share. A convolution reaches them as a matmul whose operands are gathered."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from types import MappingProxyType
 from typing import Any
+
+import numpy as np
 
 from workbench.core.units import ceil_div
 from workbench.engines.device import Device
@@ -77,19 +78,20 @@ class GemmSolver(ShippedSolver):
 
     def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
         form = self.packed(problem, device).product
-        best = self._distinct_tiles(space, lambda **knobs: self.cycles(form, device, **knobs))
-        if not best or (rival := self.rival_knob) not in self.settings(best[0]):
+        columns = space.columns(space.listing.points)
+        costs = self.cycles(form, device, **columns)
+        best, sides = self._distinct_tiles(space, costs), columns.get(self.rival_knob)
+        if sides is None or len(np.unique(sides)) < 2:
             return best
-        value = self.settings(best[0])[rival]
         others = self._distinct_tiles(
-            space, lambda **knobs: self.cycles(form, device, **knobs) + 1e12 * (knobs[rival] == value)
+            space, costs + 1e12 * (sides == self.settings(best[0])[self.rival_knob])
         )
         in_turns = {config_json(c): c for pair in zip(best, others, strict=False) for c in pair}
-        return list(in_turns.values())[:GUESSES] if self.settings(others[0])[rival] != value else best
+        return list(in_turns.values())[:GUESSES]
 
-    def _distinct_tiles(self, space: Space, cost: Callable[..., Any]) -> list[Config]:
+    def _distinct_tiles(self, space: Space, costs: np.ndarray) -> list[Config]:
         by_tiles: dict[tuple[Any, ...], Config] = {}
-        for config in space.cheapest(cost, 16 * GUESSES):
+        for config in space.cheapest(lambda **_: costs, 16 * GUESSES):
             tiles = (v for name, v in self.settings(config).items() if name not in self.settled_knobs)
             by_tiles.setdefault(tuple(tiles), config)
         return list(by_tiles.values())[:GUESSES]
@@ -120,7 +122,14 @@ class GemmSolver(ShippedSolver):
         if tiling.inner:
             names = (f"{self.inner_tile}_m", f"{self.inner_tile}_n")
             knobs |= dict(zip(names, oriented(tiling.inner), strict=True))
-        return {"split_k": 1} | tiling.extras | knobs | {"block_k": tiling.step}
+        return {**self.gained_knobs, **tiling.extras, **knobs, "block_k": tiling.step}
+
+    def tile_extras(self, knobs: Settings, *names: str) -> dict[str, int]:
+        """The knobs that a tile configuration spells out. `from_tiling` restores those left out."""
+        gained = {
+            name: knobs[name] for name, usual in self.gained_knobs.items() if knobs.get(name, usual) != usual
+        }
+        return {name: knobs[name] for name in names} | gained
 
     def split_knob(self, form: Form, values: tuple[int, ...], least_depth: int) -> Knob:
         useful = [value for value in values if value == 1 or value * least_depth <= form.k]
@@ -184,8 +193,5 @@ def tensor_core_levels(
         Level("subgroup", (0,) * batch + (rows // 16, columns // 8, 0)),
     )
     name = Word(f"NV_{kind}_F32_16x8x16_{problem.inputs[0].dtype.upper()}")
-    given = {
-        key: value for key, value in extras.items() if (key, value) not in (("split_k", 1), ("pingpong", 0))
-    }
-    options = {"mma_kind": Attribute("#iree_gpu.mma_layout", (name,), {}), **given}
+    options = {"mma_kind": Attribute("#iree_gpu.mma_layout", (name,), {}), **extras}
     return LoweringConfig(levels, "iree_gpu", options=options)
