@@ -45,6 +45,13 @@ template <int COUNT> INLINE void apply_chain(Real (&run)[COUNT], const Tensors& 
 #undef STEP
 }
 
+// Sends for the chain's inputs at one place, so that the epilogue does not have to wait for memory.
+INLINE void prefetch_chain(const Tensors& tensors, Index batch, Index m, Index n) {
+#define SEND_FOR(name, type, offset, inside, ...) if (inside) prefetch_to_l1(tensors.name + offset);
+  FOR_EACH_INPUT(SEND_FOR)
+#undef SEND_FOR
+}
+
 template <class Value, int COUNT> INLINE void store_outputs(const Value (&run)[COUNT], const Tensors& tensors, Index batch, Index m, Index n) {
   scatter<OUT_ALONG_N>(tensors.out, run, [&](int i) { return Place(OUT_OFFSET(batch, m, n + i), OUT_INSIDE(batch, m, n + i)); });
 }

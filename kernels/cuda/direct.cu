@@ -27,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) direct(const Tensors tenso
   Sum totals[VECTOR], count = 0;
 #pragma unroll
   for (int i = 0; i < VECTOR; i++) totals[i] = nothing;
-  if constexpr (COMBINE == SUM) wait_for_the_last_kernel();
+  if constexpr (COMBINE == SUM) prefetch_chain(tensors, batch, m, n), wait_for_the_last_kernel();
   const Steps steps = steps_of(batch, 1);
 #pragma unroll UNROLL
   for (Index k = steps.first + lane; k < steps.end; k += K_LANES) {

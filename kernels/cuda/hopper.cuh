@@ -24,38 +24,56 @@ INLINE void barrier_arrive(unsigned barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-INLINE void barrier_arrive_at(unsigned barrier, unsigned cluster_rank) {
-  asm volatile(
-      "{ .reg .b32 remote;\n"
-      "mapa.shared::cluster.u32 remote, %0, %1;\n"
-      "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier), "r"(cluster_rank) : "memory");
+INLINE unsigned in_block(unsigned address, unsigned cluster_rank) {
+  unsigned remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(cluster_rank));
+  return remote;
 }
+
+INLINE void barrier_arrive_at(unsigned barrier, unsigned cluster_rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, cluster_rank)) : "memory");
+}
+
+// Writes 16 bytes into a block of the cluster, and counts them on its barrier. It needs no fence.
+INLINE void send(unsigned target, unsigned barrier, unsigned cluster_rank, const unsigned (&words)[4]) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];"
+               ::"r"(in_block(target, cluster_rank)), "r"(in_block(barrier, cluster_rank)),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+}
+
+// COUNT blocks of a cluster of SIZE, whose ranks are STRIDE apart. This block is one of them.
+template <int COUNT_, int STRIDE, int SIZE> struct Peers {
+  static constexpr int COUNT = COUNT_;
+  static INLINE int place() { return blockIdx.x / STRIDE % COUNT; }
+  static INLINE unsigned rank_of(int peer) { return blockIdx.x % SIZE + (peer - place()) * STRIDE; }
+  static INLINE unsigned short mask() { return ((1 << COUNT * STRIDE) - 1) / ((1 << STRIDE) - 1) << rank_of(0); }
+};
 
 INLINE void tma_prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
-// With RECEIVERS above 1, the box and its byte count land at the same offsets in every block of the cluster.
-template <int RECEIVERS> INLINE void tma_load(unsigned target, const TensorMap& map, unsigned barrier, int x, int y, int z) {
-  if constexpr (RECEIVERS == 1)
+// The box and its byte count land at the same offsets in each of the receivers.
+template <class Receivers> INLINE void tma_load(unsigned target, const TensorMap& map, unsigned barrier, int x, int y, int z) {
+  if constexpr (Receivers::COUNT == 1)
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];"
                  ::"r"(target), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z) : "memory");
   else
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
                  " [%0], [%1, {%3, %4, %5}], [%2], %6;"
-                 ::"r"(target), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"((unsigned short)((1 << RECEIVERS) - 1)) : "memory");
+                 ::"r"(target), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"(Receivers::mask()) : "memory");
 }
 
 // A box of pixels that follow one another as a window slides, each moved by the same tap. Axes are innermost first.
 template <int AXES> struct Pixels { int channel, position[AXES], image; unsigned short tap[AXES]; };
 
-template <int RECEIVERS, int AXES> INLINE void tma_load(unsigned target, const TensorMap& map, unsigned barrier, Pixels<AXES> at) {
+template <class Receivers, int AXES> INLINE void tma_load(unsigned target, const TensorMap& map, unsigned barrier, Pixels<AXES> at) {
 #define IM2COL_TO(rank, cast, positions, taps, mask)                                                                       \
   asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes" cast              \
                " [%0], [%1, {%4, " positions ", %5}], [%2], {" taps "}" mask ";"                                            \
-               ::"r"(target), "l"(&map), "r"(barrier), "h"((unsigned short)((1 << RECEIVERS) - 1)), "r"(at.channel), "r"(at.image), \
+               ::"r"(target), "l"(&map), "r"(barrier), "h"(Receivers::mask()), "r"(at.channel), "r"(at.image),         \
                  "r"(at.position[0]), "r"(at.position[1 % AXES]), "r"(at.position[2 % AXES]),                               \
                  "h"(at.tap[0]), "h"(at.tap[1 % AXES]), "h"(at.tap[2 % AXES]) : "memory")
-#define IM2COL(rank, positions, taps)                                   \
-  if constexpr (RECEIVERS == 1) IM2COL_TO(rank, "", positions, taps, ""); \
+#define IM2COL(rank, positions, taps)                                            \
+  if constexpr (Receivers::COUNT == 1) IM2COL_TO(rank, "", positions, taps, ""); \
   else IM2COL_TO(rank, ".multicast::cluster", positions, taps, ", %3");
   if constexpr (AXES == 1) { IM2COL("3d", "%6", "%9") }
   if constexpr (AXES == 2) { IM2COL("4d", "%6, %7", "%9, %10") }

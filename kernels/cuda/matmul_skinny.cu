@@ -2,7 +2,8 @@
 // registers, where narrow weights are widened, and takes the place of the instruction's 16 rows; A's rows are its
 // columns. A sum may take its terms in any order, so each lane reads 16 bytes in a row and calls them its fragment.
 //
-// Knobs: a block computes BLOCK_N columns; its WARPS take steps of K in turns, and have STAGES of them in flight.
+// Knobs: a block computes BLOCK_N columns; its WARPS take steps of K in turns, and have STAGES of them in flight;
+// with PREFETCH, one more is on its way into L2.
 // From the solver: Operand, the 16-bit type that is multiplied; PREPACKED if B is as pack_nibbles.cu leaves it;
 // SPAN, the part of a step that has one scale and one zero point.
 #include "operands.cuh"
@@ -50,6 +51,24 @@ struct Lane {
     return N % BLOCK_N ? min(n, N - 1) : n;
   }
   INLINE Index k_of(Index step, int chunk) const { return step * STEP + (PREPACKED ? 32 * chunk + 8 * quarter : 8 * (CHUNKS * quarter + chunk)); }
+
+  INLINE const void* weights_at(const Tensors& tensors, Index step, int tile, int half) const {
+    const Index n = column(tile, half);
+    if constexpr (!PREPACKED) return tensors.B_TENSOR + B_OFFSET(batch, 0, n, k_of(step, 0));
+    const long long strip = batch % (BATCH / SPLITS) * ceil_div(N, 16) + n / 16;
+    return (const uint4*)tensors.B_TENSOR + ((strip * ceil_div(K, STEP) + step) * 2 + half) * 32 + threadIdx.x % 32;
+  }
+
+  // Brings a step into L2. Unlike a stage, this holds no registers.
+  INLINE void prefetch(const Tensors& tensors, Index step) const {
+#pragma unroll
+    for (int i = 0; i < 2 * TILES; i++)
+      if (PREPACKED || K % STEP == 0 || k_of(step, 0) < K) prefetch_to_l2(weights_at(tensors, step, i / 2, i % 2));
+#if HAS_SCALES
+    const Index n = min(first_n + Index(threadIdx.x % 32) * BLOCK_N / 32, N - 1), k = step * STEP;
+    prefetch_to_l2(&B_SCALE(tensors, batch, n, k));
+#endif
+  }
 };
 
 // What a lane needs for one step, as it came from memory.
@@ -62,17 +81,13 @@ struct Stage {
     auto is_inside = [&](int chunk) { return K % STEP == 0 || lane.k_of(step, chunk) < K; };
 #pragma unroll
     for (int i = 0; i < 2 * TILES; i++) {
-      const Index n = lane.column(i / 2, i % 2);
-      const void* address = tensors.B_TENSOR + B_OFFSET(lane.batch, 0, n, lane.k_of(step, 0));
-      if constexpr (PREPACKED) {
-        const long long tile = lane.batch % (BATCH / SPLITS) * ceil_div(N, 16) + n / 16;
-        address = (const uint4*)tensors.B_TENSOR + ((tile * ceil_div(K, STEP) + step) * 2 + i % 2) * 32 + threadIdx.x % 32;
-      }
+      const void* address = lane.weights_at(tensors, step, i / 2, i % 2);
       unsigned(&words)[4] = weights[i / 2][i % 2];
       words[0] = words[1] = words[2] = words[3] = 0;
       // Weights are read once, so they stay out of L1, where the other blocks look for A.
+      // The rest of the 256 bytes is for the next warps.
       if (PREPACKED || is_inside(0))
-        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+        asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "l"(address));
     }
 #pragma unroll
@@ -134,12 +149,14 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) matmul_skinny(const Ten
 #pragma unroll
   for (int i = 0; i < STAGES; i++)
     if (steps.first + warp + i * WARPS < steps.end) stages[i].load(tensors, lane, steps.first + warp + i * WARPS);
+  if (PREFETCH && steps.first + warp + STAGES * WARPS < steps.end) lane.prefetch(tensors, steps.first + warp + STAGES * WARPS);
 #pragma unroll 1
   for (Index first = steps.first + warp; first < steps.end; first += STAGES * WARPS)
 #pragma unroll
     for (int i = 0; i < STAGES; i++) {
       if (first + i * WARPS < steps.end) stages[i].add_to(sums);
       if (first + (i + STAGES) * WARPS < steps.end) stages[i].load(tensors, lane, first + (i + STAGES) * WARPS);
+      if (PREFETCH && first + (i + STAGES + 1) * WARPS < steps.end) lane.prefetch(tensors, first + (i + STAGES + 1) * WARPS);
     }
 
 #pragma unroll

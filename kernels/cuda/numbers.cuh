@@ -131,4 +131,10 @@ INLINE float rsqrtf32(float x) { return rsqrtf(x); }
 INLINE float erff32(float x) { return erff(x); }
 
 // The logistic function to within a rounding error of 1, which is all that a factor of x needs.
-INLINE float gate(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+// Flushing subnormals is within that too, and saves a third of the instructions.
+INLINE float gate(float x) {
+  float power, result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * -1.4426950408889634f));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1.0f + power));
+  return result;
+}

@@ -1,11 +1,14 @@
 // A pointwise chain. The problem is BATCH rows of N elements, N being the output's contiguous run.
 // Knobs: THREADS per block, VECTOR elements per access, UNROLL vectors per thread.
+// From the solver: IS_COPY, if it fills the workspace for a later kernel. Such copies run side by side.
 #include "chain.cuh"
+#include "early.cuh"
 
 constexpr Index VECTORS_PER_ROW = N / VECTOR, VECTORS = BATCH * VECTORS_PER_ROW;
 constexpr Index TAIL = N % VECTOR;
 
 extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const Tensors tensors) {
+  if constexpr (IS_COPY) let_the_next_kernel_start();
   if constexpr (VECTORS > 0) {
     const Count first = (Count)blockIdx.x * THREADS * UNROLL + threadIdx.x;
     // When a thread stays in one column, what the rows share, such as a bias, is loaded once.
@@ -26,4 +29,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const Tensors te
       finish(one, tensors, i / TAIL, 0, N - TAIL + i % TAIL);
     }
   }
+  // So that waiting for the last copy is waiting for them all.
+  if (IS_COPY && blockIdx.x == 0) wait_for_the_last_kernel();
 }

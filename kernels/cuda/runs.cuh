@@ -33,6 +33,9 @@ template <class T> INLINE auto load_one(const T* address, bool inside = true) {
   return widen(value);
 }
 
+INLINE void prefetch_to_l1(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
+INLINE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // Elements per memory instruction.
 template <class T, int COUNT, long long STRIDE, int ALIGN>
 constexpr int access_width = STRIDE == 1 ? smaller(smaller(COUNT, ALIGN), 16 / sizeof(T)) : 1;

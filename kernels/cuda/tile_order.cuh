@@ -5,7 +5,8 @@
 struct Tile { int batch, row, column; };
 
 // Walks down GROUP rows of tiles before moving right, so that the blocks running together share
-// few rows of A and few columns of B, and find them in L2.
+// few rows of A and few columns of B, and find them in L2. On Hopper about 16 blocks in a row also share
+// their way to L2, which merges their requests, so small tiles are fastest in groups of 4 or so.
 template <int ROWS, int COLUMNS, int GROUP> INLINE Tile tile_at(unsigned index) {
   constexpr unsigned HEIGHT = smaller(GROUP, ROWS), PER_GROUP = HEIGHT * COLUMNS, PER_BATCH = ROWS * COLUMNS;
   const unsigned in_batch = index % PER_BATCH, in_group = in_batch % PER_GROUP;

@@ -92,6 +92,7 @@ MATMULS = {
     "odd": product((67, 131), (131, 45), "f32"),
     "odd-transposed": product((67, 131), (131, 45), "bf16", ("ba", "ba")),
     "odd-output": product((67, 72), (72, 45), "bf16", ("ab", "ba")),
+    "long-odd-rows": product((21, 531), (531, 523), "bf16"),
     "one-element": product((1, 1), (1, 1), "f32"),
     "tiny": product((1, 8), (8, 8), "f16"),
     "one-column": product((9, 16), (16, 1), "bf16"),

@@ -1,5 +1,6 @@
 """One contract for every solver: on ragged and tiny problems, its configs give NumPy's float64 answer."""
 
+import itertools
 import json
 import zlib
 
@@ -15,6 +16,7 @@ from workbench.engines.compiling import compile_all
 from workbench.engines.device import Device
 from workbench.engines.selection import find_device
 from workbench.graph.fusion import problems_of
+from workbench.solvers.cuda_wgmma import CudaWgmma
 from workbench.solvers.registry import BUILT_IN
 
 # Whether a solver applies depends on nothing else about a device.
@@ -56,16 +58,39 @@ def test_solver_matches_numpy(solver, name):
         case.check(plan(inputs), inputs)
 
 
+def tile(block_m, block_n, **others):
+    return {"block_m": block_m, "block_n": block_n, **CudaWgmma.gained_knobs, "cluster_m": 1, **others}
+
+
+# Ways for blocks and warpgroups to share the work, which a few drawn configs would seldom reach.
+TEAMWORK = [
+    *itertools.product(
+        ["many-tiles", "dgrad-uneven"],
+        [tile(64, 64, pingpong=1), tile(64, 64, pingpong=1, cluster_m=2), tile(128, 64, pingpong=1)],
+    ),
+    *itertools.product(
+        ["ragged-ab-ba", "ragged-ba-ab", "bias-gelu", "residual-clip", "dgrad-uneven", "wgrad-3d", "s8-bias"],
+        [
+            tile(128, 64, cluster_n=2),
+            tile(64, 128, cluster_m=2, cluster_n=2, pingpong=1),
+            tile(64, 64, cluster_k=2),
+            tile(256, 64, cluster_k=4),
+        ],
+    ),
+    ("ragged-ab-ba", tile(192, 48, cluster_k=3)),
+    ("fp8", tile(64, 64, cluster_k=2)),
+    ("deep", tile(64, 128, cluster_k=8, split_k=3)),
+    ("deep", tile(256, 16)),
+]
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["many-tiles", "dgrad-uneven"])
-@pytest.mark.parametrize(("block_m", "cluster_m"), [(64, 1), (64, 2), (128, 1)])
-def test_warpgroups_that_take_turns_give_the_same_answer(name, block_m, cluster_m):
-    case, knobs = CASES[name], {"pingpong": 1, "block_m": block_m, "block_n": 64, "cluster_m": cluster_m}
-    configs_to_try(BUILT_IN[0], problems_of(case.graph())[0], find_device("cuda"), 0)
-    plan, inputs = (
-        wb.plan(case.graph(), knobs={f"cuda_wgmma.{k}": v for k, v in knobs.items()}, history=False),
-        case.inputs(),
-    )
+@pytest.mark.parametrize(("name", "knobs"), TEAMWORK, ids=str)
+def test_blocks_that_work_together_give_the_same_answer(name, knobs):
+    case = CASES[name]
+    configs_to_try(CudaWgmma(), problems_of(case.graph())[0], find_device("cuda"), 0)
+    plan = wb.plan(case.graph(), knobs={f"cuda_wgmma.{k}": v for k, v in knobs.items()}, history=False)
+    inputs = case.inputs()
     case.check(plan(inputs), inputs)
 
 

@@ -58,6 +58,10 @@ class Function(ABC):
     def set_constant(self, name: str, values: np.ndarray) -> None:
         """Writes a `__constant__` array, or a C global."""
 
+    def most_clusters(self, blocks: int, threads: int, shared: int) -> int:
+        """How many clusters of this many blocks a GPU can run at once."""
+        raise NotImplementedError
+
     def resources(self) -> dict[str, Any]:
         """History columns about the kernel, as it was last bound."""
         return {}

@@ -113,6 +113,10 @@ class Solver(ABC):
     @abstractmethod
     def solution(self, problem: Any, device: Device, config: Config) -> Solution: ...
 
+    def priority_for(self, problem: Any, device: Device) -> float:
+        """A solver that applies may still know that another would be the better guess here."""
+        return self.priority
+
     def guess(self, problem: Any, device: Device, space: Space) -> list[Config]:
         """Promising configs of `space`, which the user may have narrowed, best first."""
         return [space.nearest({knob.id: knob.default for knob in space.knobs})]

@@ -38,9 +38,11 @@ class CudaPointwise(PointwiseSolver):
     def kernel(self, form: Form, config: Config) -> Solution:
         knobs = self.settings(config)
         vectors = form.batch * max(form.n // knobs["vector"], 1)
+        defines = self.defines(config) | {"IS_COPY": int(form.out.scratch_at is not None)}
         return one_cuda_kernel(
-            form_source("cuda/pointwise.cu", "pointwise", form, self.defines(config)),
+            form_source("cuda/pointwise.cu", "pointwise", form, defines),
             form,
             blocks=ceil_div(vectors, knobs["threads"] * knobs["unroll"]),
             threads=knobs["threads"],
+            starts_early=bool(form.out.scratch_at),  # the first copy is at 0, and waits its turn
         )

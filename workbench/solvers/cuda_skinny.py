@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from workbench.graph.problem import Problem
 from workbench.solvers import gemm, tensor_cores
 from workbench.solvers.base import InvokeParams, Invoker, Solution
 from workbench.solvers.codegen import form_source, pack_tensors
+from workbench.solvers.cuda_wgmma import CudaWgmma
 from workbench.solvers.form import Form
 from workbench.solvers.gemm import GemmSolver, Settings
 from workbench.solvers.lowering import form_of
@@ -52,9 +54,15 @@ class CudaSkinny(GemmSolver):
     priority = 38
     tile_families = ("skinny",)
     settled_knobs = ()
+    gained_knobs = MappingProxyType({"split_k": 1, "prefetch": 0})
 
     def refusal(self, problem: Problem, device: Device) -> str | None:
         return super().refusal(problem, device) if problem.operation == "matmul" else "it solves only matmuls"
+
+    def priority_for(self, problem: Problem, device: Device) -> float:
+        """On Hopper, TMA streams 16-bit weights as fast, and is not slowed by more rows."""
+        has_rival = form_of(problem).m > 4 and CudaWgmma().refusal(problem, device) is None
+        return CudaWgmma.priority - 1 if has_rival else self.priority
 
     def why_not(self, form: Form, device: Device) -> str | None:
         (a, b), k = form.operands, form.axes.k
@@ -77,28 +85,38 @@ class CudaSkinny(GemmSolver):
             self.knob("warps", (1, 2, 4, 8, 16), "Warps that share a block's K", choices=(2, 4, 8, 16)),
             self.knob("stages", (1, 2, 3, 4, 8), "Steps in flight for each warp", choices=(1, 2, 4, 8)),
             self.split_knob(form, gemm.SPLITS, _LEAST_DEPTH),
+            self.knob(
+                "prefetch",
+                (0, 1),
+                "1: one more step is on its way into L2",
+                choices=(0, 1)[: 1 + (form.operands[1].itemsize == 1)],
+            ),
         ]
         return Space(knobs, _RULES, _constants(form, device))
 
     def cycles(self, form: Form, device: Device, **knobs: Any) -> Any:
         block_n, warps, stages, split_k = (knobs[name] for name in ("block_n", "warps", "stages", "split_k"))
         constants, tiles = _constants(form, device), block_n // 16
-        token_loads = constants["token_tiles"] * constants["step"] // 32
-        registers = stages * (tiles * (8 + 2 * constants["parameters"]) + 4 * token_loads) + 32
-        registers += 4 * tiles * constants["token_tiles"]
+        registers, prefetch = _REGISTERS.evaluate(knobs | constants).values, knobs["prefetch"]
         resident = np.clip(2048 // (warps * registers), 1, 64 // warps)
         queued = gemm.waves(gemm.tile_count(form, form.m, block_n) * split_k, device)
-        steps = ceil_div(ceil_div(form.k, constants["step"]), split_k)
+        steps, chunks = ceil_div(ceil_div(form.k, constants["step"]), split_k), constants["step"] // 32
         # Memory's bandwidth; its latency, once for each round of stages; and a multiprocessor's own work.
-        moving = form.batch * ceil_div(form.n, 16) * steps * split_k * 1024 / (12.5 * device.units)
-        waiting = ceil_div(queued, resident) * (ceil_div(steps, warps * stages) + 1) * 1300
-        per_step = tiles * (16 + (constants["step"] > 32) * 30) + token_loads * (2 + 2 * min(form.m, 8))
-        costs = (moving, waiting, queued * (steps * per_step + warps * form.m * block_n / 16))
-        return sum(cost**3 for cost in costs) ** (1 / 3) + gemm.split_cycles(form, split_k)
+        nbytes = form.batch * ceil_div(form.n, 16) * steps * split_k * 1024
+        moving = nbytes / (12 * device.units) * (1 + 0.1 * prefetch)
+        rounds = ceil_div(steps, warps * stages) * (1 - 0.2 * prefetch) + 1
+        waiting = ceil_div(queued, resident) * rounds * 1170
+        per_step = tiles * (14 + 8.6 * chunks) + constants["token_tiles"] * chunks * (
+            3.9 + 0.4 * min(form.m, 8)
+        )
+        costs = (moving, waiting, queued * (steps * per_step + 0.28 * warps * form.m * block_n))
+        draining = 160 * tiles * stages * chunks  # nothing hides the last stages' work
+        return sum(cost**3 for cost in costs) ** (1 / 3) + draining + gemm.split_cycles(form, split_k)
 
     def kernel(self, form: Form, device: Device, knobs: Settings, alt: bool, scratch_at: int) -> Solution:
         operand = "bf16" if alt else form.operands[0].dtype
-        defines = gemm.defines_of(knobs, alt) | tensor_cores.mma_defines(f"f32.{operand}.{operand}", 2)
+        defines = gemm.defines_of({**self.gained_knobs, **knobs}, alt)
+        defines |= tensor_cores.mma_defines(f"f32.{operand}.{operand}", 2)
         defines |= {"Operand": operand, "PREPACKED": form.may_prepack, "SPAN": _span(form)}
         sources = [form_source("cuda/matmul_skinny.cu", "matmul_skinny", form, defines)]
         pieces = form.batch // form.splits * ceil_div(form.n, 16) * ceil_div(form.k, _step(form))

@@ -4,15 +4,12 @@ from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
 
-import numpy as np
-
 from workbench.core.errors import Error
-from workbench.core.units import ceil_div
 from workbench.engines.base import Function, Launch
 from workbench.engines.device import Device
 from workbench.graph.dtypes import FP8, HALVES, itemsize
 from workbench.graph.problem import Problem
-from workbench.solvers import gemm, tensor_cores
+from workbench.solvers import gemm, tensor_cores, wgmma_costs
 from workbench.solvers.base import InvokeParams, Invoker, Solution
 from workbench.solvers.codegen import form_source, pack_tensors, pointer_to
 from workbench.solvers.form import Form
@@ -29,16 +26,20 @@ from workbench.space.tiling import Tiling
 _BLOCKS_M = (64, 128, 192, 256)
 _BLOCKS_N = tuple(range(16, 257, 16))
 _STAGES = tuple(range(2, 13))
-_COSTLY = ("gelu_erf", "gelu_tanh", "swish", "sigmoid", "tanh", "exp", "div", "sqrt")
 
 _CONSUMERS = Expression("(2 if block_m == 256 or pingpong else block_m // 64)")
 _ROWS = Expression(f"(block_m if pingpong else block_m // max({_CONSUMERS.text}, 1))")  # of a warpgroup
 _SUMS = Expression(f"(1 + promotes) * {_ROWS.text} * block_n // 128")  # of a thread
+_OWN = "(block_n // cluster_k)"  # the columns that a block finishes
 _STORE_COLUMNS = Expression(
-    "stores_in_runs * (split_k == 1) * (64 if block_n % 64 == 0 else 32 if block_n % 32 == 0 else 16)"
+    f"stores_in_runs * (split_k == 1) * (64 if {_OWN} % 64 == 0 else 32 if {_OWN} % 32 == 0 else 16)"
 )
+# TMA takes longer to pad a row than to load one, so a short A is loaded only as far as it goes.
+_A_ROWS = Expression("(min(block_m, ceil_div(m, 8 * cluster_n) * 8 * cluster_n) if a_k_major else block_m)")
 _SHARED = Expression(
-    f"stages * (128 * (block_m + block_n) + 16) + 256 * {_CONSUMERS.text} * {_STORE_COLUMNS.text}"
+    f"stages * (128 * ({_A_ROWS.text} + block_n) + 16) + 128 * max(block_m - {_A_ROWS.text} - block_n, 0)"
+    f" + 256 * {_CONSUMERS.text} * {_STORE_COLUMNS.text}"
+    f" + (cluster_k > 1) * (4 * block_m * block_n + 32 * {_CONSUMERS.text})"
 )
 _RULES = (
     Rule("block_m in (64, 128, 192, 256)", "up to three warpgroups take 64 rows each, or two take 128"),
@@ -53,8 +54,17 @@ _RULES = (
         "pingpong in (0, 1) and not (pingpong and promotes)",
         "fp8 warpgroups already take turns, step by step",
     ),
+    Rule("cluster_m in (1, 2) and cluster_n in (1, 2)", "one or two blocks share an operand"),
+    Rule("group_m >= 1", "a group is one row or more"),
     Rule(
-        "cluster_m in (1, 2) and group_m >= 1", "a cluster is one or two blocks, and a group one row or more"
+        "cluster_k == 1 or (cluster_k <= 8 and cluster_m * cluster_n == 1 and not pingpong)",
+        "up to 8 blocks split K, and then they neither share operands nor take turns",
+    ),
+    Rule("block_n % (16 * cluster_k) == 0", "each block that splits K finishes a multiple of 16 columns"),
+    Rule(
+        "cluster_k == 1 or "
+        "cluster_k * split_k * batch * ceil_div(m, block_m) * ceil_div(n, block_n) <= most_blocks",
+        gemm.SPLIT_RULE.reason,
     ),
     Rule("stages >= 2", "one stage is filled while another is read"),
     Rule(f"{_SHARED.text} <= shared_memory", "the stages and the store buffers must fit in shared memory"),
@@ -69,7 +79,7 @@ class CudaWgmma(GemmSolver):
     tile_families = ("wgmma",)
     inner_tile = "warp"
     rival_knob = "pingpong"
-    gained_knobs = MappingProxyType({"split_k": 1, "pingpong": 0})
+    gained_knobs = MappingProxyType({"split_k": 1, "pingpong": 0, "cluster_n": 1, "cluster_k": 1})
 
     def why_not(self, form: Form, device: Device) -> str | None:
         if device.capability != 90:
@@ -80,19 +90,32 @@ class CudaWgmma(GemmSolver):
         form = feed_of(form).padded
         step = 16 if form.is_k_major(1) else 64
         widths = covering([n for n in _BLOCKS_N if n % step == 0], form.n)
-        has_rows = form.m > 64
+        has_rows, fewest_tiles = form.m > 64, gemm.tile_count(form, 128, 256)
         # A persistent block is alone on its multiprocessor, so the best split just fills one wave.
         splits = tuple(sorted({device.units // tiles for tiles in range(1, device.units + 1)}))
+        parts = [
+            n for n in (2, 3, 4, 8) if n * fewest_tiles <= device.units and 2 * n * step_of(form) <= form.k
+        ]
+        groups = (2, 4, 8, 16) if min(form.m, form.n) > 512 else (4, 8) if min(form.m, form.n) > 128 else (8,)
         knobs = [
             self.knob("block_m", _BLOCKS_M, "Rows of a block's tile", choices=covering(_BLOCKS_M, form.m)),
             self.knob("block_n", _BLOCKS_N, "Columns of a block's tile", choices=widths),
             self.knob("stages", _STAGES, "Steps of 128 bytes in flight", choices=(3, 4, 5, 6, 8, 12)),
             self.knob("cluster_m", (1, 2), "Blocks that share a tile of B", choices=(1, 2)[: 1 + has_rows]),
             self.knob(
-                "group_m",
-                (1, 2, 4, 8, 16, 32),
-                "Rows of tiles visited before moving right",
-                choices=(2, 8, 16) if min(form.m, form.n) > 512 else (8,),
+                "cluster_n",
+                (1, 2),
+                "Blocks that share a tile of A",
+                choices=(1, 2)[: 1 + (form.n > 64 and form.straddles(0))],
+            ),
+            self.knob(
+                "cluster_k",
+                range(1, 9),
+                "Blocks that split K, and add up in shared memory",
+                choices=(1, *parts),
+            ),
+            self.knob(
+                "group_m", (1, 2, 4, 8, 16, 32), "Rows of tiles visited before moving right", choices=groups
             ),
             self.split_knob(form, splits, 4 * step_of(form)),
             self.knob(
@@ -105,51 +128,48 @@ class CudaWgmma(GemmSolver):
         return Space(knobs, _RULES, _constants(form, device))
 
     def cycles(self, form: Form, device: Device, **knobs: Any) -> Any:
-        form = feed_of(form).padded
-        block_m, block_n, stages, cluster_m, group_m, split_k = (
-            knobs[name] for name in ("block_m", "block_n", "stages", "cluster_m", "group_m", "split_k")
-        )
-        tiles = gemm.tile_count(form, block_m * cluster_m, block_n) * cluster_m * split_k
-        pingpong, rounds = knobs["pingpong"], gemm.waves(tiles, device)
-        # Per step: the tensor cores or their shared-memory reads, the copies from L2, and their latency.
-        multiply = block_m / 64 * np.maximum(2 * block_n, 64 + block_n) * (1 + 0.15 * (block_m == 64))
-        multiply = multiply * (1 + 0.1 * _promotes(form) * (1 + 4 * (block_m == 64)))
-        copy = (np.minimum(block_m, form.m) + block_n) * 128 / 70
-        # The blocks share L2's bandwidth, which starves narrow tiles wave after wave. Multicast eases it.
-        pulled = (np.minimum(block_m, form.m) + block_n * (1.2 - 0.2 * cluster_m)) * 128
-        copy = np.maximum(copy, (rounds > 1) * pulled / 50 * tiles / (rounds * device.units))
-        step = np.maximum(np.maximum(multiply, copy), 2200 / (stages - 1)) + block_n / cluster_m / 16
-        loop = ceil_div(ceil_div(form.k, step_of(form)), split_k) * step
-        store = block_m * block_n / 64 * _epilogue_weight(form)
-        # Taking turns hides a store behind the next loop, but leaves it to half as many warps.
-        in_turns = rounds * np.maximum(loop * 1.02, loop / 2 + 0.8 * store) + 1.6 * store
-        tie_break = 1 + 0.001 * np.abs(np.log2(group_m / 16)) + 0.01 / stages
-        return (
-            np.where(pingpong, in_turns, rounds * (loop + store))
-            + 2500 * (cluster_m - 1)
-            + gemm.split_cycles(form, split_k)
-        ) * tie_break
+        return wgmma_costs.cycles(feed_of(form).padded, device, knobs, _promotes(form))
 
     def kernel(self, form: Form, device: Device, knobs: Settings, alt: bool, scratch_at: int) -> Solution:
         feed, knobs = feed_of(form), {**self.gained_knobs, **knobs}
         form, values = feed.padded, knobs | _constants(feed.padded, device)
-        block_m, block_n, cluster = knobs["block_m"], knobs["block_n"], knobs["cluster_m"]
+        block_m, block_n = knobs["block_m"], knobs["block_n"]
+        cluster_m, cluster_n, cluster_k = (knobs[f"cluster_{axis}"] for axis in "mnk")
         consumers, store_columns = _CONSUMERS.value(values), _STORE_COLUMNS.value(values)
-        (map_a, for_a), (map_b, for_b) = feed.operand(0, block_m, 1), feed.operand(1, block_n, cluster)
+        (map_a, for_a), (map_b, for_b) = (
+            feed.operand(0, _A_ROWS.value(values), cluster_n),
+            feed.operand(1, block_n, cluster_m),
+        )
         out, (_, m, n, _) = form.out, form.axes
         stores_by_tma = bool(store_columns) and out.is_plain(m) and out.is_plain(n) and not out.limits
         map_out, out_unit = tiled_map(out, n, m, (store_columns, 16)) if stores_by_tma else (None, 1)
         defines = gemm.defines_of(knobs, alt) | for_a | for_b
-        defines |= _instruction(form, alt) | {"CONSUMERS": consumers, "PROMOTES": _promotes(form)}
-        defines |= {"STORE_COLUMNS": store_columns, "STORES_BY_TMA": int(stores_by_tma), "OUT_UNIT": out_unit}
-        clusters = min(gemm.tile_count(form, block_m * cluster, block_n), device.units // cluster)
-        geometry = {
-            "grid": (clusters * cluster,),
-            "block": (128 * (consumers + 1),),
-            "shared": _SHARED.value(values),
+        defines |= _instruction(form, alt) | {
+            "A_ROWS": _A_ROWS.value(values),
+            "CONSUMERS": consumers,
+            "PROMOTES": _promotes(form),
         }
+        defines |= {"STORE_COLUMNS": store_columns, "STORES_BY_TMA": int(stores_by_tma), "OUT_UNIT": out_unit}
+        cluster = cluster_m * cluster_n * cluster_k
+        tiles = gemm.tile_count(form, block_m * cluster_m, block_n * cluster_n)
+        # Blocks that start early are scattered, which costs a large product more than the wait would.
+        starts_early = scratch_at > 0 and form.batch * form.m * form.n * form.k <= 2**30
+        defines["STARTS_EARLY"] = int(starts_early)
+        threads, shared = 128 * (consumers + 1), _SHARED.value(values)
 
         def factory(kernels: Sequence[Function]) -> Invoker:
+            # A cluster stays within one group of multiprocessors, and the groups differ from card to card.
+            room = (
+                kernels[0].most_clusters(cluster, threads, shared) if cluster > 2 else device.units // cluster
+            )
+            clusters = tiles if cluster_k > 1 else min(tiles, max(room, 1))
+            geometry: dict[str, Any] = {
+                "grid": (clusters * cluster,),
+                "block": (threads,),
+                "shared": shared,
+                "starts_early": starts_early,
+            }
+
             def launches(params: InvokeParams) -> list[Launch]:
                 maps = [
                     layout.encode(pointer_to(tensor, params)) if layout else bytes(128)
@@ -180,6 +200,7 @@ class CudaWgmma(GemmSolver):
 def _constants(form: Form, device: Device) -> dict[str, int]:
     return gemm.split_constants(form, device.units) | {
         "shared_memory": device.shared_memory,
+        "a_k_major": form.is_k_major(0),
         "b_k_major": form.is_k_major(1),
         "stores_in_runs": form.out.dtype in HALVES and form.out.is_in_whole_runs(form.axes.n),
         "promotes": _promotes(form),
@@ -188,11 +209,6 @@ def _constants(form: Form, device: Device) -> dict[str, int]:
 
 def _promotes(form: Form) -> bool:
     return form.operands[0].dtype in FP8 and form.fpmath != "any"
-
-
-def _epilogue_weight(form: Form) -> float:
-    """Against a bare store of 16-bit values."""
-    return max(form.out.itemsize / 2, 1) + sum(4 if step.op in _COSTLY else 0.5 for _, step in form.chain)
 
 
 def _step(problem: Problem) -> int:

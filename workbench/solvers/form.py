@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from workbench.graph.problem import Problem, Step
-from workbench.solvers.indexing import Access, Coordinate, Digit, Digits, Linear, extent
+from workbench.solvers.indexing import LINE_BYTES, Access, Coordinate, Digit, Digits, Linear, extent
 
 
 class Axes(NamedTuple):
@@ -101,6 +101,13 @@ class Form:
     def lines(self, operand: int) -> Digits:
         """Which way an operand is read: along k if that is contiguous, else along its rows."""
         return self.axes.k if self.is_k_major(operand) else self.rows(operand)
+
+    def straddles(self, operand: int, nbytes: int = LINE_BYTES) -> bool:
+        """Whether a matrix's rows start off the cache's lines, or sectors, so that reads take more."""
+        tensor, along = self.operands[operand], self.lines(operand)
+        pitch = tensor.stride(self.rows(operand) if self.is_k_major(operand) else self.axes.k)
+        is_long = extent(along) * tensor.itemsize > LINE_BYTES
+        return self.pixel_axis is None and is_long and pitch * tensor.itemsize % nbytes > 0
 
     def padded(self, axis: str, digit: Digit, size: int) -> "Form":
         """With a digit of m, n or k counting on to `size`, over elements that are outside every tensor."""

@@ -12,6 +12,8 @@ from workbench.graph.tensors import TensorSpec, merge_axes
 # Kernels move up to 16 bytes at a time.
 RUN_BYTES = 16
 WIDEST_RUN = RUN_BYTES // 2  # of 16-bit elements
+LINE_BYTES = 128  # of a GPU's caches
+SECTOR_BYTES = 32  # the least that it reads from memory
 
 
 class Digit(NamedTuple):

@@ -105,7 +105,7 @@ class Request:
                 offers.append(Offer(problem, device, solver, _checked_space(solver, problem, device)))
         if not offers:
             raise Unsupported(f"No solver applies to `{problem}` on {device.name}. {'; '.join(reasons)}.")
-        return offers
+        return sorted(offers, key=lambda offer: -offer.solver.priority_for(problem, device))
 
     def knobs(self, device: Device) -> dict[str, Knob]:
         """A solver's default is its guess for the first problem that it applies to."""

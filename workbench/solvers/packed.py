@@ -16,7 +16,7 @@ from workbench.solvers.form import Form
 from workbench.solvers.gemm import GemmSolver, Settings
 from workbench.solvers.lowering import form_of
 from workbench.solvers.packing import Packed, as_matrices, channels_last
-from workbench.solvers.tensor_cores import operand_dtypes
+from workbench.solvers.tensor_cores import HOPPER, operand_dtypes
 from workbench.space.knobs import Config
 from workbench.space.space import Space
 from workbench.space.tiles import LoweringConfig
@@ -86,6 +86,11 @@ class CudaRepack(CopyingSolver):
     def packed(self, problem: Problem, device: Device) -> Packed:
         return _repacked(problem, device.capability)
 
+    def priority_for(self, problem: Problem, device: Device) -> float:
+        """So short a K leaves the tensor cores too little to do to make up for the copies."""
+        is_outer_product = problem.operation == "matmul" and problem.reduction_length < 16
+        return CudaSimt.priority - 1 if is_outer_product else self.priority
+
 
 class _Im2col(CopyingSolver):
     """Writes out each window of the image as a row of a matrix, and multiplies that."""
@@ -130,7 +135,9 @@ def _repacked(problem: Problem, capability: int) -> Packed:
     if problem.operation in CONVOLUTIONS and problem.reduction_length:
         return channels_last(problem) or Packed(form_of(problem))
     dtypes = operand_dtypes(form_of(problem), capability)
-    return _unfolded(problem, dtypes) if dtypes else Packed(form_of(problem))
+    if dtypes is None or not problem.reduction_length:
+        return Packed(form_of(problem))
+    return as_matrices(form_of(problem), dtypes, aligns=capability == HOPPER)
 
 
 @lru_cache(maxsize=256)

@@ -10,13 +10,25 @@ from workbench.graph.problem import Convolution, Problem, Step
 from workbench.graph.tensors import TensorSpec, parse_layout
 from workbench.graph.windows import Window
 from workbench.solvers.form import Axes, Form
-from workbench.solvers.indexing import RUN_BYTES, WIDEST_RUN, Access, Digit, Digits, Linear, extent
+from workbench.solvers.indexing import (
+    LINE_BYTES,
+    RUN_BYTES,
+    SECTOR_BYTES,
+    WIDEST_RUN,
+    Access,
+    Coordinate,
+    Digit,
+    Digits,
+    Linear,
+    extent,
+)
 from workbench.solvers.sliding import INPUT_NAMES, ROLES, convolution_loops
 
 ALIGNMENT = 256
 # Fewer channels than this leave most of a tensor core's step empty, unless taps join them.
 _FEW_CHANNELS = 32
-_SECTOR = 16  # 16-bit elements in the least that a GPU reads from memory
+_LONG_ROW_BYTES = 8 * LINE_BYTES  # padding such a row to whole lines adds an eighth at most
+_SECTOR = SECTOR_BYTES // 2  # in 16-bit elements
 
 
 @dataclass(frozen=True)
@@ -26,10 +38,11 @@ class Packed:
     nbytes: int = 0
 
 
-def as_matrices(form: Form, dtypes: tuple[str, str] | None) -> Packed:
+def as_matrices(form: Form, dtypes: tuple[str, str] | None, *, aligns: bool = False) -> Packed:
     """Writes out each operand that is not yet a matrix. For an image, this is im2col.
 
     With `dtypes` they are for the tensor cores: converted to those, dequantised, and in whole runs.
+    With `aligns`, the copies' long rows start on cache lines too.
     """
     run_bytes, wanted = RUN_BYTES if dtypes else 1, dtypes or [operand.dtype for operand in form.operands]
     # An image's channels are the way to read it; a matrix keeps the way that it has, if tensor cores can.
@@ -48,11 +61,17 @@ def as_matrices(form: Form, dtypes: tuple[str, str] | None) -> Packed:
         )
         if not is_ready or dequantises or tensor.dtype != wanted[index]:
             outer = (*(digit for digit in form.axes.batch if tensor.uses((digit,))), *outer)
-            operands[index] = Access.dense(tensor.name, wanted[index], (*outer, *inner), nbytes)
+            is_long = aligns and extent(inner) * itemsize(wanted[index]) >= _LONG_ROW_BYTES
+            pitch = round_up(extent(inner), LINE_BYTES // itemsize(wanted[index]) if is_long else 1)
+            rows_and_columns = (
+                Coordinate(Linear.of(*outer), extent(outer), pitch),
+                Coordinate(Linear.of(*inner), extent(inner), 1),
+            )
+            operands[index] = Access(tensor.name, wanted[index], rows_and_columns, nbytes)
             copy = _copy(tensor, operands[index], outer, inner)
             copy = _dequantising(copy, form) if dequantises else copy
             copies.append(copy if form.pixel_axis else _by_sectors(copy))
-            nbytes += round_up(extent(outer) * extent(inner) * itemsize(wanted[index]), ALIGNMENT)
+            nbytes += round_up(extent(outer) * pitch * itemsize(wanted[index]), ALIGNMENT)
     product = replace(form, operands=tuple(operands), pixel_axis=None, scales=None, zeros=0.0)
     return Packed(product, tuple(copies), nbytes)
 

@@ -72,6 +72,12 @@ class CudaFunction(Function):
             cuda.memcpy_htod(int(target), values.tobytes())
         cuda.Context.synchronize()  # a copy from pageable memory may return before it lands
 
+    def most_clusters(self, blocks: int, threads: int, shared: int) -> int:
+        self._check_limits((blocks, 1, 1), (threads, 1, 1), shared)
+        self._allow_shared(shared)
+        config = _launch_config((blocks, 1, 1, threads, 1, 1, shared), 0)
+        return checked(bindings.cuOccupancyMaxActiveClusters(self._twin, config))
+
     def resources(self) -> dict[str, Any]:
         count_blocks = bindings.cuOccupancyMaxActiveBlocksPerMultiprocessor
         blocks = checked(count_blocks(self._twin, max(self._threads, 1), self._shared))
@@ -161,11 +167,17 @@ class _DriverLaunch:
             checked(result)
 
 
-def _early_start(geometry: Sequence[int], stream: int) -> Any:
-    attribute, config = bindings.CUlaunchAttribute(), bindings.CUlaunchConfig()
-    attribute.id = bindings.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    attribute.value.programmaticStreamSerializationAllowed = 1
+def _launch_config(geometry: Sequence[int], stream: int) -> Any:
+    config = bindings.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = geometry[:3]
     config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes = geometry[3:]
-    config.hStream, config.attrs, config.numAttrs = bindings.CUstream(stream), [attribute], 1
+    config.hStream = bindings.CUstream(stream)
+    return config
+
+
+def _early_start(geometry: Sequence[int], stream: int) -> Any:
+    attribute, config = bindings.CUlaunchAttribute(), _launch_config(geometry, stream)
+    attribute.id = bindings.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    config.attrs, config.numAttrs = [attribute], 1
     return config

@@ -49,10 +49,13 @@ def _encode(layout: TensorMap, pointer: int) -> bytes:
         [bindings.cuuint64_t(size) for size in layout.sizes],
         [bindings.cuuint64_t(layout.itemsize * stride) for stride in layout.strides],
     )
+    # Fetching a row's next line too streams faster, unless the rows straddle lines.
+    fetches_ahead = not isinstance(layout, Im2colMap) and layout.itemsize * layout.strides[0] % 128 == 0
+    promotions = bindings.CUtensorMapL2promotion
     options = (
         bindings.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         bindings.CUtensorMapSwizzle(_SWIZZLE_CODES[layout.itemsize * layout.box[0]]),
-        bindings.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        getattr(promotions, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{256 if fetches_ahead else 128}B"),
         bindings.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     if isinstance(layout, Im2colMap):
