@@ -79,7 +79,8 @@ def bind_pytorch(problem: Problem, device: Device, params: InvokeParams) -> Boun
         if has_bias and problem.operation == "conv":
             values["t1"] = on_images(inputs[0], inputs[1], inputs[2].flatten())
         elif has_bias:
-            values["t1"] = torch.addmm(inputs[2], inputs[0], inputs[1])
+            # Only a bias of one axis goes into cuBLASLt's epilogue.
+            values["t1"] = torch.addmm(inputs[2].flatten(), inputs[0], inputs[1])
         run_steps(steps[2 * has_bias :], values, apply)
         result, dtype = values[steps[-1][0]] if steps else inputs[0], problem.output.dtype
         if steps:
