@@ -66,11 +66,11 @@ template <class Receivers> INLINE void tma_load(unsigned target, const TensorMap
 template <int AXES> struct Pixels { int channel, position[AXES], image; unsigned short tap[AXES]; };
 
 template <class Receivers, int AXES> INLINE void tma_load(unsigned target, const TensorMap& map, unsigned barrier, Pixels<AXES> at) {
-#define IM2COL_TO(rank, cast, positions, taps, mask)                                                                       \
-  asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes" cast              \
-               " [%0], [%1, {%4, " positions ", %5}], [%2], {" taps "}" mask ";"                                            \
-               ::"r"(target), "l"(&map), "r"(barrier), "h"(Receivers::mask()), "r"(at.channel), "r"(at.image),         \
-                 "r"(at.position[0]), "r"(at.position[1 % AXES]), "r"(at.position[2 % AXES]),                               \
+#define IM2COL_TO(rank, cast, positions, taps, targets)                                                          \
+  asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes" cast   \
+               " [%0], [%1, {%4, " positions ", %5}], [%2], {" taps "}" targets ";"                              \
+               ::"r"(target), "l"(&map), "r"(barrier), "h"(Receivers::mask()), "r"(at.channel), "r"(at.image),   \
+                 "r"(at.position[0]), "r"(at.position[1 % AXES]), "r"(at.position[2 % AXES]),                    \
                  "h"(at.tap[0]), "h"(at.tap[1 % AXES]), "h"(at.tap[2 % AXES]) : "memory")
 #define IM2COL(rank, positions, taps)                                            \
   if constexpr (Receivers::COUNT == 1) IM2COL_TO(rank, "", positions, taps, ""); \

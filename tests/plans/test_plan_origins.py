@@ -8,6 +8,7 @@ from negating_solver import Negate, negation
 from plan_helpers import made_up_gpu, matmul_graph, scale_kernel, store_trial
 
 import workbench as wb
+from workbench.history.schema import SCHEMA
 from workbench.plans import planning
 from workbench.plans.choosing import from_trials
 from workbench.solvers.offers import Request
@@ -188,3 +189,46 @@ def test_tuning_a_kernel_that_is_always_wrong_gives_no_plan():
 def test_a_kernel_built_with_fast_math_leaves_the_callers_subnormals_alone():
     wb.plan(scale_kernel("cpu", "a * x[i] + 0", flags="-ffast-math"), history=False)
     assert np.float32(1e-38) / np.float32(16) > 0
+
+
+@pytest.mark.parametrize(
+    ("solver", "stored", "gained"),
+    [
+        (
+            "cuda_wgmma",
+            {
+                "block_m": 64,
+                "block_n": 128,
+                "stages": 8,
+                "cluster_m": 1,
+                "group_m": 8,
+                "split_k": 4,
+                "pingpong": 0,
+            },
+            {"cluster_n": 1, "cluster_k": 1},
+        ),
+        ("cuda_skinny", {"block_n": 32, "warps": 8, "stages": 2, "split_k": 1}, {"prefetch": 0}),
+    ],
+)
+def test_a_winner_from_before_a_solver_gained_knobs_still_serves(solver, stored, gained):
+    graph = wb.read_problems("--dt=bf16 --wtag=ba 16x4096:4096x4096")[0].graph
+    (offers,), _ = Request.of(graph, "cuda", None, will_check=False).narrow(made_up_gpu(90), None, None)
+    config = json.dumps({f"{solver}.{name}": value for name, value in stored.items()})
+    row = {"solver": solver, "config": config, "time_us": 16.0, "status": "ok", "origin": "measured"}
+    decision = from_trials(offers, [dict.fromkeys(SCHEMA.names) | row], {}, "stored")
+    assert decision.offer.solver.settings(decision.config) == stored | gained
+
+
+@pytest.mark.parametrize(
+    ("problem", "solver"),
+    [
+        ("--dt=bf16 --wtag=ba 1x4096:4096x4096", "cuda_skinny"),
+        ("--dt=bf16 --wtag=ba 16x4096:4096x4096", "cuda_wgmma"),
+        ("--dt=bf16:s8:bf16 --attr-fpmath=bf16:true --wtag=ba 16x4096:4096x4096", "cuda_skinny"),
+        ("--dt=bf16 100x301:301x200", "cuda_repack"),
+        ("--dt=bf16 100x3:3x200", "cuda_simt"),
+    ],
+)
+def test_the_heuristic_ranks_solvers_by_the_problem(problem, solver):
+    request = Request.of(wb.read_problems(problem)[0].graph, "cuda", None, will_check=False)
+    assert request.applicable(request.problems[0], made_up_gpu(90))[0].solver.id == solver

@@ -135,47 +135,37 @@ class CudaWgmma(GemmSolver):
         form, values = feed.padded, knobs | _constants(feed.padded, device)
         block_m, block_n = knobs["block_m"], knobs["block_n"]
         cluster_m, cluster_n, cluster_k = (knobs[f"cluster_{axis}"] for axis in "mnk")
-        consumers, store_columns = _CONSUMERS.value(values), _STORE_COLUMNS.value(values)
-        (map_a, for_a), (map_b, for_b) = (
-            feed.operand(0, _A_ROWS.value(values), cluster_n),
-            feed.operand(1, block_n, cluster_m),
+        consumers, a_rows, store_columns, shared = (
+            each.value(values) for each in (_CONSUMERS, _A_ROWS, _STORE_COLUMNS, _SHARED)
         )
+        map_a, for_a = feed.operand(0, a_rows, cluster_n)
+        map_b, for_b = feed.operand(1, block_n, cluster_m)
         out, (_, m, n, _) = form.out, form.axes
         stores_by_tma = bool(store_columns) and out.is_plain(m) and out.is_plain(n) and not out.limits
         map_out, out_unit = tiled_map(out, n, m, (store_columns, 16)) if stores_by_tma else (None, 1)
-        defines = gemm.defines_of(knobs, alt) | for_a | for_b
-        defines |= _instruction(form, alt) | {
-            "A_ROWS": _A_ROWS.value(values),
-            "CONSUMERS": consumers,
-            "PROMOTES": _promotes(form),
-        }
-        defines |= {"STORE_COLUMNS": store_columns, "STORES_BY_TMA": int(stores_by_tma), "OUT_UNIT": out_unit}
-        cluster = cluster_m * cluster_n * cluster_k
-        tiles = gemm.tile_count(form, block_m * cluster_m, block_n * cluster_n)
         # Blocks that start early are scattered, which costs a large product more than the wait would.
         starts_early = scratch_at > 0 and form.batch * form.m * form.n * form.k <= 2**30
-        defines["STARTS_EARLY"] = int(starts_early)
-        threads, shared = 128 * (consumers + 1), _SHARED.value(values)
+        defines = gemm.defines_of(knobs, alt) | for_a | for_b | _instruction(form, alt)
+        defines |= {"CONSUMERS": consumers, "PROMOTES": _promotes(form), "STARTS_EARLY": int(starts_early)}
+        defines |= {"A_ROWS": a_rows, "STORE_COLUMNS": store_columns, "STORES_BY_TMA": int(stores_by_tma)}
+        defines["OUT_UNIT"] = out_unit
+        cluster, threads = cluster_m * cluster_n * cluster_k, 128 * (consumers + 1)
+        tiles = gemm.tile_count(form, block_m * cluster_m, block_n * cluster_n)
 
         def factory(kernels: Sequence[Function]) -> Invoker:
-            # A cluster stays within one group of multiprocessors, and the groups differ from card to card.
-            room = (
-                kernels[0].most_clusters(cluster, threads, shared) if cluster > 2 else device.units // cluster
-            )
-            clusters = tiles if cluster_k > 1 else min(tiles, max(room, 1))
-            geometry: dict[str, Any] = {
-                "grid": (clusters * cluster,),
-                "block": (threads,),
-                "shared": shared,
-                "starts_early": starts_early,
-            }
+            room = device.units // cluster
+            if cluster > 2:  # it stays within a group of multiprocessors, and those differ from card to card
+                room = max(kernels[0].most_clusters(cluster, threads, shared), 1)
+            grid = (cluster * (tiles if cluster_k > 1 else min(tiles, room)),)
+            geometry: dict[str, Any] = {"block": (threads,), "shared": shared, "starts_early": starts_early}
 
             def launches(params: InvokeParams) -> list[Launch]:
                 maps = [
                     layout.encode(pointer_to(tensor, params)) if layout else bytes(128)
                     for layout, tensor in zip((map_a, map_b, map_out), (*form.operands, out), strict=True)
                 ]
-                return [kernels[0].bind(*maps, pack_tensors(form, params), stream=params.stream, **geometry)]
+                tensors = pack_tensors(form, params)
+                return [kernels[0].bind(*maps, tensors, grid=grid, stream=params.stream, **geometry)]
 
             return Invoker(launches)
 
