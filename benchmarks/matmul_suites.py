@@ -47,7 +47,7 @@ def ceilings(meter):
     torch.cuda.set_stream(torch.cuda.ExternalStream(meter.stream.handle))
     side, one = 8192, torch.ones((), device="cuda")
     f32 = torch.randn(side, side, device="cuda")
-    bf16, fp8, s8 = (f32.to(dtype) for dtype in (torch.bfloat16, torch.float8_e4m3fn, torch.int8))
+    bf16, fp8, s8 = f32.bfloat16(), f32.to(torch.float8_e4m3fn), (20 * f32).to(torch.int8)
     source, target = torch.ones(2, 1 << 28, device="cuda")
 
     def in_f32(allows_tf32):
