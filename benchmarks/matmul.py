@@ -33,6 +33,7 @@ from workbench.solvers.vendors.pytorch_types import torch_dtype
 from workbench.space.knobs import format_config
 
 ROUNDS = 41
+SETTLING_SECONDS = 0.2  # so that earlier work does not decide when the card meets its power cap
 
 
 def gpu_tensors(specs):
@@ -86,7 +87,7 @@ def gpu_calls(specs, problem, plans, meter):
         call()
         expected = vendor().float()
         assert (tensors["dst"].float() - expected).norm() <= 1e-2 * expected.norm()
-    return ours | vendors, [Buffer(t.data_ptr(), t.nbytes) for t in tensors.values()]
+    return ours, vendors, [Buffer(t.data_ptr(), t.nbytes) for t in tensors.values()]
 
 
 def cpu_calls(specs, problem, plans, meter):
@@ -99,10 +100,11 @@ def cpu_calls(specs, problem, plans, meter):
         call()
         assert np.linalg.norm(out - a @ b) <= 1e-4 * np.linalg.norm(out)
     buffers = [Buffer(x.ctypes.data, x.nbytes) for x in (a, b, out)]
-    return ours | {"NumPy": lambda: np.matmul(a, b, out=out)}, buffers
+    return ours, {"NumPy": lambda: np.matmul(a, b, out=out)}, buffers
 
 
 def median_times(calls, buffers, meter):
+    time.sleep(SETTLING_SECONDS)
     with meter.engine.active():
         turns = [[meter.time_us(call, buffers) for call in calls.values()] for _ in range(3 + ROUNDS)][3:]
     return dict(zip(calls, map(statistics.median, zip(*turns, strict=True)), strict=True))
@@ -121,10 +123,14 @@ def measure(graph, meter, history, budget=None):
             wb.History(history).merge(folder)
     plans = {"tuned": tuned, "untuned": wb.plan(graph, engine=engine, history=False)}
     specs = {name: each.spec for name, each in (graph.inputs | graph.outputs).items()}
-    times = median_times(*(gpu_calls if engine == "cuda" else cpu_calls)(specs, problem, plans, meter), meter)
+    ours, vendors, buffers = (gpu_calls if engine == "cuda" else cpu_calls)(specs, problem, plans, meter)
+    # Apart, since a kernel that ran twice in a turn would find more of itself in the caches than theirs does.
+    times = median_times({"tuned": ours["tuned"]} | vendors, buffers, meter)
+    both = median_times(ours, buffers, meter)
     return {
         "problem": problem.key,
-        **{name: times.pop(name) for name in plans},
+        "tuned": times.pop("tuned"),
+        "untuned_share": both["tuned"] / both["untuned"],
         "vendors": times,
         "tuning_s": seconds,
         "winner": f"`{tuned.solvers[0]}` {format_config(tuned.configs[0], tuned.solvers[0])}",
@@ -141,13 +147,15 @@ def main():
     meter = open_meter(device)
     print(f"{device.name}, {device.compiler}; medians of {ROUNDS}")
     print(
-        "| Problem | Ours, µs | Untuned, µs | Theirs, µs | Ratio | Tuning, s | Winner |\n" + "|---" * 7 + "|"
+        "| Problem | Ours, µs | Theirs, µs | Ratio | Untuned share | Tuning, s | Winner |\n"
+        + "|---" * 7
+        + "|"
     )
     for item in read_arguments(words):
         found = measure(item.graph, meter, options.history, options.budget)
         for vendor, theirs in found["vendors"].items():
-            times = f"{found['tuned']:.1f} | {found['untuned']:.1f} | {vendor} {theirs:.1f}"
-            figures = f"{times} | {theirs / found['tuned']:.3f} | {found['tuning_s']:.1f}"
+            times = f"{found['tuned']:.1f} | {vendor} {theirs:.1f} | {theirs / found['tuned']:.3f}"
+            figures = f"{times} | {found['untuned_share']:.2f} | {found['tuning_s']:.1f}"
             print(f"| {found['problem']} | {figures} | {found['winner']} |", flush=True)
 
 

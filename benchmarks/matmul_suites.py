@@ -94,7 +94,7 @@ def print_suite(rows, rates):
         total = np.average(ratios, weights=[row["weight"] * row["tuned"] for row in paired])
         summary = f"geometric mean {geometric_mean(ratios):.2f}, weighted total {total:.2f}"
         print(f"- Against {vendor}: {summary}, least {min(ratios):.2f}.")
-    untuned = geometric_mean(row["tuned"] / row["untuned"] for row in rows)
+    untuned = geometric_mean(row["untuned_share"] for row in rows)
     print(f"- Untuned, it reaches {untuned:.2f} of its tuned speed, as a geometric mean.")
     print(f"- Tuning one shape took at most {max(row['tuning_s'] for row in rows):.1f} s.\n")
     print("| Problem | Ours, µs | Theirs, µs | Ratio | Of the roofline | Winner |\n|---|--:|--:|--:|--:|---|")

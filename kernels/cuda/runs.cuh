@@ -33,7 +33,6 @@ template <class T> INLINE auto load_one(const T* address, bool inside = true) {
   return widen(value);
 }
 
-INLINE void prefetch_to_l1(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 INLINE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Elements per memory instruction.

@@ -107,6 +107,13 @@ def test_a_config_that_leads_only_by_missing_the_final_joins_another(script):
     assert list(result.best.time_us) == [130]
 
 
+def test_a_default_that_is_close_joins_the_final_behind_any_number_of_leaders(script):
+    script.first = lambda config: 108.0 - config["V"]
+    script.final = lambda config: 100.0 - 5 * (config["V"] == 0)
+    result = sweep(ranging(8))
+    assert script.finals() == [[7, 6, 5, 4, 3, 0]] and result.best.is_default[0]
+
+
 def test_ties_are_reported_as_ties(script):
     noisy = [90.0, 95.0, 102.0, 109.0, 114.0]
     script.first = lambda config: [100.0, 100.2, noisy, 104.0][config["V"]]

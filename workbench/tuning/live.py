@@ -144,7 +144,8 @@ class LiveContest(Contest):
             if not fresh or fresh[0]["sampling"] == "final":
                 break
             close = [row for row in fresh if row["time_us"] <= _FINALIST_RATIO * fresh[0]["time_us"]]
-            finalists += [row for row in close if row["sampling"] != "final"][:_FINALISTS]
+            waiting = [row for row in close if row["sampling"] != "final"]
+            finalists += [row for rank, row in enumerate(waiting) if rank < _FINALISTS or row["is_default"]]
             rows = finalists + baselines
             outcomes = self._final(rows, run, deadline)
             if outcomes[0]["status"] == "ok":

@@ -9,6 +9,7 @@ from functools import cached_property
 from workbench.core.errors import Error, LimitError
 from workbench.core.units import round_up
 from workbench.engines.base import Function, Launch, Meter
+from workbench.engines.cuda.clocks import POWER_CAP
 from workbench.engines.sources import Binary
 from workbench.graph.problem import Problem
 from workbench.solvers.base import InvokeParams
@@ -24,6 +25,7 @@ _FINAL_SECONDS = 3.0
 _HOT_SAMPLE_US = 500
 _MOST_REPEATS = 256
 _HOST_COST_CALLS = 5
+_LEAST_REST_US = 100  # the gap between two samples is as long
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Trials:
     def __init__(self, meter: Meter, assignment: Assignment) -> None:
         self._meter, self._assignment = meter, assignment
         self._problem = problem = assignment.problem
+        self._has_hit_power_cap = False
         if isinstance(problem, KernelProblem):
             self.bench = references.kernel_bench(meter, problem)
         else:
@@ -74,11 +77,12 @@ class Trials:
         self._warm_up(entrant)
         reason = None
         while reason is None:
-            self._sample(entrant)
+            self._sample(entrant, then_rest=self._has_hit_power_cap)
             now = time.monotonic()
             has_enough = len(entrant.samples) >= sampling.FEWEST_STABLE and now - checked > _SAMPLING_SECONDS
             reason = sampling.why_stop(entrant.samples, leader_us, has_enough or now - started > limit / 4)
         conditions = self._meter.conditions()
+        self._has_hit_power_cap |= POWER_CAP in conditions.get("throttle", "")
         # A race, or state kept between launches, may show only now.
         self._compare(entrant)
         outcome = {
@@ -87,10 +91,10 @@ class Trials:
             **sampling.summarise(entrant.samples, reason),
         }
         if time.monotonic() - started < limit / 4:
-            outcome |= self._host_cost(entrant, 1 if reason == "loser" else _HOST_COST_CALLS)
+            is_brief = reason == "loser" or (self._has_hit_power_cap and leader_us is not None)
+            outcome |= self._host_cost(entrant, 1 if is_brief else _HOST_COST_CALLS)
         # The main kernel outweighs the copies before it, and the sum of its parts after it.
-        resources = (function.resources() for function in entrant.functions)
-        main = max(resources, key=lambda r: r.get("registers", 0) * r.get("threads", 0), default={})
+        main = max((function.resources() for function in entrant.functions), key=_heft, default={})
         return outcome | conditions | main
 
     def final(self, finalists: Sequence[tuple[Candidate, Sequence[Binary]]]) -> list[Outcome]:
@@ -107,7 +111,7 @@ class Trials:
             for entrant in entrants[first:] + entrants[:first]:
                 # The CPU's threads keep the last busy wait that they were given, which was another's.
                 self._meter.engine.run(lambda: None, self._meter.stream, entrant.candidate.busy_wait_us)
-                self._sample(entrant)
+                self._sample(entrant, then_rest=self._meter.engine.device.engine == "cuda")
         conditions = self._meter.conditions()
         return [{"status": "ok", **sampling.summarise(e.samples, "final"), **conditions} for e in entrants]
 
@@ -186,11 +190,15 @@ class Trials:
             if entrant.repeats > 1:
                 entrant.timed = self._meter.repeated(entrant.launch, entrant.repeats)
 
-    def _sample(self, entrant: _Entrant) -> None:
+    def _sample(self, entrant: _Entrant, *, then_rest: bool) -> None:
         for slot in entrant.overwrites:
             slot.restore()
         evict = [slot.buffer for slot in self.bench.slots] if self._assignment.is_cold else []
-        entrant.samples.append(self._meter.time_us(entrant.timed or entrant.launch, evict) / entrant.repeats)
+        busy_us = self._meter.time_us(entrant.timed or entrant.launch, evict)
+        entrant.samples.append(busy_us / entrant.repeats)
+        # Long kernels back to back drive a GPU into its power cap, and their times then depend on the order.
+        if then_rest and busy_us > _LEAST_REST_US:
+            time.sleep(busy_us / 1e6)
 
     def _host_cost(self, entrant: _Entrant, calls: int) -> Outcome:
         def restore() -> None:
@@ -202,3 +210,7 @@ class Trials:
             for _ in range(calls)
         ]
         return {column: statistics.median(cost[column] for cost in costs) for column in costs[0]}
+
+
+def _heft(resources: Outcome) -> tuple[int, int]:
+    return resources.get("shared_bytes", 0), resources.get("registers", 0) * resources.get("threads", 0)

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+POWER_CAP = "power cap"
+
 # NVML's bits for the reasons that slow a busy card. Being idle, or set to a clock by its owner, is not one.
 _THROTTLE_BITS = {
-    0x04: "power cap",
+    0x04: POWER_CAP,
     0x08: "hardware slowdown",
     0x20: "thermal",
     0x40: "hardware thermal",

@@ -1,0 +1,31 @@
+"""When sampling leaves the device idle, on invented times and readings."""
+
+import pytest
+from tuning.twins import doubling
+
+from workbench.engines.compiling import compile_all
+from workbench.engines.selection import find_device, open_meter
+from workbench.solvers.offers import Request
+from workbench.tuning import sampling, trials
+from workbench.tuning.jobs import Assignment, Candidate
+
+
+@pytest.mark.parametrize(
+    ("throttle", "time_us", "later_rests"),
+    [("power cap, thermal", 2000, sampling.FEWEST_STABLE), ("power cap", 20, 0), ("", 2000, 0)],
+)
+def test_long_kernels_rest_once_one_has_met_the_power_cap(monkeypatch, throttle, time_us, later_rests):
+    device, rests = find_device("cpu"), []
+    ((offer,),), _ = Request.of(doubling(), "cpu", None, will_check=True).narrow(device, None, None)
+    kernels = offer.solver.solution(offer.problem, device, offer.guesses[0]).kernels
+    entry = Candidate(offer.solver.id, offer.guesses[0], kernels, 0), compile_all(kernels, device)
+    meter = open_meter(device)
+    monkeypatch.setattr(meter, "time_us", lambda *_: time_us)
+    monkeypatch.setattr(meter, "conditions", lambda: {"throttle": throttle})
+    monkeypatch.setattr(trials.time, "sleep", rests.append)
+    measurer = trials.Trials(meter, Assignment(offer.problem, {offer.solver.id: offer.solver}, True, 60))
+
+    measurer.measure(*entry, None, is_witness=False)
+    assert rests == []
+    assert measurer.measure(*entry, time_us, is_witness=False)["time_us"] == time_us
+    assert rests == [time_us / 1e6] * later_rests
