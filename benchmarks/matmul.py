@@ -32,7 +32,7 @@ from workbench.problems.reading import read_arguments
 from workbench.solvers.vendors.pytorch_types import torch_dtype
 from workbench.space.knobs import format_config
 
-ROUNDS = 41
+WARM_UPS, ROUNDS = 3, 41
 SETTLING_SECONDS = 0.2  # so that earlier work does not decide when the card meets its power cap
 
 
@@ -104,10 +104,14 @@ def cpu_calls(specs, problem, plans, meter):
 
 
 def median_times(calls, buffers, meter):
+    """Each turn is shuffled, as in a sweep's final."""
+    samples, order = {name: [] for name in calls}, np.random.default_rng(0)
     time.sleep(SETTLING_SECONDS)
     with meter.engine.active():
-        turns = [[meter.time_us(call, buffers) for call in calls.values()] for _ in range(3 + ROUNDS)][3:]
-    return dict(zip(calls, map(statistics.median, zip(*turns, strict=True)), strict=True))
+        for _ in range(WARM_UPS + ROUNDS):
+            for name in order.permutation(list(calls)):
+                samples[name].append(meter.time_us(calls[name], buffers))
+    return {name: statistics.median(times[WARM_UPS:]) for name, times in samples.items()}
 
 
 def measure(graph, meter, history, budget=None):
@@ -124,7 +128,7 @@ def measure(graph, meter, history, budget=None):
     plans = {"tuned": tuned, "untuned": wb.plan(graph, engine=engine, history=False)}
     specs = {name: each.spec for name, each in (graph.inputs | graph.outputs).items()}
     ours, vendors, buffers = (gpu_calls if engine == "cuda" else cpu_calls)(specs, problem, plans, meter)
-    # Apart, since a kernel that ran twice in a turn would find more of itself in the caches than theirs does.
+    # Apart, so that ours never runs more often than theirs.
     times = median_times({"tuned": ours["tuned"]} | vendors, buffers, meter)
     both = median_times(ours, buffers, meter)
     return {

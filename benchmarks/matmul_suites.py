@@ -8,10 +8,11 @@ With --shapes it measures whatever the file FIGURES still lacks, so a run can be
 
 import argparse
 import json
+import time
 from pathlib import Path
 
 import numpy as np
-from matmul import measure, median_times
+from matmul import SETTLING_SECONDS, measure
 
 import workbench as wb
 from workbench.engines.selection import find_device, open_meter
@@ -41,13 +42,13 @@ def problems(suite, shapes, inputs):
 
 
 def ceilings(meter):
-    """The best of the libraries on work that suits them: FLOPs and bytes a microsecond."""
+    """The libraries' best on work that suits them, from a rested card: FLOPs and bytes a microsecond."""
     import torch
 
     torch.cuda.set_stream(torch.cuda.ExternalStream(meter.stream.handle))
     side, one = 8192, torch.ones((), device="cuda")
     f32 = torch.randn(side, side, device="cuda")
-    bf16, fp8, s8 = f32.bfloat16(), f32.to(torch.float8_e4m3fn), (20 * f32).to(torch.int8)
+    bf16, fp8 = f32.bfloat16(), f32.to(torch.float8_e4m3fn)
     source, target = torch.ones(2, 1 << 28, device="cuda")
 
     def in_f32(allows_tf32):
@@ -57,13 +58,19 @@ def ceilings(meter):
     calls = {
         "bf16": lambda: bf16 @ bf16.T,
         "f8_e4m3": lambda: torch._scaled_mm(fp8, fp8.T, one, one, out_dtype=torch.bfloat16),
-        "s8": lambda: torch._int_mm(s8, s8.T),
         "tf32": lambda: in_f32(True),
         "f32": lambda: in_f32(False),
     }
-    rates = {name: 2 * side**3 / median_times({name: call}, [], meter)[name] for name, call in calls.items()}
-    copying = median_times({"copy": lambda: target.copy_(source)}, [], meter)["copy"]
-    return rates | {"bytes": 2 * source.nbytes / copying}
+
+    def least_us(call):
+        time.sleep(SETTLING_SECONDS)
+        with meter.engine.active():
+            return min(meter.time_us(call) for _ in range(8))
+
+    rates = {name: 2 * side**3 / least_us(call) for name, call in calls.items()}
+    # The tensor cores have one rate for both, and cuBLASLt's int8 kernels fall far short of it.
+    rates["s8"] = rates["f8_e4m3"]
+    return rates | {"bytes": 2 * source.nbytes / least_us(lambda: target.copy_(source))}
 
 
 def measure_missing(path, figures, options):
@@ -71,15 +78,16 @@ def measure_missing(path, figures, options):
     meter = open_meter(device)
     if figures.setdefault("device", device.name) != device.name:
         raise SystemExit(f"{path} is of an {figures['device']}, and this is an {device.name}.")
-    figures |= {"compiler": device.compiler, "ceilings": figures.get("ceilings") or ceilings(meter)}
-    for suite in SUITES:
+    figures["compiler"], rates = device.compiler, ceilings(meter)
+    for suite in options.suites or SUITES:
         done = figures.setdefault("suites", {}).setdefault(suite, [])
         for item in problems(suite, options.shapes.resolve(), options.inputs.resolve())[len(done) :]:
             (problem,) = problems_of(item.graph)
             packed = problem.inputs[1].nbytes // 2 * problem.multiplying.may_prepack
             work = {"flops": problem.flops, "bytes": problem.nbytes - packed, "weight": item.weight}
-            work["type"] = "tf32" if problem.multiplying.fpmath == "tf32" else problem.inputs[0].dtype
-            done.append(measure(item.graph, meter, options.history) | work)
+            mode = "tf32" if problem.multiplying.fpmath == "tf32" else problem.inputs[0].dtype
+            roof = {"mode": mode, "peak": rates[mode], "bandwidth": rates["bytes"]}
+            done.append(measure(item.graph, meter, options.history) | work | roof)
             path.write_text(json.dumps(figures, indent=1))
 
 
@@ -126,6 +134,7 @@ def main():
     parser.add_argument("figures", type=Path, help="a JSON file")
     parser.add_argument("--shapes", type=Path, help="the batch file of the first two suites")
     parser.add_argument("--inputs", type=Path, help="benchdnn's folder of batch files")
+    parser.add_argument("--suites", nargs="+", choices=SUITES, metavar="TITLE", help="measure only these")
     parser.add_argument("--history", help="a folder to keep the sweeps in")
     options = parser.parse_args()
     figures = json.loads(options.figures.read_text()) if options.figures.exists() else {}

@@ -45,16 +45,10 @@ template <int COUNT> INLINE void apply_chain(Real (&run)[COUNT], const Tensors& 
 #undef STEP
 }
 
-// Sends for the chain's inputs at one place, so that the epilogue does not have to wait for memory. L2 serves the
-// prefetches of a line one at a time, so a broadcast value, such as a bias, is sent for only at its first place.
+// Sends for the first row of the chain's inputs, which is all of a bias, so that the epilogue does not wait for memory.
+// More would cost time: L2 serves the prefetches of a line one by one, and a whole input's delay the operands.
 INLINE void prefetch_chain(const Tensors& tensors, Index batch, Index m, Index n) {
-#define SEND_FOR(name, type, offset, inside, ...)                                                                        \
-  {                                                                                                                      \
-    auto at = [](Index batch, Index m, Index n) -> Index { return offset; };                                             \
-    const Index own = at(batch, m, n);                                                                                   \
-    const bool repeats = (batch && own == at(0, m, n)) || (m && own == at(batch, 0, n)) || (n && own == at(batch, m, 0)); \
-    if ((inside) && !repeats) prefetch_to_l2(tensors.name + own);                                                        \
-  }
+#define SEND_FOR(name, type, offset, inside, ...) if (batch == 0 && m == 0 && (inside)) prefetch_to_l2(tensors.name + offset);
   FOR_EACH_INPUT(SEND_FOR)
 #undef SEND_FOR
 }

@@ -105,8 +105,7 @@ INLINE void consume(unsigned shared, const Tensors& tensors, const TensorMap& ou
     auto rows_of = [&](int strip) {
       return Corner{corner.batch, corner.m + 64 * (first_strip + strip) + warp % 4 * 16, corner.n + AlongK::place() * OWN_COLUMNS};
     };
-#pragma unroll
-    for (int strip = 0; strip < STRIPS; strip++) prefetch_rows(tensors, rows_of(strip));
+    prefetch_chain(tensors, corner.batch, rows_of(0).m, min(Index(rows_of(0).n + threadIdx.x % 32 * OWN_COLUMNS / 32), N - 1));
     const int step_count = step_count_of(index);
     // A barrier's parity tells only two rounds apart, so a player may not wait on the ring ahead of its turn.
     if (PINGPONG && index >= apart) {

@@ -85,11 +85,3 @@ INLINE void exchange(Sum (&own)[STRIPS][OWN_COLUMNS / 2], Sums& sums, bool is_em
       for (int j = 0; j < 4; j++) own[strip][i % SHARE + j] = i < SHARE ? parts[j] : own[strip][i % SHARE + j] + parts[j];
     }
 }
-
-// The chain's inputs for a warp's 16 rows, so that they arrive during the multiplication.
-INLINE void prefetch_rows(const Tensors& tensors, Corner corner) {
-  const int lane = threadIdx.x % 32;
-#pragma unroll
-  for (int column = 0; column < OWN_COLUMNS; column += 32)
-    prefetch_chain(tensors, corner.batch, min(Index(corner.m + lane % 16), M - 1), min(Index(corner.n + column + lane / 16 * 16), N - 1));
-}

@@ -1,5 +1,6 @@
 """Checks and times candidates, inside the measuring process. docs/timing.md gives the method."""
 
+import random
 import statistics
 import time
 from collections.abc import Sequence
@@ -104,11 +105,12 @@ class Trials:
             self._check(entrant, is_witness=False)
             self._warm_up(entrant)
         deadline = time.monotonic() + min(_FINAL_SECONDS, self._assignment.timeout / 4)
+        # On an H100 about every fourth sample is 1 µs slow. In a fixed order, one entrant may get them all.
+        order = random.Random(0)
         for turn in range(sampling.FINAL_ROUNDS):
             if turn >= sampling.FEWEST and time.monotonic() > deadline:
                 break
-            first = turn % len(entrants)
-            for entrant in entrants[first:] + entrants[:first]:
+            for entrant in order.sample(entrants, len(entrants)):
                 # The CPU's threads keep the last busy wait that they were given, which was another's.
                 self._meter.engine.run(lambda: None, self._meter.stream, entrant.candidate.busy_wait_us)
                 self._sample(entrant, then_rest=self._meter.engine.device.engine == "cuda")
