@@ -4,7 +4,7 @@ import os
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -73,10 +73,17 @@ def list_parts(folder: Path) -> list[str]:
 
 
 @contextmanager
-def opened(path: str, content: bytes | None = None) -> Iterator[pq.ParquetFile]:
+def opened(
+    path: str, content: bytes | None = None, encoded: Collection[str] = ()
+) -> Iterator[pq.ParquetFile]:
+    """The columns in `encoded` are read as a dictionary and its indices."""
     source = path if content is None else pa.BufferReader(content)
     try:
-        with pq.ParquetFile(source, page_checksum_verification=True) as file:
+        footer = pq.read_metadata(source) if encoded else None
+        present = [name for name in footer.schema.names if name in encoded] if footer else None
+        with pq.ParquetFile(
+            source, metadata=footer, read_dictionary=present, page_checksum_verification=True
+        ) as file:
             version = int((file.metadata.metadata or {}).get(VERSION_KEY, FORMAT_VERSION))
             if version > FORMAT_VERSION:
                 raise Error(

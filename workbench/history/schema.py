@@ -1,6 +1,6 @@
 """The columns of a history. The format is permanent: a later version may only add nullable columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ VERSION_KEY = b"workbench.history.version"
 Row = dict[str, Any]
 
 _TEXT, _INT, _FLOAT, _BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+_ENCODED = pa.dictionary(pa.int32(), _TEXT)
 
 # docs/history.md gives each column's meaning and unit.
 SCHEMA = pa.schema(
@@ -85,9 +86,11 @@ def to_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(list(rows), SCHEMA)
 
 
-def conform(table: pa.Table, names: Sequence[str] | None = None) -> pa.Table:
+def conform(table: pa.Table, names: Sequence[str] | None = None, encoded: Collection[str] = ()) -> pa.Table:
     """A part's table under today's schema, or those columns of it: the ones that it lacks are null."""
     schema = SCHEMA if names is None else pa.schema(map(SCHEMA.field, names), SCHEMA.metadata)
+    if encoded:
+        schema = pa.schema([f.with_type(_ENCODED) if f.name in encoded else f for f in schema])
     if table.schema.equals(schema):
         return table
     present = set(table.column_names)

@@ -21,24 +21,34 @@ from workbench.solvers.own.kernel import Kernel
 COLUMNS = (*SCHEMA.names, "forgotten")
 
 _SHORTEST_ID = 4
+_MOST_ENCODED_PARTS = 100  # encoding saves time on each row, and costs time on each part
 _RELATIVE_RUNS = {"latest": -1, "previous": -2}
 # No revision or edit changes these, so each part can be narrowed by them as it is read.
 _FIXED = {"trial_id", "run_id", "timestamp", "problem", "problem_name", "operation", "device", "solver"}
 _ALWAYS_READ = {*parts.IDENTITY, "run_id"}
+_REPETITIVE = {f.name for f in SCHEMA if f.type == pa.string()} - {*_ALWAYS_READ, "label", "fingerprint"}
 
 
-def select(folder: Path, columns: Sequence[str] = COLUMNS, where: Mapping[str, Any] = {}) -> pa.Table:
-    """Each matching trial once, oldest first, with the edits applied."""
+def select(
+    folder: Path, columns: Sequence[str] = COLUMNS, where: Mapping[str, Any] = {}, *, may_encode: bool = False
+) -> pa.Table:
+    """Each matching trial once, oldest first, with the edits applied.
+
+    With `may_encode`, repetitive text may come as a dictionary and its indices.
+    """
     for name in columns:
         if name not in COLUMNS:
             raise unknown("column", name, COLUMNS)
     conditions = [_condition(folder, name, value) for name, value in where.items()]
-    wanted = _ALWAYS_READ.union(columns, *(names for names, _ in conditions))
+    tested = {name for names, _ in conditions for name in names}
+    wanted = _ALWAYS_READ.union(columns, tested)
+    encodes = may_encode and len(parts.list_parts(folder)) <= _MOST_ENCODED_PARTS
+    encoded = (_REPETITIVE & wanted) - tested if encodes else set()
     read = [name for name in SCHEMA.names if name in wanted]
     early = [test for names, test in conditions if names <= _FIXED]
     early_columns = sorted({name for names, _ in conditions if names <= _FIXED for name in names})
     late = [test for names, test in conditions if not names <= _FIXED]
-    tables = parts.read_each(folder, lambda path: _read(path, read, early, early_columns))
+    tables = parts.read_each(folder, lambda path: _read(path, read, early, early_columns, encoded))
     table = parts.each_once(pa.concat_tables(tables or [SCHEMA.empty_table().select(read)]))
     edits = edits_of(folder)
     table = edits.relabel(table).append_column("forgotten", edits.is_forgotten(table))
@@ -73,14 +83,16 @@ def find_runs(folder: Path, name: Any) -> list[str]:
     return found
 
 
-def _read(path: str, columns: list[str], tests: Sequence[pc.Expression], tested: list[str]) -> pa.Table:
+def _read(
+    path: str, columns: list[str], tests: Sequence[pc.Expression], tested: list[str], encoded: set[str]
+) -> pa.Table:
     """Whole rows are decoded only from the row groups that hold a match."""
-    with parts.opened(path) as file:
+    with parts.opened(path, encoded=encoded) as file:
         groups = list(range(file.num_row_groups))
         if tests:
             probes = (conform(file.read_row_group(group, tested), tested) for group in groups)
             groups = [group for group, probe in enumerate(probes) if len(_filter(probe, tests))]
-        return _filter(conform(file.read_row_groups(groups, columns), columns), tests)
+        return _filter(conform(file.read_row_groups(groups, columns), columns, encoded), tests)
 
 
 def _filter(table: pa.Table, tests: Sequence[pc.Expression]) -> pa.Table:

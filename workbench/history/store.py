@@ -23,6 +23,7 @@ from workbench.history.code import TrialCode, trial_id_of
 from workbench.history.compaction import Compaction, compact
 from workbench.history.edits import record_forgetting, record_label
 from workbench.history.embedded import is_report, read_report
+from workbench.history.frames import to_frame
 from workbench.history.lookup import latest_trials
 from workbench.history.objects import read_object
 from workbench.history.schema import SCHEMA, Row, to_table
@@ -78,8 +79,8 @@ class History:
         takes a problem's name, a graph or a kernel.
         """
         names = COLUMNS if columns is None else [columns] if isinstance(columns, str) else list(columns)
-        table = select(self.folder, [*names, "config"] if knobs else names, where)
-        return (with_knob_columns(table) if knobs else table).to_pandas()
+        table = select(self.folder, [*names, "config"] if knobs else names, where, may_encode=not knobs)
+        return to_frame(with_knob_columns(table) if knobs else table)
 
     def rows(self) -> list[Row]:
         """Every trial once, oldest first, as dicts."""
