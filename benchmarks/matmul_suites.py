@@ -24,6 +24,8 @@ SUITES = {
     "With bias and GELU": f"{LINEAR} --bia-dt=bf16 --attr-post-ops=gelu_tanh {{descriptors}}",
     "BERT": "--batch={inputs}/matmul/harness_matmul_bert_inf_lb_bfloat16",
     "Llama 3 8B": "--dt=bf16 --batch={inputs}/matmul/shapes_llama3_8b",
+    "Awkward sizes": f"{LINEAR} 1536x1536:1536x1536 3000x3000:3000x3000 6200x6200:6200x6200 "
+    "64x8192:8192x8192 300x5120:5120x13824 16384x256:256x16384 777x2048:2048x50257",
     "Unaligned rows": f"{LINEAR} 4095x4099:4099x4097",
     "4-bit weights in groups of 128": "--dt=bf16:s4:bf16 --wtag=ba --attr-fpmath=bf16:true "
     "--attr-scales=wei:per_ocic:bf16:128x1 1x4096:4096x14336 16x4096:4096x14336",
