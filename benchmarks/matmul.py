@@ -114,7 +114,7 @@ def median_times(calls, buffers, meter):
     return {name: statistics.median(times[WARM_UPS:]) for name, times in samples.items()}
 
 
-def measure(graph, meter, history, budget=None):
+def measure(graph, meter, history, budget=None, label=None):
     """It tunes in an empty history, so that no shape takes hints from another."""
     engine, (problem,) = meter.engine.device.engine, problems_of(graph)
     with tempfile.TemporaryDirectory() as folder:
@@ -124,6 +124,7 @@ def measure(graph, meter, history, budget=None):
         for row in wb.History(folder).frame().query("status != 'ok'").itertuples():
             print(row.status, row.solver, row.config, row.message, file=sys.stderr)
         if history:
+            wb.History(folder).label("latest", label)
             wb.History(history).merge(folder)
     plans = {"tuned": tuned, "untuned": wb.plan(graph, engine=engine, history=False)}
     specs = {name: each.spec for name, each in (graph.inputs | graph.outputs).items()}

@@ -89,7 +89,7 @@ def measure_missing(path, figures, options):
             work = {"flops": problem.flops, "bytes": problem.nbytes - packed, "weight": item.weight}
             mode = "tf32" if problem.multiplying.fpmath == "tf32" else problem.inputs[0].dtype
             roof = {"mode": mode, "peak": rates[mode], "bandwidth": rates["bytes"]}
-            done.append(measure(item.graph, meter, options.history) | work | roof)
+            done.append(measure(item.graph, meter, options.history, label=suite) | work | roof)
             path.write_text(json.dumps(figures, indent=1))
 
 
@@ -97,38 +97,50 @@ def geometric_mean(values):
     return np.exp(np.mean(np.log(list(values))))
 
 
-def print_suite(rows, rates):
-    for vendor in dict.fromkeys(name for row in rows for name in row["vendors"]):
-        paired = [row for row in rows if vendor in row["vendors"]]
-        ratios = [row["vendors"][vendor] / row["tuned"] for row in paired]
-        total = np.average(ratios, weights=[row["weight"] * row["tuned"] for row in paired])
-        summary = f"geometric mean {geometric_mean(ratios):.2f}, weighted total {total:.2f}"
-        print(f"- Against {vendor}: {summary}, least {min(ratios):.2f}.")
-    untuned = geometric_mean(row["untuned_share"] for row in rows)
-    print(f"- Untuned, it reaches {untuned:.2f} of its tuned speed, as a geometric mean.")
-    print(f"- Tuning one shape took at most {max(row['tuning_s'] for row in rows):.1f} s.\n")
-    print("| Problem | Ours, µs | Theirs, µs | Ratio | Of the roofline | Winner |\n|---|--:|--:|--:|--:|---|")
+def vendors_of(rows):
+    return list(dict.fromkeys(name for row in rows for name in row["vendors"]))
+
+
+def print_summary(suites):
+    print("| Suite | Against | Geometric mean | Weighted total | Least | Untuned | Longest tuning, s |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for suite, rows in suites.items():
+        for vendor in vendors_of(rows):
+            paired = [row for row in rows if vendor in row["vendors"]]
+            ratios = [row["vendors"][vendor] / row["tuned"] for row in paired]
+            total = np.average(ratios, weights=[row["weight"] * row["tuned"] for row in paired])
+            untuned = geometric_mean(row["untuned_share"] for row in paired)
+            figures = f"{geometric_mean(ratios):.2f} | {total:.2f} | {min(ratios):.2f} | {untuned:.2f}"
+            print(f"| {suite} | {vendor} | {figures} | {max(row['tuning_s'] for row in paired):.1f} |")
+
+
+def print_suite(rows):
+    peaks = ", ".join(dict.fromkeys(f"{row['peak'] / 1e6:.0f} TFLOP/s in {row['mode']}" for row in rows))
+    copying = " or ".join(dict.fromkeys(f"{row['bandwidth'] / 1e6:.2f}" for row in rows))
+    print(f"The roofs are {copying} TB/s and {peaks}.")
+    if len(rows[0]["vendors"]) > 1:
+        print(f"Theirs are, in order: {'; '.join(vendors_of(rows))}.")
+    print("\n| Problem | Count | Ours, µs | Theirs, µs | Ratio | Of the roofline | Winner |")
+    print("|---|--:|--:|--:|--:|--:|---|")
     for row in rows:
-        floor = max(row["flops"] / rates[row["type"]], row["bytes"] / rates["bytes"])
-        theirs = ", ".join(f"{time:.1f}" for time in row["vendors"].values())
-        ratios = ", ".join(f"{time / row['tuned']:.2f}" for time in row["vendors"].values())
+        name = " ".join(row["problem"].split()[1:4]) + " in tf32" * (row["mode"] == "tf32")
+        floor = max(row["flops"] / row["peak"], row["bytes"] / row["bandwidth"])
+        theirs = ", ".join(f"{each:.1f}" for each in row["vendors"].values())
+        ratios = ", ".join(f"{each / row['tuned']:.2f}" for each in row["vendors"].values())
         figures = f"{row['tuned']:.1f} | {theirs} | {ratios} | {floor / row['tuned']:.0%}"
-        print(f"| {' '.join(row['problem'].split()[1:4])} | {figures} | {row['winner']} |")
+        print(f"| `{name}` | {row['weight']:g} | {figures} | {row['winner']} |")
 
 
 def print_page(figures):
-    rates = figures["ceilings"]
+    suites = {suite: rows for suite in SUITES if (rows := figures["suites"].get(suite))}
     print("# Performance: matmul\n")
     card = f"{figures['device']} with {figures['compiler']}"
     print(f"`benchmarks/matmul_suites.py` wrote this page, on an {card}.")
-    print("[Performance](performance.md#matmul) has the method and what a ratio is.\n")
-    peaks = ", ".join(f"{rate / 1e6:.0f} in {name}" for name, rate in rates.items() if name != "bytes")
-    print("The roofline is what the libraries reach on that card.")
-    print(f"A copy moves {rates['bytes'] / 1e6:.2f} TB/s, and at 8192³ the TFLOP/s are {peaks}.")
-    for suite, rows in figures["suites"].items():
-        if rows:
-            print(f"\n## {suite}\n")
-            print_suite(rows, rates)
+    print("[Performance](performance.md#matmul) has the method, and what each column means.\n")
+    print_summary(suites)
+    for suite, rows in suites.items():
+        print(f"\n## {suite}\n")
+        print_suite(rows)
 
 
 def main():

@@ -24,8 +24,8 @@ def main():
     frame = history.frame()
     with tempfile.TemporaryDirectory() as name, chromium() as browser:
         report, plot, matmuls = Path(name, "report.html"), Path(name, "plot.html"), Path(name, "matmuls")
-        history.export(matmuls, operation="matmul")
-        wb.report(matmuls, report, title="Three matmuls")
+        history.export(matmuls, run="BERT")
+        wb.report(matmuls, report, title="BERT's matmuls")
         photograph(browser, report, "report", 1100, 760)
         figure = wb.plots.workspace(frame[frame.problem_name.str.startswith("workspace/")])
         figure.update_layout(height=380).write_html(plot, config={"displayModeBar": False})

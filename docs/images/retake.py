@@ -43,7 +43,7 @@ def fill_the_panel(ui):
 def photograph_a_recorded_sweep(ui):
     ui.open("History")
     ui.control("History").select_option("recorded: sample-history")
-    ui.fill("Filter", "21504")
+    ui.fill("Filter", "21504x1024:1024x4096")
     expect(ui.find("tbody tr")).to_have_count(1)
     ui.button("Open").click()
     ui.page.mouse.move(0, 0)
