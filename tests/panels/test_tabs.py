@@ -197,7 +197,7 @@ def test_a_recorded_history_is_labelled_explored_and_replayed(swept, data, histo
     pick_run(driver, "before")
     assert driver.control("History").value == "recorded: sample"
     driver.press("Open")
-    assert "recorded Past run" in driver.text
+    assert "recorded Past run" in driver.text and driver.panel.frame.problem.iloc[0] in driver.text
     driver.open("History").sweep("Replay")
     assert "replayed Recorded on" in driver.text
     replayed = ours(driver.panel.frame)

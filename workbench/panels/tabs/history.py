@@ -186,6 +186,8 @@ class HistoryTab(Tab):
         which = f"(frame.run_id == {literal(run['run_id'])}) & (frame.device == {literal(run['device'])})"
         python = f"{self._opening_python()}\nframe = history.frame()\nframe = frame[{which}]"
         caption = f"Past run of {local_time(run['timestamp'])} on {run['device']}"
+        if trials["problem"].nunique() == 1:  # several get a menu, which names them
+            caption += f": {run['problem']}"
         badge = "" if self._source.value == _OWN else "recorded"
         with self.state.hold_trait_notifications():
             self.state.shown = Shown(trials, self._history, python, badge, caption)
