@@ -17,11 +17,12 @@ import workbench as wb
 
 # CPU configs go in batches. With one core, the first four finish before the fifth compiles.
 SCRIPT = """
-import json, os, sys
+import json, os, signal, sys
 from pathlib import Path
 import numpy as np
 import workbench as wb
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 print("started")
