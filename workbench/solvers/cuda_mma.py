@@ -38,7 +38,7 @@ _RULES = (
     Rule("block_m * block_n <= 32768", "a block's sums must leave half of the 65536 registers free"),
     Rule("stages >= 2", "one stage is filled while another is read"),
     Rule(f"{_SHARED.text} <= shared_memory", "the stages must fit in shared memory"),
-    gemm.SPLIT_RULE,
+    gemm.split_rule(),
 )
 
 

@@ -34,7 +34,7 @@ _RULES = (
         "a block's sums must leave half of the 65536 registers free",
     ),
     Rule(f"{_SHARED.text} <= shared_memory", "two steps of A and B must fit in shared memory"),
-    gemm.SPLIT_RULE,
+    gemm.split_rule(),
 )
 
 

@@ -44,7 +44,7 @@ _RULES = (
         f"{_REGISTERS.text} <= min(248, 2048 // warps)", "the stages and the sums must fit in the registers"
     ),
     Rule(f"{_SHARED.text} <= shared_memory", "the warps' sums must fit in shared memory"),
-    Rule("split_k == 1 or split_k * batch * ceil_div(n, block_n) <= most_blocks", gemm.SPLIT_RULE.reason),
+    Rule("split_k == 1 or split_k * batch * ceil_div(n, block_n) <= most_blocks", gemm.split_rule().reason),
 )
 
 

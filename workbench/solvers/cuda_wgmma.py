@@ -61,14 +61,9 @@ _RULES = (
         "up to 8 blocks split K, and then they neither share operands nor take turns",
     ),
     Rule("block_n % (16 * cluster_k) == 0", "each block that splits K finishes a multiple of 16 columns"),
-    Rule(
-        "cluster_k == 1 or "
-        "cluster_k * split_k * batch * ceil_div(m, block_m) * ceil_div(n, block_n) <= most_blocks",
-        gemm.SPLIT_RULE.reason,
-    ),
     Rule("stages >= 2", "one stage is filled while another is read"),
     Rule(f"{_SHARED.text} <= shared_memory", "the stages and the store buffers must fit in shared memory"),
-    gemm.SPLIT_RULE,
+    gemm.split_rule("cluster_k * split_k"),
 )
 
 

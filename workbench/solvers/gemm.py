@@ -26,12 +26,6 @@ from workbench.space.tiling import Tiling
 GUESSES = 12
 SPLITS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
-# It reads `split_constants`.
-SPLIT_RULE = Rule(
-    "split_k == 1 or split_k * batch * ceil_div(m, block_m) * ceil_div(n, block_n) <= most_blocks",
-    "splitting K only serves to fill the GPU",
-)
-
 Settings = dict[str, Any]
 
 
@@ -141,6 +135,14 @@ def defines_of(knobs: Settings, alt: bool) -> dict[str, Any]:
     return {name.upper(): value for name, value in knobs.items() if name != "split_k"} | {
         "FP16_ALT": int(alt)
     }
+
+
+def split_rule(parts: str = "split_k") -> Rule:
+    """It reads `split_constants`. `parts` is the expression for how many pieces K is cut into."""
+    return Rule(
+        f"{parts} == 1 or {parts} * batch * ceil_div(m, block_m) * ceil_div(n, block_n) <= most_blocks",
+        "splitting K only serves to fill the GPU",
+    )
 
 
 def split_constants(form: Form, most_blocks: int) -> dict[str, int]:

@@ -135,11 +135,10 @@ def _repacked(problem: Problem, capability: int) -> Packed:
     if problem.operation in CONVOLUTIONS and problem.reduction_length:
         return channels_last(problem) or Packed(form_of(problem))
     dtypes = operand_dtypes(form_of(problem), capability)
-    if dtypes is None or not problem.reduction_length:
-        return Packed(form_of(problem))
-    return as_matrices(form_of(problem), dtypes, aligns=capability == HOPPER)
+    return _unfolded(problem, dtypes, aligns=capability == HOPPER) if dtypes else Packed(form_of(problem))
 
 
 @lru_cache(maxsize=256)
-def _unfolded(problem: Problem, dtypes: tuple[str, str] | None) -> Packed:
-    return as_matrices(form_of(problem), dtypes) if problem.reduction_length else Packed(form_of(problem))
+def _unfolded(problem: Problem, dtypes: tuple[str, str] | None, *, aligns: bool = False) -> Packed:
+    form = form_of(problem)
+    return as_matrices(form, dtypes, aligns=aligns) if problem.reduction_length else Packed(form)

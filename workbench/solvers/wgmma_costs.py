@@ -1,6 +1,5 @@
 """What a config of cuda_wgmma should cost, in cycles. It ranks the guesses, and is never shown as a time."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,37 +14,30 @@ _COSTLY = ("gelu_erf", "gelu_tanh", "swish", "sigmoid", "tanh", "exp", "div", "s
 # This many blocks in a row share a group of multiprocessors, whose requests for one line are merged.
 _NEIGHBOURS = 16
 
-
-@dataclass(frozen=True)
-class Costs:
-    """Fitted to an H100. A row is 128 bytes of a stage."""
-
-    lone_warpgroup: float = 0.061  # the share that it loses, with none to fill its gaps
-    promoting: float = 0.041  # likewise, for fp8
-    least_step: float = 230
-    latency: float = 1500  # of a load, spread over the stages
-    row_received: float = 1.6
-    row_in_power: float = 0.28  # at the power limit, every row moved slows the clock
-    row_from_l2: float = 3.6  # one that no neighbour asked for
-    row_in_cluster: float = 2.5  # clusters are dealt out to the groups in turn, so fewer requests merge
-    row_off_line: float = 1.2
-    row_off_sector: float = 1.9
-    byte_from_memory: float = 0.077  # for each multiprocessor
-    byte_to_memory: float = 0.074
-    sum_stored: float = 0.06
-    store_in_turns: float = 1.3
-    last_store_in_turns: float = 1.3
-    sharing: float = 440
-    exchange: float = 400
-    sum_exchanged: float = 0.34
-    second_kernel: float = 3300
-    partial_sum: float = 0.0029
+# Fitted to an H100. A row is 128 bytes of a stage.
+_LONE_WARPGROUP = 0.061  # the share that it loses, with none to fill its gaps
+_PROMOTING = 0.041  # likewise, for fp8
+_LEAST_STEP = 230
+_LATENCY = 1500  # of a load, spread over the stages
+_ROW_RECEIVED = 1.6
+_ROW_IN_POWER = 0.28  # at the power limit, every row moved slows the clock
+_ROW_FROM_L2 = 3.6  # one that no neighbour asked for
+_ROW_IN_CLUSTER = 2.5  # clusters are dealt out to the groups in turn, so fewer requests merge
+_ROW_OFF_LINE = 1.2
+_ROW_OFF_SECTOR = 1.9
+_BYTE_FROM_MEMORY = 0.077  # for each multiprocessor
+_BYTE_TO_MEMORY = 0.074
+_SUM_STORED = 0.06
+_STORE_IN_TURNS = 1.3
+_LAST_STORE_IN_TURNS = 1.3
+_SHARING = 440
+_EXCHANGE = 400
+_SUM_EXCHANGED = 0.34
+_SECOND_KERNEL = 3300
+_PARTIAL_SUM = 0.0029
 
 
-_FITTED = Costs()
-
-
-def cycles(form: Form, device: Device, knobs: dict[str, Any], promotes: bool, costs: Costs = _FITTED) -> Any:
+def cycles(form: Form, device: Device, knobs: dict[str, Any], promotes: bool) -> Any:
     """`knobs` holds a column of values for each."""
     block_m, block_n, pingpong = knobs["block_m"], knobs["block_n"], knobs["pingpong"]
     sharers, cluster_k, split_k = (
@@ -63,41 +55,41 @@ def cycles(form: Form, device: Device, knobs: dict[str, Any], promotes: bool, co
     loaded = (np.minimum(block_m, form.m), block_n)
 
     is_alone = block_m == 64
-    multiply = block_m / 64 * np.maximum(2 * block_n, 64 + block_n) * (1 + costs.lone_warpgroup * is_alone)
-    multiply = multiply * (1 + costs.promoting * promotes * (1 + 4 * is_alone))
-    from_l2 = _from_l2(form, knobs, loaded, (rows, columns), costs) * blocks / (rounds * device.units)
-    limits = (sum(loaded) * costs.row_received, costs.latency / (knobs["stages"] - 1), costs.least_step)
-    step = _slowest(6, multiply, from_l2, *limits) + sum(loaded) * costs.row_in_power
+    multiply = block_m / 64 * np.maximum(2 * block_n, 64 + block_n) * (1 + _LONE_WARPGROUP * is_alone)
+    multiply = multiply * (1 + _PROMOTING * promotes * (1 + 4 * is_alone))
+    from_l2 = _from_l2(form, knobs, loaded, (rows, columns)) * blocks / (rounds * device.units)
+    limits = (sum(loaded) * _ROW_RECEIVED, _LATENCY / (knobs["stages"] - 1), _LEAST_STEP)
+    step = _slowest(6, multiply, from_l2, *limits) + sum(loaded) * _ROW_IN_POWER
     loop = ceil_div(ceil_div(form.k, step_of(form)), cluster_k * split_k) * step
 
     sums = loaded[0] * block_n
-    store = sums / cluster_k * costs.sum_stored * _epilogue_weight(form)
+    store = sums / cluster_k * _SUM_STORED * _epilogue_weight(form)
     # Taking turns hides a store behind the next loop, but leaves it to half as many warps.
-    in_turns = rounds * np.maximum(loop, loop / 2 + costs.store_in_turns * store)
-    work = np.where(pingpong, in_turns + costs.last_store_in_turns * store, rounds * (loop + store))
+    in_turns = rounds * np.maximum(loop, loop / 2 + _STORE_IN_TURNS * store)
+    work = np.where(pingpong, in_turns + _LAST_STORE_IN_TURNS * store, rounds * (loop + store))
     read, written = sum(map(_span_bytes, form.operands)), _span_bytes(form.out)
-    moving = (read * costs.byte_from_memory + written * costs.byte_to_memory) / device.units
+    moving = (read * _BYTE_FROM_MEMORY + written * _BYTE_TO_MEMORY) / device.units
     return (
         _slowest(3, work, moving)
-        + (sharers > 1) * costs.sharing
-        + (cluster_k > 1) * (costs.exchange + sums * costs.sum_exchanged)
-        + (split_k > 1) * (costs.second_kernel + split_k * (form.batch * form.m * form.n * costs.partial_sum))
+        + (sharers > 1) * _SHARING
+        + (cluster_k > 1) * (_EXCHANGE + sums * _SUM_EXCHANGED)
+        + (split_k > 1) * (_SECOND_KERNEL + split_k * (form.batch * form.m * form.n * _PARTIAL_SUM))
     ) * (1 + 0.001 * np.abs(np.log2(knobs["group_m"] / 8)))  # a square wave of tiles reads the least memory
 
 
-def _from_l2(form: Form, knobs: dict[str, Any], loaded: Any, tiles: Any, costs: Costs) -> Any:
+def _from_l2(form: Form, knobs: dict[str, Any], loaded: Any, tiles: Any) -> Any:
     """A step's loads, with every multiprocessor asking."""
     width = np.clip(_NEIGHBOURS / np.minimum(knobs["group_m"], tiles[0]), 1, tiles[1])
     height = np.minimum(_NEIGHBOURS / width, tiles[0])
     asked = (loaded[0] / knobs["cluster_n"], loaded[1] / knobs["cluster_m"])
     total = np.where(
         knobs["cluster_m"] * knobs["cluster_n"] * knobs["cluster_k"] > 1,
-        sum(asked) * costs.row_in_cluster,
-        (loaded[0] / width + loaded[1] / height) * costs.row_from_l2,
+        sum(asked) * _ROW_IN_CLUSTER,
+        (loaded[0] / width + loaded[1] / height) * _ROW_FROM_L2,
     )
     for index, count in enumerate(asked):
-        total = total + count * form.straddles(index) * costs.row_off_line
-        total = total + count * form.straddles(index, SECTOR_BYTES) * costs.row_off_sector
+        total = total + count * form.straddles(index) * _ROW_OFF_LINE
+        total = total + count * form.straddles(index, SECTOR_BYTES) * _ROW_OFF_SECTOR
     return total
 
 
