@@ -6,12 +6,18 @@ import urllib.error
 import urllib.request
 
 import pytest
-from panels.lab_server import running_lab
+from panels.lab_server import listening_addresses, running_lab
 
 from workbench.core.folders import shipped
 
 pytest.importorskip("jupyterlab", reason="JupyterLab is not installed")
-psutil = pytest.importorskip("psutil")
+
+SLOW_TO_BIND = """
+import time
+from jupyter_server.serverapp import ServerApp
+start = ServerApp.start_ioloop
+ServerApp.start_ioloop = lambda server: (time.sleep(1), start(server))
+"""
 
 
 def ask(lab, path, *, token=True):
@@ -47,10 +53,16 @@ def test_keeps_to_loopback_a_token_and_this_interpreter_whatever_the_users_confi
     write(tmp_path / ".local/share/jupyter/kernels/python3/kernel.json", spec)
     with running_lab(tmp_path) as lab:
         assert ask(lab, "kernelspecs")["kernelspecs"]["python3"]["spec"]["argv"][0] == sys.executable
-        listening = [c.laddr.ip for c in psutil.Process(lab.pid).net_connections() if c.status == "LISTEN"]
-        assert listening == ["127.0.0.1"]
+        assert listening_addresses(lab.pid) == ["127.0.0.1"]
         with pytest.raises(urllib.error.HTTPError, match="403"):
             ask(lab, "contents", token=False)
+
+
+def test_a_server_that_binds_long_after_printing_its_address_is_waited_for(tmp_path):
+    (tmp_path / ".jupyter").mkdir()
+    (tmp_path / ".jupyter/jupyter_server_config.py").write_text(SLOW_TO_BIND)
+    with running_lab(tmp_path) as lab:
+        assert ask(lab, "status")["kernels"] == 0
 
 
 def test_the_users_arguments_replace_the_defaults(tmp_path):

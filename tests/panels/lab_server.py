@@ -13,11 +13,12 @@ from types import SimpleNamespace
 import psutil
 
 CHECKOUT = Path(__file__).parent.parent.parent
+ADDRESS = re.compile(r"((http://127\.0\.0\.1:\d+)\S*)\?token=(\w+)\s")
 
 
 @contextlib.contextmanager
 def running_lab(home, *arguments, command="lab"):
-    """Gives the address that the server printed, as `.url` and `.token`."""
+    """Waits until the server listens, and gives the address that it printed, as `.url` and `.token`."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("JUPYTER", "XDG_"))}
     paths = filter(None, [str(CHECKOUT), env.get("PYTHONPATH")])
     env |= {"HOME": str(home), "PYTHONPATH": os.pathsep.join(paths)}
@@ -32,7 +33,8 @@ def running_lab(home, *arguments, command="lab"):
         )
     try:
         deadline = time.monotonic() + 120
-        while not (found := re.search(r"((http://127\.0\.0\.1:\d+)\S*)\?token=(\w+)\s", log.read_text())):
+        # Jupyter prints its address first, and binds it only once its event loop runs.
+        while not ((found := ADDRESS.search(log.read_text())) and listening_addresses(server.pid)):
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
         yield SimpleNamespace(url=found[1], origin=found[2], token=found[3], pid=server.pid)
@@ -42,6 +44,10 @@ def running_lab(home, *arguments, command="lab"):
             server.wait(30)
         finally:
             server.kill()
+
+
+def listening_addresses(pid):
+    return [c.laddr.ip for c in psutil.Process(pid).net_connections() if c.status == psutil.CONN_LISTEN]
 
 
 def survivors(processes):
