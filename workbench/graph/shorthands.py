@@ -49,6 +49,27 @@ class Shorthands(ABC):
         parameters = (1 if scales is None else scales, 0 if zero_points is None else zero_points)
         return self.node("scaled_matmul", a, b, *parameters, name=name, dtype=dtype, fpmath=fpmath)
 
+    def attention(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        causal: bool | str = False,
+        scale: float | None = None,
+        bias: Tensor | None = None,
+        window: int | Sequence[int] | None = None,
+        kv_lengths: Tensor | None = None,
+        *,
+        name: str | None = None,
+    ) -> Tensor:
+        """softmax(scale * q @ k.T + bias) @ v on (batch, heads, sequence, d). See docs/attention.md."""
+        optional: list[Value] = [] if bias is None else [bias]
+        if kv_lengths is not None:
+            optional = [*(optional or [0]), kv_lengths]
+        return self.node(
+            "attention", q, k, v, *optional, name=name, causal=causal, scale=scale, window=window
+        )
+
     def conv(
         self,
         x: Tensor,

@@ -20,7 +20,7 @@ from workbench.tensors.specs import merge_axes
 # 32-bit indices are much cheaper on a GPU. The margin is for the positions in a tile's padding.
 _LARGEST_SMALL_INDEX = 2**30
 # These let loops over selects and square roots vectorise, and make s32 wrap. None of them reorders a sum.
-_C_FLAGS = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fwrapv")
+C_FLAGS = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fwrapv")
 
 
 def specialised_source(
@@ -29,7 +29,7 @@ def specialised_source(
     """One of the shipped kernels, such as `cuda/gemm/matmul_simt.cu`, specialised to one problem."""
     source, is_c = shipped_source(path, entry, defines), path.startswith("cpu/")
     headers = {**source.headers, PROBLEM_HEADER: problem_header(gemm, is_wide=is_c)}
-    return replace(source, headers=headers, flags=_C_FLAGS if is_c else ())
+    return replace(source, headers=headers, flags=C_FLAGS if is_c else ())
 
 
 @lru_cache(maxsize=512)

@@ -74,6 +74,10 @@ class Op(ABC):
     per_channel: Collection[int] = ()  # the operands that have one value for each channel, which is axis 1
     non_negative: Collection[int] = ()  # the operands whose test inputs must not be negative
 
+    @property
+    def operand_counts(self) -> Sequence[int]:
+        return sorted({len(self.operands), len(self.operands) - self.optional})
+
     @abstractmethod
     def infer(self, *operands: Any, **attributes: Any) -> Inferred:
         """Takes each operand's spec or number, and every attribute by name. Raises Error to refuse them."""
@@ -97,9 +101,9 @@ class Op(ABC):
 
     def apply(self, operands: Sequence[Node | float], attributes: Mapping[str, Any]) -> Node:
         """Checks what every operation checks, and then infers the node."""
-        counts = sorted({len(self.operands), len(self.operands) - self.optional})
-        if len(operands) not in counts:
-            raise Error(f"It takes {' or '.join(map(str, counts))} operands, and has {len(operands)}.")
+        if len(operands) not in self.operand_counts:
+            counts = " or ".join(map(str, self.operand_counts))
+            raise Error(f"It takes {counts} operands, and has {len(operands)}.")
         specs = [self._read(operand, attributes) for operand in operands]
         for name in attributes:
             if name not in self.attributes:

@@ -1,6 +1,7 @@
 """Every operation that a graph may hold, in the order of the panel's palette."""
 
 from workbench.core.errors import Error, unknown
+from workbench.ops.attention import Attention
 from workbench.ops.base import Anchor, Op
 from workbench.ops.batchnorm import BATCHNORMS
 from workbench.ops.conv import CONVOLUTIONS
@@ -32,6 +33,6 @@ def find_anchor(name: object) -> Anchor | None:
     return op if isinstance(op, Anchor) else None
 
 
-register(Input(), Matmul(), ScaledMatmul())
+register(Input(), Matmul(), ScaledMatmul(), Attention())
 register(*CONVOLUTIONS.values(), *POOLS.values(), *BATCHNORMS.values(), Statistic(), Sum())
 register(*POINTWISE.values(), Transpose(), Reshape())

@@ -1,0 +1,138 @@
+"""An attention problem as its kernels see it, and the problem.h that they include."""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from workbench.engines.sources import PROBLEM_HEADER, KernelSource, shipped_source
+from workbench.graph.problem import Problem
+from workbench.lowering.codegen import C_FLAGS, spell_argument
+from workbench.ops.attention import Sizes, scale_of
+from workbench.ops.masks import Mask
+from workbench.tensors.dtypes import itemsize
+from workbench.tensors.specs import Shape, TensorSpec
+
+
+class Strides(NamedTuple):
+    """In elements. An axis of size 1, or one along which the tensor is broadcast, has 0."""
+
+    batch: int
+    head: int
+    row: int  # to the next query, or for K and V the next key
+    column: int  # along the head size, or for the bias to the next key
+
+
+class Operand(NamedTuple):
+    position: int  # among the problem's inputs, or among its outputs
+    dtype: str
+    strides: Strides
+
+    @property
+    def itemsize(self) -> int:
+        return itemsize(self.dtype)
+
+    def has_aligned_rows(self, nbytes: int = 16) -> bool:
+        """Whether each row is contiguous, and starts on a multiple of `nbytes`."""
+        *outer, column = self.strides
+        return column == 1 and all(stride * self.itemsize % nbytes == 0 for stride in outer)
+
+
+@dataclass(frozen=True)
+class AttentionDescriptor:
+    """Head h reads KV head h // group. A backward pass or a paged cache would add operands here."""
+
+    batch: int
+    heads: int
+    kv_heads: int
+    queries: int
+    keys: int
+    head_dim: int  # of Q and K
+    value_dim: int  # of V and the output
+    scale: float  # it may be 0 or negative
+    mask: Mask
+    q: Operand
+    k: Operand
+    v: Operand
+    out: Operand  # its dtype may differ from that of Q, K and V
+    bias: Operand | None  # added to the scaled scores or, if it is u8, nonzero where a query attends
+    kv_lengths: Operand | None
+
+    @property
+    def dtype(self) -> str:
+        """Of Q, K and V."""
+        return self.q.dtype
+
+    @property
+    def group(self) -> int:
+        """The query heads that share a KV head."""
+        return self.heads // self.kv_heads
+
+    def pack_tensors(self, inputs: tuple[int, ...], output: int) -> bytes:
+        """The `Tensors` struct of problem.h, from a call's pointers."""
+        operands = (self.q, self.k, self.v, self.bias, self.kv_lengths)
+        return struct.pack("6Q", *(inputs[each.position] if each else 0 for each in operands), output)
+
+
+@lru_cache(maxsize=256)
+def attention_of(problem: Problem) -> AttentionDescriptor:
+    sizes, given, specs = Sizes.of(problem.call), problem.attributes, problem.operands
+    q, k, v = (_operand(position, specs[position], specs[position].shape) for position in range(3))
+    bias = lengths = None
+    if given.bias:
+        bias = _operand(given.bias, specs[given.bias], (sizes.batch, sizes.heads, sizes.queries, sizes.keys))
+    if given.kv_lengths:
+        (stride,) = specs[given.kv_lengths].strides
+        lengths = Operand(given.kv_lengths, "s32", Strides(stride, 0, 0, 0))
+    out = _operand(0, problem.output, problem.output.shape)
+    return AttentionDescriptor(*sizes, scale_of(problem.call), given.mask, q, k, v, out, bias, lengths)
+
+
+def attention_source(
+    path: str, entry: str, attention: AttentionDescriptor, defines: Mapping[str, Any]
+) -> KernelSource:
+    """A shipped kernel, such as `cuda/attention/attention_general.cu`, specialised to one problem."""
+    source = shipped_source(path, entry, defines)
+    headers = {**source.headers, PROBLEM_HEADER: attention_header(attention)}
+    return replace(source, headers=headers, flags=C_FLAGS if path.startswith("cpu/") else ())
+
+
+@lru_cache(maxsize=256)
+def attention_header(attention: AttentionDescriptor) -> str:
+    """Sizes are `int`, and strides and offsets are `long long`."""
+    mask, bias, lengths = attention.mask, attention.bias, attention.kv_lengths
+    macros: dict[str, Any] = {
+        **{name.upper(): getattr(attention, name) for name in (*Sizes._fields, "group")},
+        "SCALE": f"({spell_argument(attention.scale)})",
+        "TypeIn": attention.dtype,
+        "TypeOut": attention.out.dtype,
+        "TypeBias": bias.dtype if bias else "f32",
+        "IN_IS_F16": int(attention.dtype == "f16"),
+        "HAS_BIAS": int(bias is not None),
+        "BIAS_IS_MASK": int(bias is not None and bias.dtype == "u8"),
+        "HAS_KV_LENGTHS": int(lengths is not None),
+        "KV_LENGTHS_STRIDE": f"{lengths.strides.batch if lengths else 0}LL",
+        "HAS_LEFT_LIMIT": int(mask.left is not None),
+        "HAS_RIGHT_LIMIT": int(mask.right is not None),
+        "LEFT_LIMIT": mask.left or 0,
+        "RIGHT_LIMIT": mask.right or 0,
+        "BOTTOM_RIGHT": int(mask.bottom_right),
+    }
+    for name in ("q", "k", "v", "out", "bias"):
+        operand, prefix = getattr(attention, name), name.upper()
+        strides = (operand.strides if operand else Strides(0, 0, 0, 0))._asdict()
+        macros |= {f"{prefix}_STRIDE_{axis.upper()}": f"{stride}LL" for axis, stride in strides.items()}
+        terms = " + ".join(f"({axis}) * {stride}LL" for axis, stride in strides.items())
+        macros[f"{prefix}_OFFSET({', '.join(strides)})"] = f"({terms})"
+    members = "const TypeIn *q, *k, *v; const TypeBias* bias; const s32* kv_lengths; TypeOut* out;"
+    lines = [
+        "#pragma once",
+        *(f"#define {name} {value}" for name, value in macros.items()),
+        f"typedef struct {{ {members} }} Tensors;",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _operand(position: int, spec: TensorSpec, shape: Shape) -> Operand:
+    return Operand(position, spec.dtype, Strides(*spec.broadcast_strides(shape)))

@@ -1,0 +1,1 @@
+"""The solvers of attention. docs/attention.md describes them."""
