@@ -10,7 +10,7 @@ from tuning.twins import N, X, doubling, sweep
 
 import workbench as wb
 from workbench.workloads import search_spaces
-from workbench.workloads.source.problem import KernelProblem
+from workbench.workloads.user.problem import UserProblem
 
 TUNE = {"knobs": {"global.benchmarking": 1}, "progress": False}
 SOURCE = (
@@ -48,8 +48,8 @@ def chosen(subject, **options):
 def tuned(request, script, monkeypatch):
     with monkeypatch.context() as patch:
         if request.param == "rows without terms":
-            columns = KernelProblem.columns
-            patch.setattr(KernelProblem, "columns", lambda self: columns(self) | {"check_terms": None})
+            columns = UserProblem.columns
+            patch.setattr(UserProblem, "columns", lambda self: columns(self) | {"check_terms": None})
         sweep(kernel())
     script.measured()
 

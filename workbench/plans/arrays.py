@@ -14,6 +14,7 @@ from workbench.engines.base import Engine
 from workbench.plans import dlpack
 from workbench.tensors.dtypes import spell_dtype
 from workbench.workloads.ports import Port
+from workbench.workloads.user.libraries import library_of
 
 LEGACY_STREAM = 1  # the default stream, as DLPack and the CUDA array interface number it
 
@@ -124,17 +125,6 @@ def current_stream_of(value: Any) -> Callable[[], int] | None:
         current, device = sys.modules["cupy"].cuda.get_current_stream, value.device.id
         return lambda: current(device).ptr
     return None
-
-
-def library_of(value: Any) -> str | None:
-    """The name of the array's library, if it is one in which results can be made instead of in NumPy."""
-    return _library(type(value))  # type: ignore[arg-type]
-
-
-@cache
-def _library(kind: type) -> str | None:
-    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    return next((name for name in ("torch", "cupy", "pycuda") if name in packages), None)
 
 
 _spelling = cache(spell_dtype)

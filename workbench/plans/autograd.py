@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from workbench.plans.arrays import library_of
+from workbench.workloads.user.libraries import library_of
 
 
 def warn_of_gradients(arguments: Mapping[str, Any]) -> None:

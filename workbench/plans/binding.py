@@ -8,8 +8,10 @@ import numpy as np
 from workbench.core.errors import Error, unknown
 from workbench.engines.base import Buffer, Engine
 from workbench.engines.registry import get_backend
-from workbench.plans.arrays import Array, current_stream_of, library_of, new_array, read_array
+from workbench.plans.arrays import Array, current_stream_of, new_array, read_array
 from workbench.workloads.ports import Port
+from workbench.workloads.user.layout import overlaps_itself
+from workbench.workloads.user.libraries import library_of
 
 # Kernels on a GPU load 16 bytes at a time.
 _DEVICE_ALIGNMENT = 16
@@ -72,7 +74,7 @@ class Binding:
 
     def refuse_overlap(self, name: str, view: np.ndarray) -> None:
         """For an array that is written."""
-        if _overlaps_itself(view):
+        if overlaps_itself(view.shape, view.strides, view.itemsize):
             raise Error(f"{name!r} is written by the plan, and elements of this array share memory.")
         if other := self._sharer(name, view):
             raise Error(f"{name!r} shares memory with {other!r}, and would overwrite it.")
@@ -157,16 +159,6 @@ def _overlap(a: np.ndarray, b: np.ndarray) -> bool:
         return np.shares_memory(a, b, _MOST_OVERLAP_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
-
-
-def _overlaps_itself(view: np.ndarray) -> bool:
-    """As a broadcast or a sliding window does: some axis steps by less than the axes within it span."""
-    span = view.itemsize
-    for stride, size in sorted((abs(s), n) for s, n in zip(view.strides, view.shape, strict=True) if n > 1):
-        if stride < span and view.size:
-            return True
-        span += stride * (size - 1)
-    return False
 
 
 def _obstacle(port: Port, array: Array, engine: Engine) -> str | None:

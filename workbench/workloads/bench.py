@@ -10,6 +10,7 @@ from workbench.core.errors import Error
 from workbench.engines.base import POISON, Buffer, Meter
 from workbench.graph.reference import Bounds
 from workbench.solvers.implementation import InvokeParams
+from workbench.space.knobs import Config
 
 GUARD_BYTES = 64 << 10
 # Round a buffer that is written. It is an ordinary number, because arithmetic in place leaves a NaN as it is.
@@ -110,6 +111,10 @@ class Bench:
     def params(self) -> InvokeParams:
         inputs, outputs = (tuple(s.buffer.pointer for s in slots) for slots in (self.inputs, self.outputs))
         return InvokeParams(inputs, outputs, 0, self.meter.stream)
+
+    def for_config(self, config: Config) -> "Bench":
+        """The bench on which this config runs and is checked. A baseline's config is empty."""
+        return self
 
     def expect(self, expectations: Sequence[AnyExpectation]) -> None:
         self.expectations = expectations

@@ -8,12 +8,11 @@ from workbench.graph.graph import Graph
 from workbench.workloads.base import Program, Workload
 from workbench.workloads.graph.workload import GraphProgram, GraphWorkload
 from workbench.workloads.source.kernel import Kernel
-from workbench.workloads.source.problem import KernelProblem
 from workbench.workloads.source.workload import KernelProgram, KernelWorkload
 
 PROGRAMS: dict[type, Callable[[Any], Program]] = {Graph: GraphProgram, Kernel: KernelProgram}
 # By the `operation` column. Every other value of it names an operation of a graph.
-_STORED_WORKLOADS: dict[str | None, type[Workload]] = {KernelProblem.operation: KernelWorkload}
+_STORED_WORKLOADS: dict[str | None, type[Workload]] = {Kernel.operation: KernelWorkload}
 
 
 def is_tunable(subject: Any) -> bool:

@@ -7,8 +7,8 @@ import pytest
 import workbench as wb
 from workbench.engines.registry import find_device, open_meter
 from workbench.workloads.bench import Wrong
-from workbench.workloads.source.bench import KernelBench
-from workbench.workloads.source.problem import flat
+from workbench.workloads.user.bench import UserBench
+from workbench.workloads.user.layout import flat
 
 
 def passes(actual, expected, **tolerances):
@@ -16,7 +16,7 @@ def passes(actual, expected, **tolerances):
         "void f(void *y) {}", "f", args={"y": actual}, expect=expected, outputs="y", **tolerances
     )
     meter = open_meter(find_device("cpu"))
-    bench = KernelBench(meter, kernel.snapshot()[0])
+    bench = UserBench(meter, kernel.snapshot()[0])
     meter.engine.upload(bench.slots[0].buffer.pointer, flat(actual))
     try:
         bench.check()

@@ -6,7 +6,7 @@ from tuning.scripted import Script
 from tuning.twins import N, X, doubling, statuses, sweep
 
 import workbench as wb
-from workbench.workloads.source.problem import KernelProblem
+from workbench.workloads.user.problem import UserProblem
 
 SCALE = "KERNEL twice(float *y, const float *x, int n) { EACH(i, n) { y[i] = gain * x[i] + 0 * V; EXTRA; } }"
 
@@ -23,8 +23,8 @@ def kernel(extra="", engine="cpu", **options):
 
 def sweep_without_terms(subject, monkeypatch):
     with monkeypatch.context() as patch:
-        columns = KernelProblem.columns
-        patch.setattr(KernelProblem, "columns", lambda self: columns(self) | {"check_terms": None})
+        columns = UserProblem.columns
+        patch.setattr(UserProblem, "columns", lambda self: columns(self) | {"check_terms": None})
         sweep(subject)
 
 

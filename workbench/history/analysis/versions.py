@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.history.store.schema import Row
 from workbench.workloads.registry import stored_workload
-from workbench.workloads.source.terms import Terms
+from workbench.workloads.user.terms import Terms
 
 VERSION_COLUMNS = ("solver", "config", "operation", "source_hash", "build", "data_hash", "check_terms")
 

@@ -14,7 +14,7 @@ from workbench.solvers.implementation import Implementation, Invocation
 from workbench.tuning.measure import sampling, warming
 from workbench.tuning.measure.baseline_race import fastest
 from workbench.tuning.measure.jobs import Assignment, Candidate, Outcome
-from workbench.workloads.bench import Overrun, Slot, Wrong
+from workbench.workloads.bench import Bench, Overrun, Slot, Wrong
 
 _SAMPLING_SECONDS = 0.25
 _RETIMING_SECONDS = 3.0
@@ -28,6 +28,7 @@ _LEAST_REST_US = 100  # the gap between two samples is as long
 @dataclass
 class _LoadedCandidate:
     invocation: Invocation
+    bench: Bench
     engine: Engine  # with the candidate's busy wait
     is_fused: bool
     workspace: Slot | None = None
@@ -51,25 +52,27 @@ class Trials:
     def select(self, candidate: Candidate) -> None:
         """Races the alternatives of an implementation that has them, and keeps the winner for its trials."""
         engine, implementation = self._engine_for(candidate), self._build(candidate)
+        bench = self.bench.for_config(candidate.config)
 
         def race(tiers: Iterable[Sequence[Invocation]]) -> list[Invocation]:
             is_fused = implementation.is_fused
             passed = self._first_passing(
-                [_LoadedCandidate(invocation, engine, is_fused) for invocation in tier] for tier in tiers
+                [_LoadedCandidate(invocation, bench, engine, is_fused) for invocation in tier]
+                for tier in tiers
             )
             for loaded in passed:
                 self._warm_up(loaded)
             winner = fastest(passed, self._time)
             return [loaded.invocation for loaded in sorted(passed, key=lambda each: each is not winner)]
 
-        self.bench.restore()
-        self._selected[candidate.builder] = implementation.select(engine, self.bench.params, race)
+        bench.restore()
+        self._selected[candidate.builder] = implementation.select(engine, bench.params, race)
 
     def adopt_reference_config(self, candidate: Candidate, binaries: Sequence[Binary]) -> None:
         loaded = self._load(candidate, binaries)
-        self.bench.restore()
+        loaded.bench.restore()
         self._run(loaded)
-        self.bench.expect_current_outputs()
+        loaded.bench.expect_current_outputs()
 
     def measure(
         self, candidate: Candidate, binaries: Sequence[Binary], leader_us: float | None, *, is_reference: bool
@@ -135,9 +138,11 @@ class Trials:
         size = kept_at + implementation.prepacked_size
         workspace = Slot(self._meter, "the workspace", size, is_written=True) if size else None
         base = workspace.buffer.pointer if workspace else 0
-        params = replace(self.bench.params, workspace=base, prepacked=base + kept_at)
+        bench = self.bench.for_config(candidate.config)
+        params = replace(bench.params, workspace=base, prepacked=base + kept_at)
         invocation = implementation.bind(self._meter.engine, binaries, params)
-        return _LoadedCandidate(invocation, self._engine_for(candidate), implementation.is_fused, workspace)
+        engine = self._engine_for(candidate)
+        return _LoadedCandidate(invocation, bench, engine, implementation.is_fused, workspace)
 
     def _first_passing(self, tiers: Iterable[Sequence[_LoadedCandidate]]) -> list[_LoadedCandidate]:
         """Those that pass the check, of the first tier where any does. If none does, the last failure."""
@@ -161,7 +166,7 @@ class Trials:
         loaded.engine.run(loaded.invocation.launch, self._meter.stream)
 
     def _check(self, loaded: _LoadedCandidate, is_reference: bool) -> None:
-        self.bench.restore()
+        loaded.bench.restore()
         if loaded.workspace:
             loaded.workspace.restore()
         for launch in loaded.invocation.prepack:
@@ -170,13 +175,13 @@ class Trials:
         self._run(loaded)
         loaded.run_seconds = time.monotonic() - started
         if is_reference:
-            self.bench.expect_current_outputs()
+            loaded.bench.expect_current_outputs()
         loaded.max_error = self._compare(loaded)
-        loaded.overwrites = [slot for slot in self.bench.in_place if slot.has_changed()]
+        loaded.overwrites = [slot for slot in loaded.bench.in_place if slot.has_changed()]
 
     def _compare(self, loaded: _LoadedCandidate) -> float:
         loaded.invocation.publish()
-        return self.bench.check(loaded.workspace, is_fused=loaded.is_fused)
+        return loaded.bench.check(loaded.workspace, is_fused=loaded.is_fused)
 
     def _warm_up(self, loaded: _LoadedCandidate) -> None:
         """The check has run the kernel once, so only an idle device or a hot sample needs more."""
@@ -194,7 +199,7 @@ class Trials:
     def _time(self, loaded: _LoadedCandidate, *, then_rest: bool = True) -> float:
         for slot in loaded.overwrites:
             slot.restore()
-        buffers = [*(slot.buffer for slot in self.bench.slots), *loaded.invocation.prepared]
+        buffers = [*(slot.buffer for slot in loaded.bench.slots), *loaded.invocation.prepared]
         busy_us = self._meter.time_us(
             loaded.timed or loaded.invocation.launch, buffers * self._assignment.is_cold
         )

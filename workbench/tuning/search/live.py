@@ -21,7 +21,7 @@ from workbench.tuning.search.options import Options
 from workbench.tuning.search.retiming import Retiming
 from workbench.tuning.search.run import Run
 from workbench.tuning.workers.runner import DeviceRunner
-from workbench.workloads.source.reference_config import (
+from workbench.workloads.user.reference_config import (
     passes_in_order,
     reference_config_of,
     shares_reference_config,

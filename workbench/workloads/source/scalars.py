@@ -13,16 +13,16 @@ from workbench.core.cautions import UncheckedWarning, warn
 from workbench.core.errors import Error
 from workbench.engines.device import Device
 from workbench.space.knobs import Config
-from workbench.workloads.source.elements import fields, kind_of
-from workbench.workloads.source.problem import KernelProblem
 from workbench.workloads.source.signature import Parameter, fit_argument
 from workbench.workloads.source.solver import KernelSolver
+from workbench.workloads.user.elements import fields, kind_of
+from workbench.workloads.user.problem import UserProblem
 
 _MOST_FACTORS = 4
 
 
 class ScalarChecker:
-    def __init__(self, problem: KernelProblem, solver: KernelSolver, config: Config, device: Device) -> None:
+    def __init__(self, problem: UserProblem, solver: KernelSolver, config: Config, device: Device) -> None:
         self._problem, self._solver, self._config, self._device = problem, solver, config, device
         self._usual = problem.scalars
 

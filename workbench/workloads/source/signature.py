@@ -15,7 +15,7 @@ from workbench.core.errors import Error, unknown
 from workbench.engines.directives import blank_comments
 from workbench.tensors.dtypes import numpy_dtype
 from workbench.workloads.source.constness import PARENTHESES, points_to_const, read_typedefs
-from workbench.workloads.source.elements import fields, kind_of, limits_of
+from workbench.workloads.user.elements import fields, kind_of, limits_of
 
 _TYPES: dict[str, Any] = {
     "float": np.float32,

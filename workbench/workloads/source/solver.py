@@ -11,13 +11,14 @@ from workbench.core.errors import Error
 from workbench.engines.base import Function, Launch
 from workbench.engines.device import Device
 from workbench.engines.sources import KernelSource
-from workbench.solvers.base import InvokeParams, Invoker, Solution, Solver
+from workbench.solvers.base import InvokeParams, Invoker, Solution
 from workbench.space.expressions import Expression
-from workbench.space.knobs import Config, Knob
+from workbench.space.knobs import Config
 from workbench.space.rules import Rule, call_with_names
-from workbench.space.space import Space
 from workbench.workloads.source.macros import kernel_tuner_defines
-from workbench.workloads.source.problem import KernelProblem, flat
+from workbench.workloads.user.layout import flat
+from workbench.workloads.user.problem import UserProblem
+from workbench.workloads.user.solver import UserSolver, plain_numbers
 
 Size = int | Expression | Callable[..., Any]
 
@@ -55,22 +56,9 @@ class Geometry:
 
 
 @dataclass(frozen=True, eq=False)
-class KernelSolver(Solver):
-    id: str
-    engine: str
+class KernelSolver(UserSolver):
     source: KernelSource
-    knobs: tuple[Knob, ...]
-    rules: tuple[Rule, ...]
     geometry: Geometry | None  # None for C
-
-    def refusal(self, problem: KernelProblem, device: Device) -> str | None:
-        return None
-
-    def space(self, problem: KernelProblem, device: Device) -> Space:
-        return Space(self.knobs, self.rules, plain_numbers(problem.scalars))
-
-    def settings(self, config: Config) -> dict[str, Any]:
-        return {knob.id: config[knob.id] for knob in self.knobs}
 
     def specialise(self, config: Config) -> KernelSource:
         knobs = self.settings(config)
@@ -90,7 +78,7 @@ class KernelSolver(Solver):
     def launch_geometry(self, scalars: Mapping[str, Any], config: Config) -> dict[str, Any]:
         return self.geometry.resolve(plain_numbers(scalars) | self.settings(config)) if self.geometry else {}
 
-    def solution(self, problem: KernelProblem, device: Device, config: Config) -> Solution:
+    def solution(self, problem: UserProblem, device: Device, config: Config) -> Solution:
         tuned = self.launch_geometry(problem.scalars, config)
         order, array_names = list(problem.arguments), list(problem.arrays)
         scalars, constants = problem.scalars, problem.constants
@@ -127,11 +115,6 @@ class KernelSolver(Solver):
         )
         launched = {name: size for name, size in sizes if geometry and name in self._tuner_defines}
         return replace(source, defines={**source.defines, **launched})
-
-
-def plain_numbers(scalars: Mapping[str, Any]) -> dict[str, Any]:
-    """As Python numbers, so that `n * n` cannot overflow an int32."""
-    return {name: value.item() for name, value in scalars.items() if not value.dtype.names}
 
 
 def _template_headers(source: KernelSource, name: str) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import Error, unknown
-from workbench.space.rules import call_with_names
-from workbench.workloads.source.elements import (
+from workbench.space.rules import call_with_names, wanted_names
+from workbench.workloads.user.elements import (
     as_numbers,
     field_of,
     fields,
@@ -15,11 +15,20 @@ from workbench.workloads.source.elements import (
     kind_of,
     limits_of,
 )
+from workbench.workloads.user.layout import Layout
+from workbench.workloads.user.libraries import as_given, to_numpy
 
 
-def call_expect(expect: Any, arguments: Mapping[str, Any]) -> Any:
+def call_expect(expect: Any, arguments: Mapping[str, Any], layouts: Mapping[str, Layout]) -> Any:
     # On copies, so that a reference written in place changes nothing.
-    result = call_with_names(expect, {name: value.copy() for name, value in arguments.items()})
+    wanted, copies = wanted_names(expect, arguments), dict(arguments)
+    for name in arguments if wanted is None else wanted:
+        value, layout = arguments[name], layouts.get(name)
+        if layout and layout.library != "numpy":
+            copies[name] = as_given(layout.stored(value).copy(), layout)
+        elif isinstance(value, np.ndarray | np.generic):
+            copies[name] = value.copy()
+    result = call_with_names(expect, copies)
     if result is None:
         raise Error("The expect function returned nothing. It must return a dict of arrays, or one array.")
     return result
@@ -42,9 +51,9 @@ def expected_arrays(
 
 def _expected(name: str, values: Any, argument: np.ndarray) -> np.ndarray:
     try:
-        array = np.asarray(values)
-    except (TypeError, ValueError, RuntimeError) as error:  # ragged lists, and arrays on a GPU
-        raise Error(f"In expect: {name!r} cannot be read as a NumPy array: {error}") from None
+        array = to_numpy(name, values)
+    except Error as error:
+        raise Error(f"In expect: {error}") from None
     wanted = dict(fields(argument.dtype))
     if wanted.keys() != dict(fields(array.dtype)).keys():
         kind = (

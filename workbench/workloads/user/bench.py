@@ -12,13 +12,14 @@ from workbench.workloads.bench import (
     upload,
     upload_bounds,
 )
-from workbench.workloads.source.elements import as_numbers, field_of, fields, kind_of, meter_compares
-from workbench.workloads.source.host_check import HostExpectation
-from workbench.workloads.source.problem import KernelProblem, flat, memory_order
+from workbench.workloads.user.elements import as_numbers, field_of, fields, kind_of, meter_compares
+from workbench.workloads.user.host_check import HostExpectation
+from workbench.workloads.user.layout import flat, order_of
+from workbench.workloads.user.problem import UserProblem
 
 
-class KernelBench(Bench):
-    def __init__(self, meter: Meter, problem: KernelProblem) -> None:
+class UserBench(Bench):
+    def __init__(self, meter: Meter, problem: UserProblem) -> None:
         slots = {}
         for name, array in problem.arrays.items():
             slots[name] = slot = Slot(meter, name, array.nbytes, is_written=name in problem.checked)
@@ -47,12 +48,12 @@ class KernelBench(Bench):
     def _current(self, name: str) -> np.ndarray:
         array = self._problem.arrays[name]
         values = download(self.meter, self._slots[name].buffer.pointer, array.size, array.dtype)
-        return values.reshape(array.shape, order=memory_order(array))
+        return values.reshape(array.shape, order=order_of(array))
 
 
 def _stored(values: np.ndarray, argument: np.ndarray) -> np.ndarray:
     """Flat, as they would lie in the argument."""
-    stored, in_order = np.zeros(argument.size, argument.dtype), values.ravel(order=memory_order(argument))
+    stored, in_order = np.zeros(argument.size, argument.dtype), values.ravel(order=order_of(argument))
     for path, dtype in fields(argument.dtype):
         part = field_of(in_order, path)
         is_real = kind_of(dtype) in ("integer", "float")  # ml_dtypes cannot cast between all of its types

@@ -3,7 +3,7 @@
 import numpy as np
 
 from workbench.graph.reference import Bounds
-from workbench.workloads.source.elements import as_numbers, finite_values, kind_of, limits_of
+from workbench.workloads.user.elements import as_numbers, finite_values, kind_of, limits_of
 
 _DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 _SCALE_SAMPLES = 1 << 16

@@ -1,50 +1,42 @@
-"""Which stored trials say something about a user's kernel as it is now."""
+"""Which stored trials say something about a user's kernel or function as it is now."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from workbench.core.errors import Error
 from workbench.core.files import digest
 from workbench.engines.device import Device
-from workbench.engines.directives import blank_comments
-from workbench.engines.sources import KernelSource
 from workbench.solvers.implementation import build_record, fingerprint, sources_object
 from workbench.solvers.settings import solver_config
 from workbench.workloads.base import ON_OTHER_INPUTS, Row
-from workbench.workloads.source.problem import KernelProblem
-from workbench.workloads.source.reference_config import passes_in_order, shares_reference_config
-from workbench.workloads.source.solver import KernelSolver
-from workbench.workloads.source.terms import Terms
-
-# Writing through a pointer to const takes a cast, or a library call that C only warns about.
-_MAY_DROP_CONST = re.compile(
-    r"\((?!\s*const\b)[\w\s]+\*[\w\s*]*\)|\bconst_cast\b|\bmem(cpy|move|set)\b|\basm\b"
-)
-_MAY_SET_MODE = re.compile(r"setcsr|_MM_SET_|\bfeset|__asm|fast-math|unsafe-math|-Ofast")
+from workbench.workloads.user.problem import UserProblem
+from workbench.workloads.user.reference_config import passes_in_order, shares_reference_config
+from workbench.workloads.user.solver import UserSolver
+from workbench.workloads.user.terms import Terms
 
 
-class KernelTrials:
+class UserTrials:
     """`rows` are those that count. One that differs only in its input values is marked ON_OTHER_INPUTS."""
 
     def __init__(
         self,
-        problem: KernelProblem,
-        solver: KernelSolver,
+        problem: UserProblem,
+        solver: UserSolver,
         device: Device,
         trials: Iterable[Row],
-        with_expected: Callable[[], KernelProblem],
+        with_expected: Callable[[], UserProblem],
     ) -> None:
         """`with_expected` calls any `expect` function, so it is used only for a trial on the same inputs."""
         self._problem, self._solver, self._device = problem, solver, device
         self._with_expected = with_expected
         self.change: str | None = None  # what the newest passed trial of this code that does not count had
-        source_hash, rows = digest(sources_object([self._solver.source])), []
+        self._source_hash: str | None = None  # known once a config has been solved
+        rows = []
         for row in trials:
             if row["fingerprint"] is None and row["status"] != "ok":  # refused before it had any code
                 rows.append(row)
-            elif row["source_hash"] == source_hash and row["solver"] == self._solver.id:
+            elif row["solver"] == solver.id and self._source_hash in (None, row["source_hash"]):
                 rows += self._counted(row)
         if not self._problem.has_expect:
             rows = self._with_one_reference_config(rows)
@@ -65,15 +57,16 @@ class KernelTrials:
     def _counted(self, row: Row) -> list[Row]:
         try:
             config = {knob.id: knob.check(solver_config(row).get(knob.id)) for knob in self._solver.knobs}
-            geometry = self._solver.launch_geometry(self._problem.scalars, config)
+            solution = self._solver.solution(self._problem, self._device, config)
         except Error:
             return []
-        source = self._solver.source_for(config, geometry)
-        if row["build"] != build_record([source]):
+        self._source_hash = self._source_hash or digest(sources_object(solution.kernels))
+        if (row["source_hash"], row["build"]) != (self._source_hash, build_record(solution.kernels)):
             return []
 
         def were_used(terms: Terms) -> bool:
-            parts = (self._solver.id, row["config"], [source.key], terms.identity(geometry))
+            then = self._solver.solution(self._problem.under(terms), self._device, config)
+            parts = (self._solver.id, row["config"], *then.fingerprint_parts)
             return any(
                 fingerprint(row, wait, *parts) == row["fingerprint"] for wait in (None, row["busy_wait_us"])
             )
@@ -125,18 +118,5 @@ class KernelTrials:
         return str(row["data_hash"]).partition(":")[0] == self._problem.data_hash.partition(":")[0]
 
     @cached_property
-    def _evaluated(self) -> KernelProblem:
+    def _evaluated(self) -> UserProblem:
         return self._problem if self._problem.expected else self._with_expected()
-
-
-def predates_a_check(row: Row, source: KernelSource) -> bool:
-    """A row without terms is from before `const` arrays and floating-point modes were watched."""
-    if row.get("check_terms") or row["status"] not in ("ok", "wrong"):
-        return False
-    return _could_slip_through(*source.files.values(), *source.flags)
-
-
-@lru_cache(maxsize=16)
-def _could_slip_through(*texts: str) -> bool:
-    code = blank_comments("\n".join(texts))
-    return bool(_MAY_DROP_CONST.search(code) or _MAY_SET_MODE.search(code))

@@ -8,7 +8,7 @@ import numpy as np
 from workbench.engines.base import POISON, Buffer, Meter
 from workbench.graph.reference import Bounds
 from workbench.workloads.bench import Slot, Wrong, describe_wrong, download
-from workbench.workloads.source.elements import FieldPath, as_numbers, field_of, fields
+from workbench.workloads.user.elements import FieldPath, as_numbers, field_of, fields
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from workbench.solvers.settings import solver_config
 from workbench.space.space import Space
 from workbench.workloads.base import Row
-from workbench.workloads.source.terms import Terms
+from workbench.workloads.user.terms import Terms
 
 
 def reference_config_of(row: Row) -> str | None:

@@ -1,0 +1,115 @@
+"""A user's kernel or function as a Workload, and as a Program of that one step."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from workbench.core.errors import Error
+from workbench.engines.base import Meter
+from workbench.engines.device import Device
+from workbench.solvers.base import Solver
+from workbench.space.knobs import Config, format_config
+from workbench.space.space import Space
+from workbench.workloads.base import Program, ProgramStep, Row, StoredTrials, Workload
+from workbench.workloads.bench import Bench
+from workbench.workloads.ports import Port
+from workbench.workloads.user.bench import UserBench
+from workbench.workloads.user.layout import order_of
+from workbench.workloads.user.problem import UserProblem
+from workbench.workloads.user.solver import UserSolver
+from workbench.workloads.user.stored_trials import UserTrials
+from workbench.workloads.user.tunable import Tunable
+
+
+class UserWorkload(Workload):
+    has_one_source = True
+    states_its_work = True
+    trusts_solvers = False
+
+    def __init__(self, subject: Tunable, problem: UserProblem, solver: UserSolver) -> None:
+        self.problem: UserProblem = problem
+        self.subject, self.solver = subject, solver
+        self._evaluated: UserWorkload | None = None
+        self.key, self.needs_reference_config = problem.key, not problem.has_expect
+        self.nbytes = sum(layout.nbytes for layout in problem.layouts.values())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The measuring process has no use for the subject, whose `expect` function may not pickle."""
+        return vars(self) | {"subject": None}
+
+    def columns(self, reference_config: str | None = None) -> Row:
+        problem = self.problem
+        check = "first config" if self.needs_reference_config else "expect"
+        columns = problem.columns() | {"problem": self.key, "check": check, "data_hash": problem.data_hash}
+        if reference_config is not None:
+            columns["check_terms"] = replace(problem.terms, witness=reference_config).to_json()
+        return columns
+
+    def space(self, solver: Solver, device: Device) -> Space:
+        return solver.space(self.problem, device)
+
+    def with_expected(self) -> "UserWorkload":
+        """An `expect` function is called at most once."""
+        if self.needs_reference_config or self.problem.expected is not None:
+            return self
+        if self._evaluated is None:
+            other = copy.copy(self)
+            other.subject, other.problem = self.subject, self.problem.evaluated(self.subject.expect)
+            self._evaluated = other
+        return self._evaluated
+
+    def open_bench(self, meter: Meter) -> Bench:
+        return UserBench(meter, self.problem)
+
+    def baseline(self, device: Device) -> None:
+        return None
+
+    def stored_trials(self, rows: Iterable[Row], device: Device) -> StoredTrials:
+        trials = UserTrials(self.problem, self.solver, device, rows, lambda: self.with_expected().problem)
+        return StoredTrials(trials.rows, trials.change)
+
+    def export_warning(self, config: Config, trial: Row | None) -> str | None:
+        if trial is not None and not self.has_been_edited():
+            return None
+        return (
+            f"The exported config ({format_config(config)}) has not been checked with "
+            f"{self.subject.name} as it is now. Sweep it, and then plan it again."
+        )
+
+    def has_been_edited(self) -> bool:
+        """Whether its code has changed since it was read, as a file's can."""
+        return False
+
+
+class UserProgram(Program):
+    workload_type: ClassVar[type[UserWorkload]] = UserWorkload
+
+    def __init__(self, subject: Tunable) -> None:
+        self.name = subject.name
+        self.problem, self.solver = subject.read()
+        workload = self.workload_type(subject, self.problem, self.solver)
+        self.steps = [ProgramStep(workload, tuple(self.problem.arrays), ())]
+
+    def solvers(self) -> list[Solver]:
+        return [self.solver]
+
+    def choose_engine(self, asked: str | None) -> str:
+        if asked not in (None, self.solver.engine):
+            raise Error(f"{self.solver.id} runs on the {self.solver.engine} engine, not on {asked}.")
+        return self.solver.engine
+
+    def ports(self) -> dict[str, Port]:
+        return {name: self._port(name, array) for name, array in self.problem.arrays.items()}
+
+    def _port(self, name: str, array: np.ndarray) -> Port:
+        problem = self.problem
+        order = tuple(range(array.ndim))[:: 1 if order_of(array) == "C" else -1]
+        is_read, may_write = name not in problem.poisoned, name in problem.writable
+        # A copy wherever the kernel may write, so that a call never changes the Kernel's own arguments.
+        default = partial(np.array, array, copy=may_write) if is_read else None
+        is_written = name in problem.checked
+        return Port(name, array.shape, array.dtype, order, is_written, is_read, default, may_write=may_write)
