@@ -10,7 +10,10 @@ dependencies:
   - pycuda
   - cuda-nvrtc
   - cuda-cudart-dev
+  - cuda-nvcc
+  - cuda-nvdisasm
   - c-compiler
+  - cxx-compiler
   - jupyterlab
   - ipywidgets
   - anywidget
