@@ -138,6 +138,13 @@ CASES = {
         [IMAGE], lambda x: np.einsum("abc->cab", x), {"axes": (2, 0, 1)}, [{"axes": (2, 1, 0)}]
     ),
     "reshape": OpCase([IMAGE], lambda x: x.reshape(8, 9), {"shape": (8, -1)}, [{"shape": (9, 8)}]),
+    "slice": OpCase(
+        [IMAGE],
+        lambda x: x[:, :, :7],
+        {"axis": 2, "stop": 7},
+        [{"axis": 1, "stop": 3}, {"start": 1}, {"stop": -1}, {"step": 2}],
+    ),
 }
 # Every case has inputs, and the batchnorms' cases select their statistics.
-USED_BY_THE_OTHERS = {"tensor", "statistic"}
+# A concat is several problems or none, so tests/graph/test_graph_views.py has its cases.
+USED_BY_THE_OTHERS = {"concat", "tensor", "statistic"}

@@ -75,7 +75,7 @@ def test_the_bounds_hold_the_textbook_answer_and_not_a_near_miss(op):
     (stage,) = fuse(graph)
     problem, memory = stage.problem, {}
     for index, (name, spread) in enumerate(zip(stage.inputs, input_spreads(problem), strict=True)):
-        values = rng.normal(0, spread, problem.inputs[index].size).astype(np.float32)
+        values = rng.normal(0, spread, graph.inputs[name].spec.span).astype(np.float32)
         memory[name] = np.abs(values) if index in non_negative_inputs(problem) else values
     inputs = [spec.view(memory[name]) for name, spec in zip(stage.inputs, problem.inputs, strict=True)]
     answers = CASES[op].answer(

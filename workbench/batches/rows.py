@@ -3,6 +3,7 @@
 import math
 import re
 
+from workbench.graph.buffers import as_part
 from workbench.graph.fusion import fuse
 from workbench.graph.graph import Graph
 from workbench.graph.problem import Problem
@@ -21,7 +22,7 @@ def traffic(graph: Graph) -> float:
     """The bytes that must move. An input counts once, by the most that any problem reads of it."""
     read = dict.fromkeys(graph.inputs, 0)
     for stage in fuse(graph):
-        for buffer, nbytes in zip(stage.inputs, stage.problem.bytes_read, strict=True):
+        for (buffer, _), nbytes in zip(map(as_part, stage.inputs), stage.problem.bytes_read, strict=True):
             if isinstance(buffer, str) and buffer in read:
                 read[buffer] = max(read[buffer], nbytes)
     return float(sum(read.values()) + sum(output.spec.nbytes for output in graph.outputs.values()))

@@ -1,7 +1,7 @@
 """Cuts a graph into problems, and says which buffers each reads and writes.
 
-Transposes and reshapes are views, which cost nothing. A node is fused into its consumers when they all
-lie in one problem that can take it, and nothing else needs its value.
+Transposes, reshapes and slices are views, which cost nothing. A node is fused into its consumers when
+they all lie in one problem that can take it, and nothing else needs its value.
 """
 
 import itertools
@@ -9,19 +9,16 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from workbench.core.errors import Error
-from workbench.graph.graph import Graph, Output, Tensor
+from workbench.graph.buffers import BufferId, Stored, as_part
+from workbench.graph.graph import Graph, Tensor
 from workbench.graph.problem import Problem
 from workbench.ops.base import Anchor, Argument, Step, View
 from workbench.ops.pointwise import IDENTITY
 from workbench.ops.registry import find_anchor
-from workbench.ops.view import Statistic
-from workbench.tensors.specs import TensorSpec, row_major
+from workbench.ops.view import Concat, Statistic
 
 # Every input of a problem is a kernel parameter and a stream of loads, so fusion stops at this many.
 MOST_INPUTS = 16
-
-# The name of a graph's input or output, or the number of an intermediate.
-BufferId = str | int
 
 
 @dataclass(frozen=True)
@@ -35,12 +32,6 @@ class Stage:
     @property
     def outputs(self) -> tuple[BufferId, ...]:
         return (self.output, *self.statistics)
-
-
-@dataclass(frozen=True)
-class _Stored:
-    buffer: BufferId
-    spec: TensorSpec
 
 
 def fuse(graph: Graph) -> list[Stage]:
@@ -61,7 +52,7 @@ def _tensor_operands(node: Tensor) -> list[Tensor]:
 class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self.stages: list[Stage] = []
-        self._stored: dict[Tensor, _Stored] = {}
+        self._stored: dict[Tensor, Stored] = {}
         self._consumers: dict[Tensor, list[Tensor]] = defaultdict(list)
         self._outputs: dict[Tensor, list[str]] = defaultdict(list)
         self._statistics: dict[Tensor, list[Tensor]] = defaultdict(list)
@@ -73,19 +64,22 @@ class _Fuser:
         self._anchors = {node: op for node in needed if isinstance(op := node.definition, Anchor)}
         self._views = {node: op for node in needed if isinstance(op := node.definition, View)}
         groups = self._group(needed)
-        self._direct = dict(filter(None, (self._write_directly(*item) for item in graph.outputs.items())))
+        self._direct: dict[Tensor, Stored] = {}
+        self._dense_copies: dict[Stored, Stored] = {}
+        self._place_results(graph, needed)
 
         for node in needed:
             if not node.operands:
-                self._stored[node] = _Stored(node.name, node.spec)
+                self._stored[node] = Stored(node.name, node.spec)
             elif node in self._views:
                 self._stored[node] = self._view(node)
+            elif isinstance(op := node.definition, Concat):
+                self._stored[node] = self._concat(node, op)
             elif node in groups:
-                self._stored[node] = self._direct.get(node) or _Stored(next(self._numbers), node.spec)
+                self._stored[node] = self._target(node, self._anchor_op(groups[node]))
                 self._emit(groups[node], self._stored[node])
         for name, output in graph.outputs.items():
-            if self._stored[output.tensor].buffer != name:
-                self._copy(self._stored[output.tensor], _Stored(name, output.spec))
+            self._copy_unless_there(self._stored[output.tensor], Stored(name, output.spec))
 
     def _find_needed(self, graph: Graph) -> list[Tensor]:
         needed = []
@@ -134,41 +128,83 @@ class _Fuser:
         is_same_shape = node.shape == group[-1].shape
         return self._anchors[node].takes_epilogue and is_same_shape and self._anchors.keys().isdisjoint(group)
 
-    def _write_directly(self, name: str, output: Output) -> tuple[Tensor, _Stored] | None:
-        """The node that can store straight into an output, through any views between the two."""
-        node, spec = output.tensor, output.spec
-        if spec.dtype != node.dtype and len(self._consumers[node]) + len(self._outputs[node]) > 1:
-            return None  # the node's other readers must see it in its own dtype
+    def _place_results(self, graph: Graph, needed: list[Tensor]) -> None:
+        """Finds the nodes that can store straight into an output, or into their part of a concat."""
+        for name, output in graph.outputs.items():
+            self._write_directly(output.tensor, Stored(name, output.spec))
+        for node in reversed(needed):
+            if isinstance(op := node.definition, Concat):
+                if node not in self._direct or self._direct[node].spec.dtype != node.dtype:
+                    self._direct[node] = Stored(next(self._numbers), node.spec)
+                whole = self._direct[node]
+                for operand, part in zip(_tensor_operands(node), op.parts(node, whole.spec), strict=True):
+                    if operand.dtype == node.dtype and not self._outputs[operand]:
+                        self._write_directly(operand, whole.viewed_as(part))
+
+    def _write_directly(self, node: Tensor, target: Stored) -> None:
+        """Gives the target to the node that computes this one, through any views between the two."""
+        if target.spec.dtype != node.dtype and len(self._consumers[node]) + len(self._outputs[node]) > 1:
+            return  # the node's other readers must see it in its own dtype
         while node in self._views:
             (source,) = _tensor_operands(node)
-            undone = self._views[node].source(node, spec)
+            undone = self._views[node].source(node, target.spec)
             if undone is None or self._outputs[source] or len(self._consumers[source]) > 1:
-                return None
-            node, spec = source, undone
-        return node, _Stored(name, spec)
+                return
+            node, target = source, target.viewed_as(undone)
+        self._direct[node] = target
 
-    def _view(self, node: Tensor) -> _Stored:
+    def _view(self, node: Tensor) -> Stored:
         source = self._stored[_tensor_operands(node)[0]]
         if spec := self._views[node].view(node, source.spec):
-            return replace(source, spec=spec)
-        copy = _Stored(next(self._numbers), source.spec.row_major())
+            return source.viewed_as(spec)
+        copy = Stored(next(self._numbers), source.spec.row_major())
         self._copy(source, copy)
         return replace(copy, spec=replace(node.spec.row_major(), dtype=source.spec.dtype))
 
-    def _copy(self, source: _Stored, target: _Stored) -> None:
+    def _concat(self, node: Tensor, op: Concat) -> Stored:
+        whole = self._direct[node]
+        for operand, part in zip(_tensor_operands(node), op.parts(node, whole.spec), strict=True):
+            self._copy_unless_there(self._stored[operand], whole.viewed_as(part))
+        return whole
+
+    def _target(self, node: Tensor, op: Anchor) -> Stored:
+        """Where a problem of this Op writes a node's value."""
+        direct = self._direct.get(node)
+        is_writable = direct and (not direct.spec.is_view or op.writes_view(direct.spec))
+        return direct if direct and is_writable else Stored(next(self._numbers), node.spec)
+
+    def _readable(self, stored: Stored, op: Anchor) -> Stored:
+        """A value where a problem of this Op can read it, which for some views is a dense copy."""
+        if not stored.spec.is_view or op.reads_view(stored.spec):
+            return stored
+        if stored not in self._dense_copies:
+            self._dense_copies[stored] = Stored(next(self._numbers), stored.spec.dense())
+            self._copy(stored, self._dense_copies[stored])
+        return self._dense_copies[stored]
+
+    def _anchor_op(self, group: list[Tensor]) -> Anchor:
+        return next((self._anchors[node] for node in group if node in self._anchors), IDENTITY)
+
+    def _copy_unless_there(self, source: Stored, target: Stored) -> None:
+        ours, theirs = source.spec, target.spec
+        is_there = source.buffer == target.buffer and ours.offset == theirs.offset
+        if not (is_there and ours.has_strides(theirs.strides)):
+            self._copy(source, target)
+
+    def _copy(self, source: Stored, target: Stored) -> None:
         self.stages.append(Stage(Problem((source.spec,), (), target.spec), (source.buffer,), target.buffer))
 
-    def _emit(self, group: list[Tensor], target: _Stored) -> None:
-        inputs: list[_Stored] = []
+    def _emit(self, group: list[Tensor], target: Stored) -> None:
+        inputs: list[Stored] = []
         names: dict[tuple[Tensor, bool], str] = {}
 
         def read(node: Tensor, position: int) -> str:
             operand = node.operands[position]
             assert isinstance(operand, Tensor)
-            stored = self._stored[operand]
+            stored = self._readable(self._stored[operand], self._anchor_op(group))
             if position in node.definition.per_channel:
                 shape = (node.shape[1], *[1] * (len(node.shape) - 2))
-                stored = replace(stored, spec=TensorSpec(shape, stored.spec.dtype, row_major(len(shape))))
+                stored = replace(stored, spec=stored.spec.reshaped(shape) or stored.spec)
             inputs.append(stored)
             return f"x{len(inputs) - 1}"
 
@@ -184,7 +220,9 @@ class _Fuser:
         anchor = next((node for node in group if node in self._anchors), None)
         own = {p: read(anchor, p) for p in self._anchors[anchor].loaded_operands(anchor)} if anchor else {}
         constants = {
-            name for name, each in zip(own.values(), inputs, strict=True) if each.buffer in self._constants
+            name
+            for name, each in zip(own.values(), inputs, strict=True)
+            if as_part(each.buffer).buffer in self._constants
         }
         first = anchor if anchor and self._anchors[anchor].takes_epilogue else None
         steps: list[Step] = []
@@ -202,7 +240,8 @@ class _Fuser:
     def _place_statistic(self, anchor: Tensor, which: str) -> BufferId:
         """Kernels write every statistic, in f32, whether or not anything reads it."""
         nodes = [node for node in self._statistics[anchor] if node.attributes["which"] == which]
-        direct = [self._direct[n] for n in nodes if n in self._direct and self._direct[n].spec.dtype == "f32"]
+        targets = (self._direct[node] for node in nodes if node in self._direct)
+        direct = [each for each in targets if each.spec.dtype == "f32" and not each.spec.is_view]
         buffer = direct[0].buffer if direct else next(self._numbers)
-        self._stored |= {node: _Stored(buffer, node.spec) for node in nodes}
+        self._stored |= {node: Stored(buffer, node.spec) for node in nodes}
         return buffer

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,11 @@ from workbench.core.errors import Error
 from workbench.core.files import PathLike, read_text, write_atomically
 from workbench.graph.node import Tensor, Value
 from workbench.graph.shorthands import Shorthands
+from workbench.graph.slicing import Slicing
 from workbench.ops.attributes import parse_number
 from workbench.ops.registry import find_op
 from workbench.tensors.dtypes import dtype_name
-from workbench.tensors.specs import TensorSpec, parse_layout
+from workbench.tensors.specs import TensorSpec, overlaps_itself, parse_spec
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Output:
     spec: TensorSpec
 
 
-class Graph(Shorthands):
+class Graph(Shorthands, Slicing):
     """Tensors and operations. Each call checks its node at once, and a refused call changes nothing."""
 
     def __init__(self, name: str = "graph") -> None:
@@ -51,21 +53,36 @@ class Graph(Shorthands):
         *,
         layout: str = "any",
         constant: bool = False,
+        strides: Sequence[int] | None = None,
     ) -> Tensor:
-        """An input. `constant` promises that its values do not change between calls."""
+        """An input. `constant` promises that its values do not change between calls.
+
+        With `strides`, which are in elements as PyTorch's are, it is a view of a larger buffer.
+        """
         if name is None:
             raise Error("An input tensor needs a name.")
-        return self.node("tensor", name=name, shape=shape, dtype=dtype, layout=layout, constant=constant)
+        options = {"layout": layout, "constant": constant, "strides": strides}
+        return self.node("tensor", name=name, shape=shape, dtype=dtype, **options)
 
-    def output(self, name: str, tensor: Tensor, *, dtype: Any = None, layout: str | None = None) -> Tensor:
+    def output(
+        self,
+        name: str,
+        tensor: Tensor,
+        *,
+        dtype: Any = None,
+        layout: str | None = None,
+        strides: Sequence[int] | None = None,
+    ) -> Tensor:
         """Marks a result. Unless told otherwise it has the tensor's dtype, and is row-major or an image."""
         try:
             _check_name(name, [*self.outputs, *self.inputs])
             if not isinstance(tensor, Tensor) or tensor.graph is not self:
                 raise Error(f"It must be a tensor of this graph, not {tensor!r}.")
             stored = tensor.dtype if dtype is None else dtype_name(dtype)
-            tag = tensor.layout if layout is None and tensor.is_image else layout
-            spec = TensorSpec(tensor.shape, stored, parse_layout(tag, len(tensor.shape)))
+            tag = tensor.layout if layout is None and strides is None and tensor.is_image else layout
+            spec = parse_spec(tensor.shape, stored, tag, strides)
+            if overlaps_itself(spec.shape, spec.strides):
+                raise Error(f"With the strides {spec.strides}, its elements would share memory.")
         except Error as error:
             raise type(error)(f"Output {name!r}: {error}") from None
         self.outputs[name] = Output(tensor, spec)
@@ -88,13 +105,19 @@ class Graph(Shorthands):
 
     def results(self, op: str, /, *operands: Value, **options: Any) -> list[Tensor]:
         """Adds a node, and a `statistic` node for each of its further results."""
-        before = dict(self.nodes)
-        try:
+        with self.all_or_nothing():
             main = self.node(op, *operands, **options)
             return [main] + [
                 self.node("statistic", main, name=f"{main.name}.{which}", which=which)
                 for which in main.statistics
             ]
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """For a call that adds several nodes: if one is refused, those before it are removed."""
+        before = dict(self.nodes)
+        try:
+            yield
         except Error:
             self.nodes = before
             raise

@@ -9,7 +9,7 @@ from workbench.ops.registry import find_anchor
 from workbench.tensors.dtypes import DTYPES
 from workbench.tensors.specs import TensorSpec, read_shape
 
-_INPUT = re.compile(r" x\d+=(\w+)\[([\dx]*)\]([a-l]*)")
+_INPUT = re.compile(r" x\d+=(\w+)\[([\dx]*)\]([a-l]*(?:@[\dx+]*)?)")
 _LONGEST_KEY = 100_000
 
 
@@ -34,8 +34,9 @@ def _parse(key: str) -> Problem | None:
     layouts = words[1].split(":") if shapes[0] or len(dtypes) > 1 else [""]
     *main, stored = zip(dtypes, layouts, strict=True)
     specs = [
-        TensorSpec(read_shape(shape), *each) for shape, each in zip(shapes, main or [stored], strict=True)
+        TensorSpec.from_tag(read_shape(shape), *each)
+        for shape, each in zip(shapes, main or [stored], strict=True)
     ]
     step, shape = op.read_key(specs, dict(word.partition("=")[::2] for word in words))
-    others = (TensorSpec(read_shape(sizes), dtype, layout) for dtype, sizes, layout in _INPUT.findall(key))
-    return Problem((*specs[: len(main)], *others), (step,), TensorSpec(shape, *stored), op)
+    others = (TensorSpec.from_tag(read_shape(sizes), dtype, tag) for dtype, sizes, tag in _INPUT.findall(key))
+    return Problem((*specs[: len(main)], *others), (step,), TensorSpec.from_tag(shape, *stored), op)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from workbench.ops.base import Node, Op
 from workbench.ops.registry import find_op
@@ -24,6 +24,7 @@ class Tensor(Node):
 
     # Makes `np.float32(2) * tensor` defer to our operators.
     __array_ufunc__ = None
+    __iter__ = None  # Python would otherwise iterate by indexing, and add a node for each row
 
     def __repr__(self) -> str:
         return f"Tensor(name={self.name!r}, op={self.op!r}, spec={self.spec!r})"
@@ -52,6 +53,9 @@ class Tensor(Node):
     @property
     def T(self) -> Tensor:
         return self.graph.transpose(self)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return self.graph.index(self, index)
 
     def __add__(self, other: Value) -> Tensor:
         return self.graph.add(self, other)

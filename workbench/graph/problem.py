@@ -102,7 +102,7 @@ class Problem:
             self.operation,
             ":".join(format_shape(spec.shape) for spec in main or [self.output]),
             ":".join(spec.dtype for spec in (*main, self.output)),
-            ":".join(spec.layout for spec in (*main, self.output)),
+            ":".join(spec.tag for spec in (*main, self.output)),
             *self.op.key_words(self.call),
             *(f"x{index}={spec}" for index, spec in enumerate(self.inputs) if index >= len(main)),
             *(f"{name}={POINTWISE[step.op].key_word(step)}" for name, step in self.fused_steps),
@@ -117,7 +117,7 @@ class Problem:
     @property
     def nbytes(self) -> int:
         """The memory that its tensors take."""
-        return sum(spec.nbytes for spec in (*self.inputs, *self.outputs))
+        return sum(spec.span_bytes for spec in (*self.inputs, *self.outputs))
 
     @cached_property
     def traffic(self) -> int:

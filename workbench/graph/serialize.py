@@ -10,7 +10,7 @@ from workbench.graph.graph import Graph, Tensor
 FORMAT = "workbench-graph"
 VERSION = 1
 
-_OUTPUT_FIELDS = ("name", "node", "dtype", "layout")
+_OUTPUT_FIELDS = ("name", "node", "dtype", "layout", "strides")
 _KINDS = {str: "text", list: "a list", dict: "an object", int: "a whole number"}
 
 
@@ -26,6 +26,7 @@ def graph_to_json(graph: Graph) -> str:
     ]
     outputs = [
         {"name": name, "node": output.tensor.name, "dtype": output.spec.dtype, "layout": output.spec.layout}
+        | ({"strides": output.spec.strides} if output.spec.is_view else {})
         for name, output in graph.outputs.items()
     ]
     document = {"format": FORMAT, "version": VERSION, "name": graph.name, "nodes": nodes, "outputs": outputs}
@@ -55,7 +56,7 @@ def graph_from_json(text: str) -> Graph:
         name = _field(entry, "name", str, where)
         for key in entry.keys() - _OUTPUT_FIELDS:  # a mistyped optional field would change the result
             raise Error(f"{where}: {unknown('field', key, _OUTPUT_FIELDS)}")
-        graph.output(name, tensor, dtype=entry.get("dtype"), layout=entry.get("layout"))
+        graph.output(name, tensor, **{key: entry.get(key) for key in ("dtype", "layout", "strides")})
     return graph
 
 

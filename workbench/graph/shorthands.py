@@ -228,6 +228,10 @@ class Shorthands(ABC):
     def swish(self, x: Tensor, *, beta: float = 1.0, name: str | None = None) -> Tensor:
         return self.node("swish", x, name=name, beta=beta)
 
+    def silu(self, x: Tensor, *, name: str | None = None) -> Tensor:
+        """PyTorch's name for `swish`."""
+        return self.swish(x, name=name)
+
     def sigmoid(self, x: Tensor, *, name: str | None = None) -> Tensor:
         return self.node("sigmoid", x, name=name)
 

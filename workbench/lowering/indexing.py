@@ -95,13 +95,15 @@ class Access:
     dtype: str
     coordinates: tuple[Coordinate, ...]
     scratch_at: int | None = None  # set if it lies in the workspace instead: its offset in bytes
+    start: int = 0  # the elements between its pointer and its first element
 
     @staticmethod
     def of(
         name: str, spec: TensorSpec, positions: Sequence[AffineExpr], scratch_at: int | None = None
     ) -> "Access":
         pitches = spec.broadcast_strides(spec.shape)
-        return Access(name, spec.dtype, tuple(map(Coordinate, positions, spec.shape, pitches)), scratch_at)
+        coordinates = tuple(map(Coordinate, positions, spec.shape, pitches))
+        return Access(name, spec.dtype, coordinates, scratch_at, spec.offset)
 
     @staticmethod
     def broadcast(name: str, spec: TensorSpec, positions: Sequence[AffineExpr]) -> "Access":
@@ -128,7 +130,7 @@ class Access:
 
     @cached_property
     def offset(self) -> AffineExpr:
-        return sum((each.position * each.pitch for each in self.coordinates), AffineExpr())
+        return sum((each.position * each.pitch for each in self.coordinates), AffineExpr(self.start))
 
     @cached_property
     def limits(self) -> tuple[Coordinate, ...]:

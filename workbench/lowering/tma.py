@@ -53,6 +53,8 @@ class TmaLoadPlan:
                     return reason
             elif not operand.is_plain(gemm.rows(index)) or not operand.is_plain(self._map_k(index)):
                 return f"TMA cannot walk input {operand.name[1:]} with one stride along each axis"
+            elif any(extent(a) > 1 and not operand.stride(a) for a in (gemm.rows(index), gemm.axes.k)):
+                return f"input {operand.name[1:]} has a stride of 0, which TMA cannot take"
         sizes = (gemm.batch, gemm.m, gemm.n, gemm.k)
         return "TMA's coordinates are 32-bit" if max(sizes) > 2**30 else None
 

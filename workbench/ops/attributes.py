@@ -37,6 +37,19 @@ def parse_axes(axes: Any, rank: int) -> tuple[int, ...] | None:
     return counted if len(set(counted)) == len(counted) else None
 
 
+def parse_axis(axis: Any, shape: tuple[int, ...]) -> int:
+    """One axis, counted from the front."""
+    if (axes := parse_axes([axis], len(shape))) is None:
+        raise Error(f"The shape {shape} has no axis {axis!r}.")
+    return axes[0]
+
+
+def parse_index(what: str, value: Any) -> int:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool):
+        raise Error(f"{what} must be a whole number, not {value!r}.")
+    return int(value)
+
+
 def parse_eps(value: Any) -> float:
     eps = parse_number("eps", value)
     if not 0 <= eps < math.inf:

@@ -67,6 +67,7 @@ class Op(ABC):
     # Each attribute's default. None means that it must be given, or is inferred from the operands.
     attributes: Mapping[str, Any] = MappingProxyType({})
     optional: int = 0  # this many of the last operands may be left out, all together
+    is_variadic: bool = False  # whether it takes any number of operands, from one up
     computes: bool = True  # False if its result is memory that already exists
     takes_numbers: bool = False  # whether an operand may be a number
     dtypes: tuple[str, ...] = DTYPES  # those that its operands may have
@@ -101,7 +102,7 @@ class Op(ABC):
 
     def apply(self, operands: Sequence[Node | float], attributes: Mapping[str, Any]) -> Node:
         """Checks what every operation checks, and then infers the node."""
-        if len(operands) not in self.operand_counts:
+        if len(operands) not in self.operand_counts and not (self.is_variadic and operands):
             counts = " or ".join(map(str, self.operand_counts))
             raise Error(f"It takes {counts} operands, and has {len(operands)}.")
         specs = [self._read(operand, attributes) for operand in operands]
@@ -122,7 +123,10 @@ class Op(ABC):
         )
 
     def _read(self, operand: Node | float, attributes: Mapping[str, Any]) -> TensorSpec | float:
-        return operand.spec if isinstance(operand, Node) else operand
+        """A computed result has memory of its own, so it inherits a layout but never a view's strides."""
+        if not isinstance(operand, Node):
+            return operand
+        return operand.spec.dense() if self.computes else operand.spec
 
 
 class View(Op):
@@ -168,6 +172,13 @@ class Anchor(Op):
 
     def must_be_stored(self, position: int) -> bool:
         return position > 0 or not self.takes_prologue
+
+    def reads_view(self, spec: TensorSpec) -> bool:
+        """Whether its solvers can read an input that is not dense. If not, the fuser copies it first."""
+        return False
+
+    def writes_view(self, spec: TensorSpec) -> bool:
+        return self.reads_view(spec)
 
     def loaded_operands(self, node: Node) -> list[int]:
         """The positions of the operands that the anchor loads itself. They are its problem's first inputs."""

@@ -68,6 +68,9 @@ class Matmul(Anchor):
         name = attributes.get("dtype", "s32" if natural in INTEGERS else natural)
         return TensorSpec(shape, name, row_major(len(shape))), attributes
 
+    def reads_view(self, spec: TensorSpec) -> bool:
+        return True
+
     def loaded_operands(self, node: Node) -> list[int]:
         return [position for position in super().loaded_operands(node) if position != 2 or _has_groups(node)]
 

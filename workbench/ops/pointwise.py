@@ -137,6 +137,9 @@ class Identity(Anchor):
     def infer(self, x: TensorSpec) -> Inferred:
         return x, {}
 
+    def reads_view(self, spec: TensorSpec) -> bool:
+        return True
+
     def read_key(self, specs: Sequence[TensorSpec], words: Mapping[str, str]) -> tuple[Step, Shape]:
         return Step(self.name, ()), specs[0].shape
 

@@ -9,7 +9,7 @@ from workbench.ops.matmul import Matmul, ScaledMatmul
 from workbench.ops.pointwise import IDENTITY, POINTWISE
 from workbench.ops.pool import POOLS
 from workbench.ops.reduce import Sum
-from workbench.ops.view import Input, Reshape, Statistic, Transpose
+from workbench.ops.view import Concat, Input, Reshape, Slice, Statistic, Transpose
 
 OPERATIONS: dict[str, Op] = {}
 
@@ -35,4 +35,4 @@ def find_anchor(name: object) -> Anchor | None:
 
 register(Input(), Matmul(), ScaledMatmul(), Attention())
 register(*CONVOLUTIONS.values(), *POOLS.values(), *BATCHNORMS.values(), Statistic(), Sum())
-register(*POINTWISE.values(), Transpose(), Reshape())
+register(*POINTWISE.values(), Transpose(), Reshape(), Slice(), Concat())

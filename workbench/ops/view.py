@@ -1,29 +1,33 @@
-"""The operations that compute nothing: inputs, views, and the selection of a further result."""
+"""The operations that compute nothing: inputs, views, concatenation, and selecting a further result."""
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import Error, unknown
-from workbench.ops.attributes import parse_axes, parse_flag
+from workbench.ops.attributes import parse_axes, parse_axis, parse_flag, parse_index
 from workbench.ops.base import Inferred, Node, Op, View
-from workbench.tensors.dtypes import dtype_name
-from workbench.tensors.specs import TensorSpec, parse_layout, parse_shape, row_major
+from workbench.tensors.dtypes import dtype_name, promote
+from workbench.tensors.specs import TensorSpec, parse_shape, parse_spec, row_major
 
 
 class Input(Op):
     name = "tensor"
     operands = ()
     computes = False
-    attributes = MappingProxyType({"shape": None, "dtype": "f32", "layout": "any", "constant": False})
+    attributes = MappingProxyType(
+        {"shape": None, "dtype": "f32", "layout": "any", "constant": False, "strides": None}
+    )
 
-    def infer(self, shape: Any, dtype: Any, layout: Any, constant: Any) -> Inferred:
+    def infer(self, shape: Any, dtype: Any, layout: Any, constant: Any, strides: Any) -> Inferred:
         is_constant, sizes = parse_flag("constant", constant), parse_shape(shape)
-        spec = TensorSpec(sizes, dtype_name(dtype), parse_layout(layout, len(sizes)))
-        return spec, {"shape": sizes, "dtype": spec.dtype, "layout": spec.layout, "constant": is_constant}
+        spec = parse_spec(sizes, dtype_name(dtype), layout, strides)
+        given = {"shape": sizes, "dtype": spec.dtype, "layout": spec.layout, "constant": is_constant}
+        return spec, given | ({"strides": spec.strides} if spec.is_view else {})
 
     def is_image(self, operands: Sequence[Node | float], result: TensorSpec) -> bool:
         """Channels last with three axes does not count, since it may be a batch of transposed matrices."""
@@ -89,3 +93,54 @@ class Reshape(View):
 
     def source(self, node: Node, view: TensorSpec) -> TensorSpec | None:
         return view.reshaped(node.operand_specs[0].shape)
+
+
+class Slice(View):
+    """Python's `start:stop:step` along one axis. As in PyTorch, the step is positive."""
+
+    name = "slice"
+    attributes = MappingProxyType({"axis": 0, "start": 0, "stop": None, "step": 1})
+
+    def infer(self, x: TensorSpec, axis: Any, start: Any, stop: Any, step: Any) -> Inferred:
+        along = parse_axis(axis, x.shape)
+        if parse_index("step", step) < 1:
+            raise Error(f"step must be 1 or more, not {step}.")
+        given = {"axis": int(axis), "start": parse_index("start", start), "step": int(step)}
+        given |= {} if stop is None else {"stop": parse_index("stop", stop)}
+        return x.sliced(along, range(x.shape[along])[start:stop:step]), given
+
+    def view(self, node: Node, source: TensorSpec) -> TensorSpec:
+        return self.infer(source, **{**self.attributes, **node.attributes})[0]
+
+    def source(self, node: Node, view: TensorSpec) -> TensorSpec | None:
+        return view if view.shape == node.operand_specs[0].shape else None
+
+
+class Concat(Op):
+    """Its result is one buffer, and whatever computes an operand writes straight into its part."""
+
+    name = "concat"
+    operands = ("a", "b")
+    is_variadic = True
+    computes = False
+    attributes = MappingProxyType({"axis": 0})
+
+    def infer(self, *parts: TensorSpec, axis: Any) -> Inferred:
+        first, along = parts[0], parse_axis(axis, parts[0].shape)
+        if len({(len(p.shape), p.shape[:along], p.shape[along + 1 :]) for p in parts}) > 1:
+            shapes = " and ".join(str(part.shape) for part in parts)
+            raise Error(f"The shapes {shapes} must be equal along every axis but {along}.")
+        shape = (*first.shape[:along], sum(part.shape[along] for part in parts), *first.shape[along + 1 :])
+        layouts = {part.layout for part in parts if part.shape[along] > 1} or {first.layout}
+        layout = layouts.pop() if len(layouts) == 1 else row_major(len(shape))
+        dtype = promote([part.dtype for part in parts])
+        return TensorSpec(parse_shape(shape), dtype, layout), {"axis": int(axis)}
+
+    def is_image(self, operands: Sequence[Node | float], result: TensorSpec) -> bool:
+        return all(isinstance(each, Node) and each.is_image for each in operands)
+
+    def parts(self, node: Node, whole: TensorSpec) -> list[TensorSpec]:
+        """Each operand's view of memory that holds the result as `whole`."""
+        axis = node.attributes["axis"]
+        ends = accumulate((spec.shape[axis] for spec in node.operand_specs), initial=0)
+        return [whole.sliced(axis, range(start, stop)) for start, stop in pairwise(ends)]

@@ -34,7 +34,7 @@ class Array:
         """An axis of one element is never stepped along, so its stride is free."""
         if self.strides is None:
             moving = [axis for axis in port.order if port.shape[axis] > 1]
-            return port.nbytes == 0 or moving == sorted(moving)
+            return port.nbytes == 0 or (moving == sorted(moving) and not port.view)
         triples = zip(port.shape, port.strides, self.strides, strict=True)
         return port.nbytes == 0 or all(size == 1 or wanted == found for size, wanted, found in triples)
 
@@ -109,8 +109,9 @@ def new_array(port: Port, like: Any, engine: Engine) -> Any:
             return port.empty(sys.modules["cupy"])
     if library == "pycuda":
         with engine.active():  # the calling thread may have no context of its own
+            memory = like.allocator(port.nbytes) if port.view else None  # GPUArray's own would lack the gaps
             return sys.modules["pycuda.gpuarray"].GPUArray(
-                port.shape, port.dtype, like.allocator, strides=port.strides
+                port.shape, port.dtype, like.allocator, gpudata=memory, strides=port.strides
             )
     return port.empty()
 

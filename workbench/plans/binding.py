@@ -1,6 +1,7 @@
 """Matches one call's arrays to a plan's tensors. Each is used in place, copied or refused; never misread."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from workbench.core.errors import Error, unknown
 from workbench.engines.base import Buffer, Engine
 from workbench.engines.registry import get_backend
 from workbench.plans.arrays import Array, current_stream_of, new_array, read_array
+from workbench.tensors.specs import overlaps_itself
 from workbench.workloads.ports import Port
-from workbench.workloads.user.layout import overlaps_itself
 from workbench.workloads.user.libraries import library_of
 
 # Kernels on a GPU load 16 bytes at a time.
@@ -86,12 +87,9 @@ class Binding:
 
     def copy_back(self) -> None:
         for name in self.results.keys() & self._copies.keys():
-            port = self._ports[name]
-            target = port.in_memory_order(self._arrays[name].view(port.dtype))
-            landing = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
-            self.engine.download(landing.reshape(-1), self._copies[name].pointer)
-            if landing is not target:
-                target[...] = landing
+            port, pointer = self._ports[name], self._copies[name].pointer
+            download = partial(self.engine.download, pointer=pointer)
+            port.read_back(self._arrays[name].view(port.dtype), download)
 
     def _pointer(self, port: Port, array: Array, stream: Any) -> int:
         obstacle = _obstacle(port, array, self.engine)
@@ -104,8 +102,7 @@ class Binding:
         if not array.is_on_host:
             self.engine.copy(copy.pointer, array.pointer, port.nbytes, stream)
         elif port.is_read:
-            flat = np.ascontiguousarray(port.in_memory_order(array.view(port.dtype))).reshape(-1)
-            self.engine.upload(copy.pointer, flat)
+            self.engine.upload(copy.pointer, port.flatten(array.view(port.dtype)))
         return copy.pointer
 
     def _hazard(self, port: Port, array: Array) -> str | None:

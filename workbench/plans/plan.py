@@ -13,7 +13,7 @@ from workbench.core.errors import Error, Unsupported
 from workbench.core.files import PathLike, write_atomically
 from workbench.core.units import format_bytes
 from workbench.engines.base import Buffer, Engine
-from workbench.graph.fusion import BufferId
+from workbench.graph.buffers import BufferId, as_part
 from workbench.plans import export
 from workbench.plans.autograd import version_bumper, warn_of_gradients
 from workbench.plans.binding import Binding, workspace_pointer
@@ -179,7 +179,7 @@ class Plan:
         kept = []
         for index, (step, (invoker, params)) in enumerate(zip(self._program.steps, invocations, strict=True)):
             if size := self._decisions[index].solution.prepacked_size:
-                weights, known = arguments[str(step.inputs[1])], self._prepacked.get(index)
+                weights, known = arguments[str(as_part(step.inputs[1]).buffer)], self._prepacked.get(index)
                 is_known = known is not None and known[0] is weights
                 kept.append(known[1] if known and is_known else self._engine.allocate(size))
                 invocations[index] = (invoker, params := replace(params, prepacked=kept[-1].pointer))
@@ -196,12 +196,12 @@ class Plan:
         def locate(buffers: tuple[BufferId, ...]) -> tuple[int, ...]:
             # An empty intermediate has no place, and is never read.
             return tuple(
-                pointers[b] if isinstance(b, str) else call.workspace + program.offsets.get(b, 0)
-                for b in buffers
+                start + (pointers[b] if isinstance(b, str) else call.workspace + program.offsets.get(b, 0))
+                for b, start in map(as_part, buffers)
             )
 
         shared = replace(call, workspace=call.workspace + program.intermediate_bytes)
         return [
-            (invoker, replace(shared, inputs=locate(step.inputs), outputs=locate(step.outputs)))
-            for invoker, step in zip(self._invokers, program.steps, strict=True)
+            (invoker, replace(shared, inputs=locate(ins), outputs=locate(outs), dependent_launch=index > 0))
+            for index, (invoker, (_, ins, outs)) in enumerate(zip(self._invokers, program.steps, strict=True))
         ]

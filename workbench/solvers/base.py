@@ -103,6 +103,8 @@ class Solver(ABC):
     tile_families: tuple[str, ...] = ()
     # Whether a config gives the same bits on every call. `global.deterministic` allows only such solvers.
     is_deterministic: bool = False
+    # Whether it honours each tensor's `strides` and `offset`. If not, it is given only dense problems.
+    takes_views: bool = False
     # The knobs, by short name, that decide the workspace. None: any of them may.
     workspace_knobs: tuple[str, ...] | None = None
     # Knobs that older histories lack, each with the value that those older trials effectively used.
@@ -163,6 +165,7 @@ class ShippedSolver(Solver):
     operations: Collection[str]  # the names of the operations that it takes
     scope: str  # completes its refusal, "it solves only ..."
     is_deterministic = True
+    takes_views = True  # its Op says which views reach it
     workspace_knobs: tuple[str, ...] | None = ()
 
     def takes(self, problem: Any) -> bool:

@@ -22,6 +22,9 @@ class InvokeParams:
     fp16_alt: bool = False
     scalars: Mapping[str, Any] = field(default_factory=dict)  # a user's kernel only
     prepacked: int = 0  # where the invoker's `prepack` leaves the constants
+    # The launch before is a kernel of the same plan. A first kernel that calls `pdl_wait` before it touches
+    # memory may pass this to `Function.bind`, and so start while that one drains.
+    dependent_launch: bool = False
 
 
 @dataclass(frozen=True, eq=False)

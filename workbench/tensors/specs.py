@@ -3,7 +3,7 @@
 import math
 import string
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -30,14 +30,36 @@ _ALIASES = {
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """A dense tensor. `layout` lists its axes (a is the first) from outermost to innermost."""
+    """A tensor in memory. `layout` lists its axes (a is the first) from outermost to innermost.
+
+    It is dense, or else a view of a larger buffer. Make a view with `with_strides`.
+    """
 
     shape: Shape
     dtype: str
     layout: str
+    view_strides: Shape | None = field(default=None, repr=False)  # None if it is dense
+    offset: int = field(default=0, repr=False)  # the elements between its pointer and its first element
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{format_shape(self.shape)}]{self.layout}"
+        return f"{self.dtype}[{format_shape(self.shape)}]{self.tag}"
+
+    @property
+    def tag(self) -> str:
+        """The layout as keys spell it: `ab`, or for a view `ab@6144x1` or `ab@6144x1+3`."""
+        strides = f"@{format_shape(self.strides)}" * self.is_view
+        return f"{self.layout}{strides}{f'+{self.offset}' * bool(self.offset)}"
+
+    @staticmethod
+    def from_tag(shape: Shape, dtype: str, tag: str) -> "TensorSpec":
+        layout, is_view, rest = tag.partition("@")
+        strides, _, offset = rest.partition("+")
+        dense = TensorSpec(shape, dtype, layout)
+        return dense.with_strides(read_shape(strides), int(offset or 0)) if is_view else dense
+
+    @property
+    def is_view(self) -> bool:
+        return self.view_strides is not None
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -46,6 +68,8 @@ class TensorSpec:
     @cached_property
     def strides(self) -> Shape:
         """In elements."""
+        if self.view_strides is not None:
+            return self.view_strides
         strides, step = [0] * len(self.shape), 1
         for axis in reversed(self.order):
             strides[axis] = step
@@ -57,12 +81,27 @@ class TensorSpec:
         return math.prod(self.shape)
 
     @property
+    def span(self) -> int:
+        """The elements from its pointer to its last element, gaps included."""
+        if not self.is_view:
+            return self.size
+        return self.offset + 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+
+    @property
     def itemsize(self) -> int:
         return itemsize(self.dtype)
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.itemsize
+        """The bytes of its elements, without gaps or repeats. A buffer for it needs `span_bytes`."""
+        if not self.is_view:
+            return self.size * self.itemsize
+        distinct = math.prod(size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
+        return min(distinct, self.span) * self.itemsize
+
+    @property
+    def span_bytes(self) -> int:
+        return self.span * self.itemsize
 
     def has_strides(self, strides: Sequence[int]) -> bool:
         """An axis of one element is never stepped along, so its stride is free."""
@@ -75,28 +114,62 @@ class TensorSpec:
         return (0,) * (len(shape) - len(self.shape)) + tuple(own)
 
     def view(self, memory: np.ndarray) -> np.ndarray:
-        """The logical array over flat memory that holds this layout."""
+        """The logical array over flat memory of `span` elements."""
+        if self.is_view:
+            return strided_view(memory, self.shape, self.strides, self.offset)
         return memory.reshape([self.shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
 
     def empty(self) -> np.ndarray:
-        return self.view(np.empty(self.size, numpy_dtype(self.dtype)))
+        return self.view(np.empty(self.span, numpy_dtype(self.dtype)))
 
-    def flatten(self, array: np.ndarray) -> np.ndarray:
-        """A logical array's elements in memory order; a copy only if it is laid out otherwise."""
-        return np.ascontiguousarray(array.transpose(self.order)).reshape(-1)
+    def flatten(self, array: np.ndarray, gap: int = 0xFF) -> np.ndarray:
+        """The flat memory that holds a logical array; a copy only if it is laid out otherwise.
+
+        Each byte of a view's gaps is `gap`. The default makes floats NaN.
+        """
+        if not self.is_view:
+            return np.ascontiguousarray(array.transpose(self.order)).reshape(-1)
+        memory = np.full(self.span * array.itemsize, gap, np.uint8).view(array.dtype)
+        self.view(memory)[...] = array
+        return memory
+
+    def dense(self) -> "TensorSpec":
+        return TensorSpec(self.shape, self.dtype, self.layout)
 
     def row_major(self) -> "TensorSpec":
-        return replace(self, layout=row_major(len(self.shape)))
+        return TensorSpec(self.shape, self.dtype, row_major(len(self.shape)))
+
+    def with_strides(self, strides: Sequence[int], offset: int = 0) -> "TensorSpec":
+        """In a canonical form, so that equal views have equal keys. It is dense if the strides allow."""
+        moving = [axis for axis in self.order if self.shape[axis] > 1 and strides[axis]]
+        by_stride = iter(sorted(moving, key=lambda axis: -strides[axis]))
+        order = [next(by_stride) if axis in moving else axis for axis in self.order]
+        dense = TensorSpec(self.shape, self.dtype, "".join(_AXES[axis] for axis in order))
+        if dense.has_strides(strides) and not (offset and self.size):
+            return dense
+        steps, inner = list(strides), 1
+        for axis in reversed(order):
+            steps[axis] = inner if self.shape[axis] == 1 else steps[axis]
+            inner = steps[axis] * self.shape[axis] or inner
+        return replace(dense, view_strides=tuple(steps), offset=offset)
+
+    def sliced(self, axis: int, positions: range) -> "TensorSpec":
+        shape, strides = list(self.shape), list(self.strides)
+        offset = self.offset + positions.start * strides[axis]
+        shape[axis], strides[axis] = len(positions), strides[axis] * positions.step
+        return TensorSpec(tuple(shape), self.dtype, self.layout).with_strides(strides, offset)
 
     def transposed(self, axes: Sequence[int]) -> "TensorSpec":
         layout = "".join(_AXES[list(axes).index(axis)] for axis in self.order)
-        return TensorSpec(tuple(self.shape[axis] for axis in axes), self.dtype, layout)
+        dense = TensorSpec(tuple(self.shape[axis] for axis in axes), self.dtype, layout)
+        strides = [self.strides[axis] for axis in axes]
+        return dense.with_strides(strides, self.offset) if self.is_view else dense
 
     def reshaped(self, shape: Shape) -> "TensorSpec | None":
         """The same memory under another shape, or None if that needs a copy."""
         plain = TensorSpec(shape, self.dtype, row_major(len(shape)))
         if self.has_strides(self.row_major().strides):
-            return plain
+            return plain.with_strides(plain.strides, self.offset)
         extents = [(size, stride) for size, (stride,) in merge_axes(self.shape, [self.strides])]
         strides, room, step = [], 1, 0
         for size in reversed(shape):
@@ -106,8 +179,26 @@ class TensorSpec:
                 return None
             strides.append(step)
             room, step = room // size, step * size
+        if self.is_view:
+            return plain.with_strides(strides[::-1], self.offset)
         order = sorted(range(len(shape)), key=lambda axis: -strides[-1 - axis])
         return replace(plain, layout="".join(_AXES[axis] for axis in order))
+
+
+def strided_view(memory: np.ndarray, shape: Shape, strides: Sequence[int], offset: int = 0) -> np.ndarray:
+    """`strides` and `offset` are in elements. NumPy refuses a view that would leave the flat `memory`."""
+    size, raw = memory.itemsize, memory.view(np.uint8)
+    return np.ndarray(shape, memory.dtype, raw, offset * size, [stride * size for stride in strides])
+
+
+def overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int = 1) -> bool:
+    """As a broadcast or a sliding window does: some axis steps by less than the axes within it span."""
+    span = itemsize
+    for stride, size in sorted((abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1):
+        if stride < span and 0 not in shape:
+            return True
+        span += stride * (size - 1)
+    return False
 
 
 def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tuple[int, Shape]]:
@@ -154,6 +245,21 @@ def parse_shape(shape: Any) -> Shape:
     if math.prod(max(size, 1) for size in sizes) > _MOST_ELEMENTS:
         raise Error(f"The shape {sizes} has more elements than any device can address.")
     return sizes
+
+
+def parse_spec(shape: Shape, dtype: str, layout: Any, strides: Any) -> TensorSpec:
+    """A tensor as a user describes it: by a layout, or by strides in elements."""
+    spec = TensorSpec(shape, dtype, parse_layout(layout, len(shape)))
+    if strides is None:
+        return spec
+    if not isinstance(strides, tuple | list) or len(strides) != len(shape):
+        raise Error(f"strides needs a number of elements for each axis of {shape}, and is {strides!r}.")
+    view = spec.with_strides([whole_number(f"Each of the strides {tuple(strides)}", s) for s in strides])
+    if view.span > _MOST_ELEMENTS:
+        raise Error(f"The strides {tuple(strides)} span more elements than any device can address.")
+    if layout not in (None, "any") and view.layout != spec.layout:
+        raise Error(f"The strides {tuple(strides)} have the layout {view.layout!r}, not {layout!r}.")
+    return view
 
 
 def is_layout_tag(tag: str) -> bool:

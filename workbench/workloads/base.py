@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from workbench.engines.base import Meter
 from workbench.engines.device import Device
-from workbench.graph.fusion import BufferId
+from workbench.graph.buffers import BufferId
 from workbench.solvers.base import Solver
 from workbench.solvers.baselines.registry import LibraryBaseline
 from workbench.space.knobs import Config
@@ -42,6 +42,7 @@ class Workload(ABC):
     key: str  # histories find their rows by it, so it is permanent
     nbytes: int  # the memory that its buffers take
     takes_tiles = False
+    has_views = False  # whether a tensor of its problem is not dense
     needs_fp16_alt = True  # False if the FP16_ALT mode cannot change its result
     needs_reference_config = (
         False  # it has no expected results, so its configs are checked against one another

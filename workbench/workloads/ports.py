@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from workbench.tensors.specs import TensorSpec
+
 
 @dataclass(frozen=True)
 class Port:
@@ -23,22 +25,43 @@ class Port:
     default: Callable[[], np.ndarray] | None = None
     limits: tuple[int, int] | None = None  # of 4-bit values, which have a byte each
     may_write: bool = False  # a kernel's pointer that is not const, whether or not it holds a result
+    view: TensorSpec | None = None  # set if it is not dense, but a view of a larger buffer
 
     @cached_property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        """From its first element to its last."""
+        return self.view.span_bytes if self.view else math.prod(self.shape) * self.dtype.itemsize
 
     @cached_property
     def strides(self) -> tuple[int, ...]:
         """In bytes."""
+        if self.view:
+            return tuple(stride * self.dtype.itemsize for stride in self.view.strides)
         inner = {axis: self.order[position + 1 :] for position, axis in enumerate(self.order)}
         return tuple(
             self.dtype.itemsize * math.prod(self.shape[i] for i in inner[axis]) for axis in sorted(inner)
         )
 
     def empty(self, library: Any = np) -> Any:
+        if self.view:
+            memory = library.empty(self.view.span, self.dtype)
+            return library.ndarray(self.shape, self.dtype, memory.view(np.uint8).data, strides=self.strides)
         in_memory = library.empty([self.shape[axis] for axis in self.order], self.dtype)
         return in_memory.transpose([self.order.index(axis) for axis in range(len(self.order))])
 
-    def in_memory_order(self, array: np.ndarray) -> np.ndarray:
-        return array.transpose(self.order)
+    def flatten(self, array: np.ndarray) -> np.ndarray:
+        """The array as a kernel finds it in memory; a copy only if it is laid out otherwise."""
+        if self.view:
+            return self.view.flatten(array)
+        return np.ascontiguousarray(array.transpose(self.order)).reshape(-1)
+
+    def read_back(self, array: np.ndarray, download: Callable[[np.ndarray], None]) -> None:
+        """Fills the array from memory, which `download` copies into a flat array."""
+        target = array.transpose(self.order)
+        if target.flags.c_contiguous and not self.view:
+            download(target.reshape(-1))
+            return
+        download(memory := np.empty(self.nbytes // self.dtype.itemsize, self.dtype))
+        target[...] = (
+            self.view.view(memory).transpose(self.order) if self.view else memory.reshape(target.shape)
+        )

@@ -263,6 +263,8 @@ def check_settings(settings: Mapping[str, Any] | None, table: Mapping[str, Knob]
 def _refusal(solver: Solver, workload: Workload, device: Device) -> str | None:
     if solver.engine != device.engine:
         return f"it is for the {solver.engine} engine"
+    if workload.has_views and not solver.takes_views:
+        return "it takes only dense tensors, and one here is a view of a larger buffer"
     return solver.refusal(workload.problem, device)
 
 

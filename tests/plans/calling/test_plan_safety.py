@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from plan_helpers import Torch, assert_same, inputs_of, matmul_graph, product
 
 import workbench as wb
-from workbench.plans.binding import _overlaps_itself
+from workbench.tensors.specs import overlaps_itself
 
 
 def two_outputs():
@@ -60,7 +60,7 @@ def test_no_self_overlap_is_missed(axes):
     shape, strides = [size for size, _ in axes], [stride for _, stride in axes]
     offsets = [int(np.dot(index, strides)) for index in np.ndindex(*shape)]
     view = as_strided(np.zeros(200, "u1")[100:], shape, strides)
-    assert _overlaps_itself(view) or len(set(offsets)) == len(offsets)
+    assert overlaps_itself(view.shape, view.strides, view.itemsize) or len(set(offsets)) == len(offsets)
 
 
 def test_a_workspace_may_not_hold_an_input_that_is_copied():

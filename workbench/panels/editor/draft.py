@@ -27,7 +27,7 @@ class _OutputOp(Op):
     """The canvas draws an output as a node, though a graph has no such operation."""
 
     name, operands = OUTPUT, ("tensor",)
-    attributes = MappingProxyType({"dtype": None, "layout": None})
+    attributes = MappingProxyType({"dtype": None, "layout": None, "strides": None})
 
     def infer(self, tensor: TensorSpec, **attributes: Any) -> Inferred:
         return tensor, attributes
@@ -81,6 +81,8 @@ class Draft:
             attributes = {
                 key: getattr(spec, key) for key, value in usual.items() if getattr(spec, key) != value
             }
+            if spec.is_view:
+                attributes["strides"] = spell(spec.strides)
             nodes.append(Node(name, OUTPUT, (ids[tensor.name],), attributes))
         return Draft(graph.name, dict(enumerate(nodes)))
 

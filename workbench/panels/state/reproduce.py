@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from workbench.graph.graph import Graph, Tensor
+from workbench.tensors.specs import TensorSpec
 
 IMPORT = "import workbench as wb"
 _WIDTH = 100
@@ -52,18 +53,22 @@ def graph_python(graph: Graph) -> str:
     for name, output in graph.outputs.items():
         dtype = None if output.spec.dtype == output.tensor.dtype else output.spec.dtype
         tensor = Code(variables[output.tensor.name])
-        lines.append(call("g.output", name, tensor, dtype=dtype, layout=output.spec.layout))
+        lines.append(call("g.output", name, tensor, dtype=dtype, **_placement(output.spec)))
     return "\n".join(lines)
 
 
 def _node_call(node: Tensor, operands: list[Any]) -> str:
     attributes: Mapping[str, Any] = node.attributes
     if node.op == "tensor":
-        options = {"layout": node.layout, "constant": attributes["constant"] or None}
+        options = {**_placement(node.spec), "constant": attributes["constant"] or None}
         return call("g.tensor", node.name, node.shape, node.dtype, **options)
     if _has_plain_shorthand(node):
         return call(f"g.{node.op}", *operands, **attributes, name=node.name)
     return call("g.node", node.op, *operands, **attributes, name=node.name)
+
+
+def _placement(spec: TensorSpec) -> dict[str, Any]:
+    return {"strides": spec.strides} if spec.is_view else {"layout": spec.layout}
 
 
 def _has_plain_shorthand(node: Tensor) -> bool:

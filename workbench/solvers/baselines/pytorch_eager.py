@@ -99,9 +99,9 @@ class Eager:
         torch = self.torch
         if not spec.size:
             return torch.empty(spec.shape, dtype=torch_dtype(torch, spec.dtype), device="cuda")
-        interface = {"shape": (spec.nbytes,), "typestr": "|u1", "data": (pointer, False), "version": 2}
+        interface = {"shape": (spec.span_bytes,), "typestr": "|u1", "data": (pointer, False), "version": 2}
         raw = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
-        return raw.view(torch_dtype(torch, spec.dtype)).as_strided(spec.shape, spec.strides)
+        return raw.view(torch_dtype(torch, spec.dtype)).as_strided(spec.shape, spec.strides, spec.offset)
 
     def _computable(self, value: Any) -> Any:
         """Eager integers would wrap, and fp8 has no arithmetic."""

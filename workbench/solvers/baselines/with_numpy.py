@@ -128,7 +128,7 @@ class _Matmul(NumpyBaseline):
 
 def _arrays(problem: Problem, params: InvokeParams) -> tuple[list[np.ndarray], np.ndarray]:
     def view(spec: TensorSpec, pointer: int) -> np.ndarray:
-        return spec.view(host_array(pointer, spec.nbytes, numpy_dtype(spec.dtype)))
+        return spec.view(host_array(pointer, spec.span_bytes, numpy_dtype(spec.dtype)))
 
     return list(map(view, problem.inputs, params.inputs)), view(problem.output, params.outputs[0])
 

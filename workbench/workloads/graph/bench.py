@@ -21,21 +21,23 @@ from workbench.workloads.bench import (
     upload_bounds,
 )
 from workbench.workloads.graph.device_reference import DEVICE_REFERENCES, device_bounds
+from workbench.workloads.graph.gaps import GAP, OutputExpectation, output_slot, poison_gaps
 
 
 class ProblemBench(Bench):
     def __init__(self, meter: Meter, problem: Problem) -> None:
         inputs, non_negative, spreads = [], non_negative_inputs(problem), input_spreads(problem)
         for index, spec in enumerate(problem.inputs):
-            slot = Slot(meter, f"input {index}", spec.nbytes, is_written=False)
-            slot.pristine = drawn = meter.engine.allocate(spec.nbytes)
-            meter.fill_normal(drawn.pointer, spec.size, spec.dtype, secrets.randbits(63), spreads[index])
+            slot = Slot(meter, f"input {index}", spec.span_bytes, is_written=False)
+            slot.pristine = drawn = meter.engine.allocate(spec.span_bytes)
+            meter.fill_normal(drawn.pointer, spec.span, spec.dtype, secrets.randbits(63), spreads[index])
             if index in non_negative:
-                values = download(meter, drawn.pointer, spec.size, numpy_dtype(spec.dtype))
+                values = download(meter, drawn.pointer, spec.span, numpy_dtype(spec.dtype))
                 slot.pristine = upload(meter, np.abs(values))
+            poison_gaps(meter, spec, slot.pristine)
             inputs.append(slot)
         outputs = [
-            Slot(meter, f"statistic {index}" if index else "the output", spec.nbytes, is_written=True)
+            output_slot(meter, f"statistic {index}" if index else "the output", spec)
             for index, spec in enumerate(problem.outputs)
         ]
         super().__init__(meter, inputs, outputs, read_only=inputs)
@@ -57,16 +59,16 @@ class ProblemBench(Bench):
         is_on_device = (problem.operation, meter.engine.device.engine) in DEVICE_REFERENCES
         bounds = (device_bounds if is_on_device else _host_bounds)(meter, problem, pointers, fused)
         dtypes = (numpy_dtype(spec.dtype) for spec in problem.outputs)
-        return list(map(Expectation, self.outputs, dtypes, bounds))
+        return list(map(OutputExpectation, self.outputs, dtypes, bounds, problem.outputs))
 
 
 def _host_bounds(meter: Meter, problem: Problem, inputs: tuple[int, ...], fused: bool) -> list[list[Buffer]]:
     arrays = [
-        spec.view(download(meter, pointer, spec.size, numpy_dtype(spec.dtype)))
+        spec.view(download(meter, pointer, spec.span, numpy_dtype(spec.dtype)))
         for spec, pointer in zip(problem.inputs, inputs, strict=True)
     ]
     every = bounds_of_outputs(problem, arrays, tolerance(problem, fused=fused))
     return [
-        upload_bounds(meter, Bounds(*map(spec.flatten, (bounds.expected, bounds.low, bounds.high))))
+        upload_bounds(meter, Bounds(*(spec.flatten(part, GAP) for part in vars(bounds).values())))
         for spec, bounds in zip(problem.outputs, every, strict=True)
     ]

@@ -20,6 +20,7 @@ from workbench.solvers.base import InvokeParams
 from workbench.solvers.passes import pack_tensors
 from workbench.solvers.reduce.channels import REDUCTIONS
 from workbench.tensors.specs import TensorSpec
+from workbench.workloads.graph.gaps import allocate_bounds
 
 _MOST_OUTPUTS = 5
 _MOST_IMAGE_SHARES = 64
@@ -107,7 +108,7 @@ def device_bounds(meter: Meter, problem: Problem, inputs: tuple[int, ...], fused
     for kernel in windows:
         grid = (blocks, reference.image_shares(problem))
         kernel.bind(inputs[0], inputs[len(problem.operands) - 1], anchor.pointer, grid=grid, **launching)()
-    bounds = [[engine.allocate(spec.nbytes) for _ in range(3)] for spec in problem.outputs]
+    bounds = [allocate_bounds(meter, spec) for spec in problem.outputs]
     pointers = [buffer.pointer for three in bounds for buffer in three]
     arguments = (
         pack_tensors(reference.descriptor(problem), InvokeParams(inputs, (0,) * len(bounds))),

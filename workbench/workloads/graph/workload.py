@@ -1,5 +1,7 @@
 """A graph as a Program, with a Workload for each of its problems."""
 
+from dataclasses import replace
+
 from workbench.core.errors import Error
 from workbench.engines.base import Meter
 from workbench.engines.device import Device
@@ -31,6 +33,7 @@ class GraphWorkload(Workload):
         self.problem: Problem = problem
         self.key, self.nbytes = problem.key, problem.nbytes
         self.takes_tiles, self.needs_fp16_alt = problem.op.is_contraction, has_f16_operand(problem)
+        self.has_views = any(spec.is_view for spec in (*problem.inputs, *problem.outputs))
 
     def columns(self, reference_config: str | None = None) -> Row:
         # Each sweep draws new inputs, and a verdict is taken to hold for any, so no data is hashed.
@@ -74,6 +77,5 @@ class GraphProgram(Program):
 
 def _port(name: str, spec: TensorSpec, *, is_output: bool) -> Port:
     limits = INTEGERS[spec.dtype] if spec.dtype in NIBBLES else None
-    return Port(
-        name, spec.shape, numpy_dtype(spec.dtype), spec.order, is_output, not is_output, limits=limits
-    )
+    port = Port(name, spec.shape, numpy_dtype(spec.dtype), spec.order, is_output, not is_output)
+    return replace(port, limits=limits, view=spec if spec.is_view else None)

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from workbench.tensors.specs import overlaps_itself
+
 # The widest load that a GPU has. A view keeps its address modulo this, because a kernel may depend on it.
 ALIGNMENT = 16
 
@@ -100,16 +102,6 @@ def order_of(array: np.ndarray) -> Any:
 
 def flat(array: np.ndarray) -> np.ndarray:
     return array.ravel(order_of(array))
-
-
-def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> bool:
-    """As a broadcast or a sliding window does: some axis steps by less than the axes within it span."""
-    span = itemsize
-    for stride, size in sorted((abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1):
-        if stride < span and 0 not in shape:
-            return True
-        span += stride * (size - 1)
-    return False
 
 
 def _dense_strides(shape: tuple[int, ...], itemsize: int, order: str) -> tuple[int, ...]:

@@ -1,0 +1,34 @@
+"""Sweeps and calls of graphs whose tensors are views of larger buffers."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+
+
+def view_graph(dtype="f32", start=8):
+    g = wb.Graph("views")
+    x = g.tensor("x", (24, 80), dtype, strides=(96, 1))
+    w = g.tensor("w", (64, 40), dtype, strides=(1, 72))
+    product = x[:, start : start + 64] @ w + x[:, 1::2]
+    g.output("y", g.concat([g.relu(x[:, 3:11]), product], -1), strides=(64, 1))
+    return g
+
+
+@pytest.mark.parametrize("start", [8, 3])
+def test_a_call_reads_and_writes_views_and_leaves_their_gaps(engine, start):
+    rng, plan = np.random.default_rng(0), wb.plan(view_graph("f16", start), engine=engine)
+    x, w = (rng.integers(-2, 3, shape).astype(np.float16) for shape in ((24, 96), (40, 72)))
+    x[:, 80:], w[:, 64:], y = np.nan, np.nan, np.full((24, 64), 7, np.float16)
+    x, w = x[:, :80], w[:, :64].T
+    expected = np.hstack([np.maximum(x[:, 3:11], 0), x[:, start : start + 64] @ w + x[:, 1::2]])
+    plan(x=x, w=w, y=y[:, :48])
+    np.testing.assert_array_equal(y, np.hstack([expected, np.full((24, 16), 7)]))
+    made = plan(x=x.copy(), w=w.copy())["y"]  # arrays with other strides are copied
+    np.testing.assert_array_equal(made, expected)
+    assert made.strides == (128, 2)
+
+
+def test_every_solver_and_the_baseline_pass_the_check_on_views(engine):
+    frame = wb.sweep(view_graph("bf16"), engine=engine, budget=6, progress=False).frame
+    assert frame.is_baseline.any() and set(frame.status) <= {"ok", "pruned"}, frame.message.tolist()
