@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from workbench.core.errors import Error, LimitError
 from workbench.engines.device import Device
@@ -67,9 +67,21 @@ class Backend(ABC):
         """The device to check a source for. A backend that cross-compiles may return a stand-in."""
         return self.find_device(0)
 
+    def compiler_for(self, source: KernelSource) -> Compiler:
+        """Its usual one, unless the source names another."""
+        return self.compiler
+
     def worker_environment(self, device: Device) -> dict[str, str]:
         """Environment variables to add for the measuring process."""
         return {}
+
+
+class Compiled(NamedTuple):
+    code: bytes
+    symbol: str
+    log: str
+    metadata: Mapping[str, Any] | None = None  # as JSON values: what a launch must know of the code
+    ptx: str | None = None  # kept in the cache, by a compiler that cannot make it again from a stored source
 
 
 class Compiler(ABC):
@@ -79,8 +91,16 @@ class Compiler(ABC):
     strict_flags: tuple[str, ...] = ()
 
     @abstractmethod
-    def compile(self, source: KernelSource, arch: str) -> tuple[bytes, str, str]:
+    def compile(self, source: KernelSource, arch: str) -> tuple[bytes, str, str] | Compiled:
         """Returns the binary, the entry's symbol and the log. A fault in the source is a CompileError."""
+
+    def compile_in_place(self, source: KernelSource, arch: str) -> tuple[bytes, str, str] | Compiled:
+        """As `compile`, in a process that is only for compiling, so that a crash there does no harm."""
+        return self.compile(source, arch)
+
+    def shown_text(self, source: KernelSource) -> str:
+        """The source with its config, for a person to read."""
+        return source.text_with_defines
 
     def prepared(self, source: KernelSource, constants: Iterable[str]) -> KernelSource:
         """A user's source, with what the engine needs in order to load it and to notice edits."""

@@ -10,6 +10,7 @@ from workbench.core.errors import Error
 from workbench.core.files import digest, write_atomically
 from workbench.core.folders import cache_folder
 from workbench.core.machine import MachineError
+from workbench.engines.base import Compiled
 from workbench.engines.device import Device
 from workbench.engines.directives import guarding_knobs, refuse_redefined_knobs
 from workbench.engines.registry import get_backend
@@ -25,26 +26,31 @@ def cached_binary(source: KernelSource, device: Device) -> Binary | None:
     try:
         record = json.loads(path.with_suffix(".json").read_bytes())
         is_whole = digest(path.read_bytes(), record["symbol"]) == record["digest"]
-        return Binary(path, record["symbol"], record["log"]) if is_whole else None
+        return Binary(path, record["symbol"], record["log"], record.get("metadata")) if is_whole else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
-def compile_kernel(source: KernelSource, device: Device) -> Binary:
+def compile_kernel(source: KernelSource, device: Device, *, in_place: bool = False) -> Binary:
+    """`in_place` is for a process that only compiles."""
     if cached := cached_binary(source, device):
         return cached
-    code, symbol, log = get_backend(device.engine).compiler.compile(guarding_knobs(source), device.arch)
+    compiler = get_backend(device.engine).compiler_for(source)
+    build = compiler.compile_in_place if in_place else compiler.compile
+    code, symbol, log, metadata, ptx = Compiled(*build(guarding_knobs(source), device.arch))
     refuse_redefined_knobs(source, log)
     path = _binary_path(source, device)
-    record = {"symbol": symbol, "log": log, "digest": digest(code, symbol)}
+    record = {"symbol": symbol, "log": log, "metadata": metadata, "digest": digest(code, symbol)}
     try:
+        if ptx:
+            write_atomically(path.with_suffix(".ptx"), ptx.encode(), is_durable=False)
         write_atomically(path, code, is_durable=False)
         write_atomically(path.with_suffix(".json"), json.dumps(record).encode(), is_durable=False)
     except Error as error:
         raise MachineError(
             f"{error} WORKBENCH_CACHE can name another folder for compiled kernels."
         ) from error
-    return Binary(path, symbol, log)
+    return Binary(path, symbol, log, metadata)
 
 
 def compile_all(sources: Sequence[KernelSource], device: Device) -> list[Binary]:
@@ -56,5 +62,5 @@ def compile_all(sources: Sequence[KernelSource], device: Device) -> list[Binary]
 
 
 def _binary_path(source: KernelSource, device: Device) -> Path:
-    name = digest(source.key, device.compiler, device.arch, *source.knobs)
+    name = digest(source.key, source.compiler or device.compiler, device.arch, *source.knobs)
     return cache_folder() / "kernels" / (name + get_backend(device.engine).language.binary_suffix)

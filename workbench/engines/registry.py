@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Mapping
 
 from workbench.core.errors import unknown, whole_number
-from workbench.engines.base import Backend, Engine, Listing, Meter
+from workbench.engines.base import Backend, Compiler, Engine, Listing, Meter
 from workbench.engines.cpu.backend import CPU
 from workbench.engines.cuda.backend import CUDA
 from workbench.engines.device import Device
 from workbench.engines.directives import blank_comments
+from workbench.engines.sources import KernelSource
 from workbench.engines.traits import Timing
 
 # In order of preference.
@@ -39,6 +40,10 @@ def stored_timing(engine: str | None) -> Timing:
 
 def stored_listings(engine: str | None) -> Mapping[str, Listing]:
     return BACKENDS[engine].compiler.listings if engine in BACKENDS else {}
+
+
+def stored_compiler(engine: str | None, source: KernelSource) -> Compiler | None:
+    return BACKENDS[engine].compiler_for(source) if engine in BACKENDS else None
 
 
 def find_device(engine: str | None = None, index: int | None = None) -> Device:

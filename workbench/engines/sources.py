@@ -26,6 +26,9 @@ class KernelSource:
     defines: Mapping[str, Any] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
     knobs: tuple[str, ...] = ()  # those of `defines` that the text may not override
+    compiler: str = ""  # with its version, such as "Triton 3.6.0", unless it is the backend's usual one
+    # What that compiler reads in place of the text, which must describe it fully. It is never stored.
+    payload: Any = field(default=None, compare=False, repr=False)
 
     @property
     def files(self) -> dict[str, str]:
@@ -34,7 +37,8 @@ class KernelSource:
     @property
     def recipe(self) -> dict[str, Any]:
         """With `files`, enough to build the kernel again."""
-        return {"file": self.filename, "entry": self.entry, "defines": {**self.defines}, "flags": self.flags}
+        usual = {"file": self.filename, "entry": self.entry, "defines": {**self.defines}, "flags": self.flags}
+        return usual | ({"compiler": self.compiler} if self.compiler else {})
 
     @cached_property
     def key(self) -> str:
@@ -56,6 +60,7 @@ class Binary:
     path: Path
     symbol: str
     log: str
+    metadata: Mapping[str, Any] | None = field(default=None, compare=False)  # see `Compiled`
 
     @property
     def spill_bytes(self) -> int | None:

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from workbench.engines.base import Backend, Engine, Meter
+from workbench.engines.base import Backend, Compiler, Engine, Meter
 from workbench.engines.cuda.compiler import Nvrtc, nvrtc_name
 from workbench.engines.device import Device
+from workbench.engines.sources import KernelSource
 from workbench.engines.traits import Hardware, Language, Scale, Timing
 
 # Stands in where there is no GPU, so that kernels still compile and tiles are still checked.
@@ -35,6 +36,13 @@ class CudaBackend(Backend):
 
     def compile_target(self) -> Device:
         return replace(H100, compiler=nvrtc_name()) if self.why_unusable() else self.find_device(0)
+
+    def compiler_for(self, source: KernelSource) -> Compiler:
+        if not source.compiler.startswith("Triton"):
+            return self.compiler
+        from workbench.engines.cuda.triton_compiler import TritonCompiler
+
+        return TritonCompiler()
 
     def open_engine(self, device: Device) -> Engine:
         from workbench.engines.cuda.engine import cuda_engine

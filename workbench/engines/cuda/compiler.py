@@ -53,11 +53,15 @@ def ptx_of(source: KernelSource, arch: str) -> str:
 
 
 def sass_of(source: KernelSource, arch: str) -> str:
+    return disassemble(compile_cuda(source, arch)[0])
+
+
+def disassemble(cubin: bytes) -> str:
     disassembler = find_disassembler()
     if disassembler is None:
         raise Error("SASS needs nvdisasm, from the CUDA toolkit or conda's cuda-nvdisasm, on PATH.")
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(compile_cuda(source, arch)[0])
+        file.write(cubin)
         file.flush()
         result = subprocess.run([disassembler, "--print-code", file.name], capture_output=True, text=True)
     if result.returncode:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.core.errors import Error
-from workbench.engines.registry import stored_listings
+from workbench.engines.registry import stored_compiler
 from workbench.engines.sources import KernelSource
 
 HAS_NO_SOURCE = "has no source: it is a baseline, or was replayed, refused or stored without it."
@@ -28,7 +28,13 @@ class TrialCode:
             pairs = zip(json.loads(row["build"]), json.loads(read_object(row["source_hash"])), strict=True)
             kernels = tuple(
                 KernelSource(
-                    r["file"], files.pop(r["file"]), r["entry"], files, r["defines"], tuple(r["flags"])
+                    r["file"],
+                    files.pop(r["file"]),
+                    r["entry"],
+                    files,
+                    r["defines"],
+                    tuple(r["flags"]),
+                    compiler=str(r.get("compiler", "")),
                 )
                 for r, files in pairs
             )
@@ -39,7 +45,8 @@ class TrialCode:
     @property
     def source(self) -> str:
         """With the trial's knobs as defines. The headers are in `kernels[i].headers`."""
-        return "\n".join(kernel.text_with_defines for kernel in self.kernels)
+        compilers = ((kernel, stored_compiler(self.engine, kernel)) for kernel in self.kernels)
+        return "\n".join(its.shown_text(each) if its else each.text_with_defines for each, its in compilers)
 
     @property
     def ptx(self) -> str:
@@ -50,9 +57,15 @@ class TrialCode:
         return self._listing("SASS")
 
     def _listing(self, kind: str) -> str:
-        if not (listing := stored_listings(self.engine).get(kind)):
-            raise Error(f"This trial ran on the {self.engine} engine, so it has a source but no PTX or SASS.")
-        return "\n".join(listing(kernel, self.arch) for kernel in self.kernels)
+        listings = []
+        for kernel in self.kernels:
+            compiler = stored_compiler(self.engine, kernel)
+            if compiler is None or kind not in compiler.listings:
+                raise Error(
+                    f"This trial ran on the {self.engine} engine, so it has a source but no PTX or SASS."
+                )
+            listings.append(compiler.listings[kind](kernel, self.arch))
+        return "\n".join(listings)
 
 
 def trial_id_of(trial: Any) -> str:

@@ -12,7 +12,7 @@ from workbench.tuning.workers.children import serve
 def answer(request: tuple[KernelSource, Device] | None) -> Binary | Error | None:
     """None only asks whether the process has started."""
     try:
-        return request and compile_kernel(*request)
+        return request and compile_kernel(*request, in_place=True)
     except Error as error:
         return error
 
