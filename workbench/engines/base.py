@@ -124,6 +124,8 @@ class CheckResult:
 class Function(ABC):
     """A loaded kernel."""
 
+    metadata: Mapping[str, Any] | None = None  # its binary's
+
     @abstractmethod
     def bind(
         self,
@@ -200,6 +202,10 @@ class Engine(ABC):
 
     def copy(self, target: int, source: int, nbytes: int, stream: Any) -> None:
         """Queues a copy within a GPU's memory."""
+        raise NotImplementedError
+
+    def zero(self, pointer: int, nbytes: int, stream: Any) -> None:
+        """Queues the clearing of a GPU's memory."""
         raise NotImplementedError
 
     def as_buffer(self, value: Any) -> Buffer | None:

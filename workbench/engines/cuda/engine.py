@@ -117,6 +117,9 @@ class CudaEngine(Engine):
     def copy(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
         checked(bindings.cuMemcpyDtoDAsync(target, source, nbytes, handle_of(stream)))
 
+    def zero(self, pointer: int, nbytes: int, stream: Stream) -> None:
+        checked(bindings.cuMemsetD8Async(pointer, 0, nbytes, handle_of(stream)))
+
     def elapsed_us(self, launch: Launch, stream: Stream) -> float:
         start = record_event(stream)
         launch()

@@ -24,7 +24,7 @@ _LARGEST_BLOCK = (1024, 1024, 64)
 
 class CudaFunction(Function):
     def __init__(self, binary: Binary, device: Device) -> None:
-        self._binary, self._device = binary, device
+        self._binary, self._device, self.metadata = binary, device, binary.metadata
         cubin = binary.path.read_bytes()
         self._module = cuda.module_from_buffer(cubin)
         self._function = self._module.get_function(binary.symbol)

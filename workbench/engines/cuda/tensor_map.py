@@ -16,6 +16,11 @@ class TensorMap:
     strides: tuple[int, ...]  # in elements, from the second axis on
     box: tuple[int, ...]
     itemsize: int = field(default=2, kw_only=True)
+    # For a kernel whose compiler has chosen these: a CUtensorMapDataType and a CUtensorMapSwizzle.
+    dtype_code: int | None = field(default=None, kw_only=True)
+    swizzle_code: int | None = field(default=None, kw_only=True)
+    may_fetch_ahead: bool = field(default=True, kw_only=True)
+    pads_with_nan: bool = field(default=False, kw_only=True)
 
     def encode(self, pointer: int) -> bytes:
         return _encode(self, pointer)
@@ -42,21 +47,31 @@ def _encode(layout: TensorMap, pointer: int) -> bytes:
     def words(values: tuple[int, ...]) -> list[object]:
         return [bindings.cuuint32_t(value) for value in values]
 
+    dtypes, dtype, swizzle = bindings.CUtensorMapDataType, layout.dtype_code, layout.swizzle_code
+    strides = layout.strides or (0,)  # the driver refuses a null array, even where it reads none of it
     tensor = (
-        getattr(bindings.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * layout.itemsize}"),
+        getattr(dtypes, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * layout.itemsize}")
+        if dtype is None
+        else dtypes(dtype),
         len(layout.sizes),
         pointer,
         [bindings.cuuint64_t(size) for size in layout.sizes],
-        [bindings.cuuint64_t(layout.itemsize * stride) for stride in layout.strides],
+        [bindings.cuuint64_t(layout.itemsize * stride) for stride in strides],
     )
     # Fetching a row's next line too streams faster, unless the rows straddle lines.
-    fetches_ahead = not isinstance(layout, Im2colMap) and layout.itemsize * layout.strides[0] % 128 == 0
+    fetches_ahead = (
+        layout.may_fetch_ahead
+        and not isinstance(layout, Im2colMap)
+        and layout.itemsize * strides[0] % 128 == 0
+    )
     promotions = bindings.CUtensorMapL2promotion
     options = (
         bindings.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        bindings.CUtensorMapSwizzle(_SWIZZLE_CODES[layout.itemsize * layout.box[0]]),
+        bindings.CUtensorMapSwizzle(
+            _SWIZZLE_CODES[layout.itemsize * layout.box[0]] if swizzle is None else swizzle
+        ),
         getattr(promotions, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{256 if fetches_ahead else 128}B"),
-        bindings.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        bindings.CUtensorMapFloatOOBfill(int(layout.pads_with_nan)),
     )
     if isinstance(layout, Im2colMap):
         walk = (list(layout.lower), list(layout.upper), *layout.box, words((1, *layout.steps, 1)))
