@@ -52,6 +52,8 @@ class Implementation(ABC):
     is_fused: ClassVar[bool] = True
     # Whether `select` must be called before `bind`. It may take seconds, so it is outside a trial's limit.
     has_alternatives: ClassVar[bool] = False
+    # Whether it is pickled and sent with its job. Otherwise the measuring process asks the solver again.
+    travels: ClassVar[bool] = False
 
     @property
     @abstractmethod

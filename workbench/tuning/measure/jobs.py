@@ -68,10 +68,12 @@ class Candidate:
     busy_wait_us: int
     kernels: Sequence[KernelSource]
     has_alternatives: bool
+    implementation: Implementation | None = None  # if it travels
 
     @staticmethod
     def of(builder: str, config: Config, busy_wait_us: int, built: Implementation) -> "Candidate":
-        return Candidate(builder, config, busy_wait_us, built.kernels, built.has_alternatives)
+        sent = built if built.travels else None
+        return Candidate(builder, config, busy_wait_us, built.kernels, built.has_alternatives, sent)
 
 
 @dataclass(frozen=True)

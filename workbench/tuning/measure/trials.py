@@ -129,7 +129,8 @@ class Trials:
         return self._meter.engine.with_busy_wait(candidate.busy_wait_us)
 
     def _build(self, candidate: Candidate) -> Implementation:
-        return self._assignment.builders[candidate.builder](self._meter.engine.device, candidate.config)
+        build = self._assignment.builders[candidate.builder]
+        return candidate.implementation or build(self._meter.engine.device, candidate.config)
 
     def _load(self, candidate: Candidate, binaries: Sequence[Binary]) -> _LoadedCandidate:
         implementation = self._selected.get(candidate.builder) or self._build(candidate)
