@@ -48,8 +48,14 @@ template <bool IS_SCALED, bool IS_LAZY = false> struct OnlineSoftmax {
 
   // Turns scores into weights, and gives the factors by which the output so far must be multiplied.
   template <int COUNT> INLINE void update(float (&scores)[COUNT], float scale, float (&factors)[2]) {
+    move_shifts(scores, scale, factors);
+    exponentiate(scores, scale, factors);
+  }
+
+  // The two steps of `update`, for a kernel that rescales its output between them.
+  template <int COUNT> INLINE void move_shifts(const float (&scores)[COUNT], float scale, float (&factors)[2]) {
     const float before = IS_SCALED ? 1 : scale * LOG2_E, after = IS_SCALED ? LOG2_E : 1;
-    float largest[4], sums[4];  // two chains for each row, which halves their latency
+    float largest[4];  // two chains for each row, which halves their latency
 #pragma unroll
     for (int i = 0; i < COUNT; i++) largest[i % 4] = i < 4 ? scores[i] : fmaxf(largest[i % 4], scores[i]);
 #pragma unroll
@@ -61,6 +67,11 @@ template <bool IS_SCALED, bool IS_LAZY = false> struct OnlineSoftmax {
       factors[half] = fast_exp2((shift[half] - moved) * after);
       shift[half] = moved;
     }
+  }
+
+  template <int COUNT> INLINE void exponentiate(float (&scores)[COUNT], float scale, const float (&factors)[2]) {
+    const float before = IS_SCALED ? 1 : scale * LOG2_E, after = IS_SCALED ? LOG2_E : 1;
+    float sums[4];
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
       scores[i] = fast_exp2(fmaf(scores[i], before, -shift[row_half(i)]) * after);
