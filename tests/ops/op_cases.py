@@ -71,6 +71,8 @@ def binary(answer, *changes):
 MATMUL = [{"dtype": "f16"}, {"fpmath": "tf32"}]
 CONV = [{"stride": 5}, {"padding": (1, 0)}, {"dilation": 2}, {"dtype": "f16"}]
 POOL = [{"window": 4}, {"stride": 5}, {"padding": (1, 0)}]
+REDUCTION = [{"axes": 1}, {"keepdims": True}, {"dtype": "f16"}]
+NORM = [{"eps": 0.1}, {"axes": 0, "operands": [MATRIX, (5, 1)]}]
 CLIPS = [{"negative_slope": 0.1}, {"lower_clip": -1}, {"upper_clip": 6}]
 
 CASES = {
@@ -105,11 +107,19 @@ CASES = {
     ),
     "batchnorm": OpCase([IMAGE, *[CHANNELS] * 4], batchnorm, changes=[{"eps": 0.1}, {"momentum": 0.5}]),
     "batchnorm_backward": OpCase([IMAGE, IMAGE, *[CHANNELS] * 3], batchnorm_backward),
-    "sum": OpCase(
-        [(3, 3, 4)],
-        lambda x: x[0] + x[1] + x[2],
-        {"axes": 0},
-        [{"axes": 1}, {"keepdims": True}, {"dtype": "f16"}],
+    "sum": OpCase([(3, 3, 4)], lambda x: x[0] + x[1] + x[2], {"axes": 0}, REDUCTION),
+    "mean": OpCase([(3, 3, 4)], lambda x: (x[0] + x[1] + x[2]) / 3, {"axes": 0}, REDUCTION),
+    "amax": OpCase([(3, 3, 4)], lambda x: np.sort(x, 0)[-1], {"axes": 0}, REDUCTION),
+    "softmax": OpCase(
+        [MATRIX], lambda x: np.exp(x) / np.exp(x).sum(1)[:, None], changes=[{"axis": 0}, {"dtype": "f16"}]
+    ),
+    "rms_norm": OpCase(
+        [MATRIX, (6,)], lambda x, w: x * w * 6**0.5 / np.linalg.norm(x, axis=1)[:, None], changes=NORM
+    ),
+    "layer_norm": OpCase(
+        [MATRIX, (6,), (6,)],
+        lambda x, w, b: (x - x.mean(1)[:, None]) / np.sqrt(x.var(1) + 1e-5)[:, None] * w + b,
+        changes=NORM,
     ),
     "add": binary(lambda a, b: a + b),
     "sub": binary(lambda a, b: a - b),

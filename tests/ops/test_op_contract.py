@@ -108,7 +108,6 @@ def test_a_bad_node_is_refused_by_name(op):
 @every_anchor
 def test_it_fuses_what_it_declares(op):
     anchor, case = OPERATIONS[op], CASES[op]
-    assert not (anchor.takes_prologue and anchor.takes_epilogue)
     assert len(fuse(case.graph(op, first=wb.Graph.tanh))) == 2 - anchor.takes_prologue
     assert len(fuse(case.graph(op, then=wb.Graph.tanh))) == 2 - anchor.takes_epilogue
 

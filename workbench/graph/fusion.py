@@ -1,7 +1,8 @@
 """Cuts a graph into problems, and says which buffers each reads and writes.
 
 Transposes, reshapes and slices are views, which cost nothing. A node is fused into its consumers when
-they all lie in one problem that can take it, and nothing else needs its value.
+they all lie in one problem that can take it, and nothing else needs its value. A row-wise operation can
+also take a node whose value is needed later, and store that value as a further output.
 """
 
 import itertools
@@ -12,13 +13,15 @@ from workbench.core.errors import Error
 from workbench.graph.buffers import BufferId, Stored, as_part
 from workbench.graph.graph import Graph, Tensor
 from workbench.graph.problem import Problem
-from workbench.ops.base import Anchor, Argument, Step, View
-from workbench.ops.pointwise import IDENTITY
+from workbench.ops.base import PREVIOUS, Anchor, Argument, Step, View
+from workbench.ops.pointwise import IDENTITY, POINTWISE
 from workbench.ops.registry import find_anchor
 from workbench.ops.view import Concat, Statistic
+from workbench.tensors.dtypes import COMMON
 
 # Every input of a problem is a kernel parameter and a stream of loads, so fusion stops at this many.
 MOST_INPUTS = 16
+MOST_SAVED = 4
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,11 @@ class Stage:
     output: BufferId
     statistics: tuple[BufferId, ...] = ()
     nodes: tuple[str, ...] = ()  # the names of the nodes that it computes; a copy has none
+    saved: tuple[BufferId, ...] = ()  # as in `Problem.saved`
 
     @property
     def outputs(self) -> tuple[BufferId, ...]:
-        return (self.output, *self.statistics)
+        return (self.output, *self.statistics, *self.saved)
 
 
 def fuse(graph: Graph) -> list[Stage]:
@@ -63,6 +67,7 @@ class _Fuser:
         needed = self._find_needed(graph)
         self._anchors = {node: op for node in needed if isinstance(op := node.definition, Anchor)}
         self._views = {node: op for node in needed if isinstance(op := node.definition, View)}
+        self._saved: set[Tensor] = set()
         groups = self._group(needed)
         self._direct: dict[Tensor, Stored] = {}
         self._dense_copies: dict[Stored, Stored] = {}
@@ -96,16 +101,27 @@ class _Fuser:
         groups: dict[Tensor, list[Tensor]] = {}
         root_of: dict[Tensor, Tensor] = {}
         order = {node: index for index, node in enumerate(needed)}
+        feeds: dict[Tensor, Tensor] = {}  # the anchor whose prologue a node is in
+        in_epilogues = self._epilogue_candidates(needed)
         for node in reversed(needed):
             if not node.definition.computes:
                 continue
-            roots = {
-                None if user.definition.must_be_stored(position) else root_of.get(user)
+            uses = [
+                (user, position)
                 for user in self._consumers[node]
                 for position, operand in enumerate(user.operands)
                 if operand is node
-            }
+            ]
+            roots = {None if user.definition.must_be_stored(p) else root_of.get(user) for user, p in uses}
             root = roots.pop() if len(roots) == 1 and not self._outputs[node] else None
+            # Of the problems that read the node, only the first to run can compute it for the others.
+            start = min((order[root_of.get(user, user)] for user, _ in uses), default=None)
+            first_uses = [(user, p) for user, p in uses if order[root_of.get(user, user)] == start]
+            anchor = self._row_wise_reader(first_uses, feeds)
+            if anchor and node in in_epilogues:
+                root = None
+            elif anchor and root is None and self._can_save(node, anchor, groups[root_of[anchor]]):
+                root = root_of[anchor]
             # A problem runs where its last node stands, so no earlier node can read its statistics.
             readers = [order[user] for each in self._statistics[node] for user in self._consumers[each]]
             if (
@@ -114,9 +130,48 @@ class _Fuser:
                 or any(r <= order[root] for r in readers)
             ):
                 root = node
+            elif anchor:
+                feeds[node] = anchor
+                if self._outputs[node] or len(first_uses) < len(uses):
+                    self._saved.add(node)
             root_of[node] = root
             groups.setdefault(root, []).insert(0, node)
         return groups
+
+    def _epilogue_candidates(self, needed: list[Tensor]) -> set[Tensor]:
+        """The pointwise nodes that can end an anchor's epilogue without widening what it stores.
+
+        A row-wise operation leaves these out of its prologue. For a residual add between a matmul and a
+        norm, that saves storing the product and reading it back.
+        """
+        ends = {node for node, op in self._anchors.items() if op.takes_epilogue}
+        for node in needed:
+            if node.op in POINTWISE and any(
+                each in ends
+                and each.shape == node.shape
+                and each.spec.itemsize >= node.spec.itemsize
+                and set(self._consumers[each]) == {node}
+                and not self._outputs[each]
+                for each in _tensor_operands(node)
+            ):
+                ends.add(node)
+        return ends - self._anchors.keys()
+
+    def _row_wise_reader(self, uses: list[tuple[Tensor, int]], feeds: dict[Tensor, Tensor]) -> Tensor | None:
+        """The row-wise anchor whose operand depends on these uses, which all lie in one problem."""
+        if any(user.definition.must_be_stored(position) for user, position in uses):
+            return None
+        for user, position in uses:
+            if user in feeds:
+                return feeds[user]
+            if position == 0 and user in self._anchors and self._anchors[user].saves_prologue:
+                return user
+        return None
+
+    def _can_save(self, node: Tensor, anchor: Tensor, group: list[Tensor]) -> bool:
+        """The kernels compute in f32, and store a saved value once for each element of the operand."""
+        is_storable = node.dtype in COMMON and node.shape == anchor.operand_specs[0].shape
+        return is_storable and len(self._saved.intersection(group)) < MOST_SAVED
 
     def _can_join(self, node: Tensor, group: list[Tensor]) -> bool:
         members = {node, *group}
@@ -224,18 +279,29 @@ class _Fuser:
             for name, each in zip(own.values(), inputs, strict=True)
             if as_part(each.buffer).buffer in self._constants
         }
-        first = anchor if anchor and self._anchors[anchor].takes_epilogue else None
+        first = anchor if anchor and not self._anchors[anchor].takes_prologue else None
         steps: list[Step] = []
+        saved: dict[str, Stored] = {}
         for node in sorted(group, key=lambda member: member is not first):
             positions = range(len(node.operands))
             arguments = tuple(own[p] if node is anchor and p in own else argument(node, p) for p in positions)
-            steps += node.definition.steps(node, arguments, constants)
+            own_steps = node.definition.steps(node, arguments, constants)
+            # Every reader of a saved value sees it as it is stored, as they would without fusion.
+            if node in self._saved and node.dtype not in ("f32", node.attributes.get("dtype")):
+                own_steps.append(Step("cast", (PREVIOUS,), (node.dtype,)))
+            for step in own_steps:
+                named = (f"t{len(steps) - 1}" if each == PREVIOUS else each for each in step.arguments)
+                steps.append(replace(step, arguments=tuple(named)))
             names[node, False] = f"t{len(steps) - 1}"
+            if node in self._saved:
+                saved[names[node, False]] = self._stored[node] = self._target(node, self._anchor_op(group))
         op = next(filter(None, (find_anchor(step.op) for step in steps)), IDENTITY)
-        problem = Problem(tuple(stored.spec for stored in inputs), tuple(steps), target.spec, op)
+        saved_specs = tuple((name, stored.spec) for name, stored in saved.items())
+        problem = Problem(tuple(stored.spec for stored in inputs), tuple(steps), target.spec, op, saved_specs)
         statistics = tuple(self._place_statistic(node, which) for node in group for which in node.statistics)
         buffers, members = tuple(each.buffer for each in inputs), tuple(node.name for node in group)
-        self.stages.append(Stage(problem, buffers, target.buffer, statistics, members))
+        saved_in = tuple(stored.buffer for stored in saved.values())
+        self.stages.append(Stage(problem, buffers, target.buffer, statistics, members, saved_in))
 
     def _place_statistic(self, anchor: Tensor, which: str) -> BufferId:
         """Kernels write every statistic, in f32, whether or not anything reads it."""

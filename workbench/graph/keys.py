@@ -9,7 +9,7 @@ from workbench.ops.registry import find_anchor
 from workbench.tensors.dtypes import DTYPES
 from workbench.tensors.specs import TensorSpec, read_shape
 
-_INPUT = re.compile(r" x\d+=(\w+)\[([\dx]*)\]([a-l]*(?:@[\dx+]*)?)")
+_TENSOR = re.compile(r" (x\d+|save_t\d+)=(\w+)\[([\dx]*)\]([a-l]*(?:@[\dx+]*)?)")
 _LONGEST_KEY = 100_000
 
 
@@ -18,7 +18,7 @@ def outline_of(key: str) -> Problem | None:
     """The key's problem without its pointwise steps, or None if the key is not a graph's."""
     try:
         problem = _parse(key) if len(key) <= _LONGEST_KEY else None
-        is_sound = problem and all(spec.dtype in DTYPES for spec in (*problem.inputs, problem.output))
+        is_sound = problem and all(spec.dtype in DTYPES for spec in (*problem.inputs, *problem.outputs))
         return problem if problem and is_sound and 0 <= problem.traffic <= problem.nbytes < 2**80 else None
     except (Error, ValueError, LookupError, ArithmeticError, TypeError, RecursionError):
         return None  # a history may come from anywhere
@@ -38,5 +38,10 @@ def _parse(key: str) -> Problem | None:
         for shape, each in zip(shapes, main or [stored], strict=True)
     ]
     step, shape = op.read_key(specs, dict(word.partition("=")[::2] for word in words))
-    others = (TensorSpec.from_tag(read_shape(sizes), dtype, tag) for dtype, sizes, tag in _INPUT.findall(key))
-    return Problem((*specs[: len(main)], *others), (step,), TensorSpec.from_tag(shape, *stored), op)
+    named = {
+        name: TensorSpec.from_tag(read_shape(sizes), dtype, tag)
+        for name, dtype, sizes, tag in _TENSOR.findall(key)
+    }
+    others = (spec for name, spec in named.items() if name.startswith("x"))
+    saved = tuple((name.removeprefix("save_"), spec) for name, spec in named.items() if name[0] != "x")
+    return Problem((*specs[: len(main)], *others), (step,), TensorSpec.from_tag(shape, *stored), op, saved)

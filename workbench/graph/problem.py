@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from workbench.ops.base import Anchor, Call, Step
+from workbench.ops.base import Anchor, Argument, Call, Step
 from workbench.ops.pointwise import IDENTITY, POINTWISE
 from workbench.tensors.specs import Shape, TensorSpec, format_shape
 
@@ -14,9 +14,9 @@ from workbench.tensors.specs import Shape, TensorSpec, format_shape
 class Problem:
     """Steps that run in f32 or f64, the last of which is rounded into the output.
 
-    At most one step, the anchor, is not pointwise. It comes first and the others are its epilogue, or it
-    comes last and they are its prologue. The inputs that the anchor loads come first, and no other step
-    reads them. Per-channel inputs are shaped to broadcast.
+    At most one step, the anchor, is not pointwise. The steps that compute its operand are its prologue, and
+    those that lead from it to the output are its epilogue. The inputs that the anchor loads come first, and
+    no other step reads them. Per-channel inputs are shaped to broadcast.
     """
 
     inputs: tuple[TensorSpec, ...]
@@ -24,6 +24,8 @@ class Problem:
     output: TensorSpec
     # The anchor's Op travels with the problem, so a measuring process need not have it registered.
     op: Anchor = field(default=IDENTITY, compare=False, repr=False)
+    # The prologue's values that are outputs too, by name.
+    saved: tuple[tuple[str, TensorSpec], ...] = ()
 
     def __str__(self) -> str:
         return self.key
@@ -52,16 +54,33 @@ class Problem:
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
-        """The output, and then the anchor's statistics."""
-        return self.op.outputs(self.call)
+        """The output, then the anchor's statistics, and then the saved values."""
+        return (*self.op.outputs(self.call), *(spec for _, spec in self.saved))
 
     def input(self, name: str) -> TensorSpec:
         return self.inputs[int(name[1:])]
 
     @property
     def fused_steps(self) -> list[tuple[str, Step]]:
-        """The steps of the epilogue or prologue, each with the name of its result."""
+        """The steps of the prologue and the epilogue, each with the name of its result."""
         return [(f"t{index}", step) for index, step in enumerate(self.steps) if step is not self.anchor]
+
+    @property
+    def anchor_result(self) -> str:
+        """The name of the anchor's own value."""
+        return f"t{self.steps.index(self.call.step)}"
+
+    @property
+    def prologue(self) -> list[tuple[str, Step]]:
+        return self.steps_for(self.call.step.arguments[0]) if self.op.takes_prologue else []
+
+    def steps_for(self, value: Argument) -> list[tuple[str, Step]]:
+        """The fused steps that compute a value from the inputs and the anchor's result."""
+        needed = {value}
+        for name, step in reversed(self.fused_steps):
+            if name in needed:
+                needed.update(step.arguments)
+        return [(name, step) for name, step in self.fused_steps if name in needed]
 
     @property
     def fused_inputs(self) -> dict[str, TensorSpec]:
@@ -73,8 +92,8 @@ class Problem:
 
     @property
     def result(self) -> str:
-        """The name of the value that the epilogue stores, or that the prologue gives to the anchor."""
-        if self.op.takes_prologue:
+        """The name of the value that the epilogue stores, or else that the prologue gives to the anchor."""
+        if self.op.takes_prologue and not self.op.takes_epilogue:
             return str(self.call.step.arguments[0])
         return f"t{len(self.steps) - 1}" if self.steps else "x0"
 
@@ -106,13 +125,15 @@ class Problem:
             *self.op.key_words(self.call),
             *(f"x{index}={spec}" for index, spec in enumerate(self.inputs) if index >= len(main)),
             *(f"{name}={POINTWISE[step.op].key_word(step)}" for name, step in self.fused_steps),
+            *(f"save_{name}={spec}" for name, spec in self.saved),
         ]
         return " ".join(word for word in words if word)
 
     @property
     def flops(self) -> int:
-        fused = math.prod(self.fused_shape) * len(self.fused_steps) if self.op.counts_fused_flops else 0
-        return self.op.flops(self.call) + fused
+        before = len(self.prologue)
+        fused = math.prod(self.fused_shape) * before + self.output.size * (len(self.fused_steps) - before)
+        return self.op.flops(self.call) + fused * self.op.counts_fused_flops
 
     @property
     def nbytes(self) -> int:

@@ -51,7 +51,8 @@ def bounds_of_outputs(problem: Problem, inputs: Sequence[np.ndarray], allowed: T
             else:
                 result = POINTWISE[step.op].reference(step, arguments, allowed.step, number)
             values[f"t{index}"] = result
-        return list(map(_bounds, [result, *statistics], problem.outputs))
+        saved = (values[name] for name, _ in problem.saved)
+        return list(map(_bounds, [result, *statistics, *saved], problem.outputs))
 
 
 def _bounds(estimate: Estimate, spec: TensorSpec) -> Bounds:

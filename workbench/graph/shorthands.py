@@ -183,6 +183,62 @@ class Shorthands(ABC):
         """Over all axes unless told which."""
         return self.node("sum", x, name=name, axes=axes, keepdims=keepdims, dtype=dtype)
 
+    def mean(
+        self,
+        x: Tensor,
+        axes: PerAxis | None = None,
+        *,
+        keepdims: bool = False,
+        dtype: Any = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """Over all axes unless told which. The mean of no elements is NaN."""
+        return self.node("mean", x, name=name, axes=axes, keepdims=keepdims, dtype=dtype)
+
+    def amax(
+        self,
+        x: Tensor,
+        axes: PerAxis | None = None,
+        *,
+        keepdims: bool = False,
+        dtype: Any = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """Over all axes unless told which. A NaN is the maximum of any row that has one."""
+        return self.node("amax", x, name=name, axes=axes, keepdims=keepdims, dtype=dtype)
+
+    def softmax(self, x: Tensor, axis: int = -1, *, dtype: Any = None, name: str | None = None) -> Tensor:
+        return self.node("softmax", x, name=name, axis=axis, dtype=dtype)
+
+    def rms_norm(
+        self,
+        x: Tensor,
+        weight: Value | None = None,
+        eps: float | None = None,
+        *,
+        axes: PerAxis | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """x / sqrt(mean(x²) + eps) * weight. `axes` defaults to those that `weight` covers, or the last."""
+        affine = [] if weight is None else [weight]
+        return self.node("rms_norm", x, *affine, name=name, eps=eps, axes=axes)
+
+    def layer_norm(
+        self,
+        x: Tensor,
+        weight: Value | None = None,
+        bias: Value | None = None,
+        eps: float | None = None,
+        *,
+        axes: PerAxis | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """(x - mean) / sqrt(variance + eps) * weight + bias, over the same axes as `rms_norm`."""
+        affine: list[Value] = [] if weight is None else [weight]
+        if bias is not None:
+            affine = [*(affine or [1]), bias]
+        return self.node("layer_norm", x, *affine, name=name, eps=eps, axes=axes)
+
     def add(self, a: Value, b: Value, *, name: str | None = None) -> Tensor:
         return self.node("add", a, b, name=name)
 

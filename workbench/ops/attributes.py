@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import Error
-from workbench.tensors.specs import TensorSpec
+from workbench.tensors.specs import Shape, TensorSpec
 
 _LARGEST_F32 = float(np.finfo(np.float32).max)
 
@@ -48,6 +48,14 @@ def parse_index(what: str, value: Any) -> int:
     if not isinstance(value, int | np.integer) or isinstance(value, bool):
         raise Error(f"{what} must be a whole number, not {value!r}.")
     return int(value)
+
+
+def parse_reduced_axes(axes: Any, shape: Shape) -> tuple[int, ...]:
+    """One axis or several, in increasing order."""
+    parsed = parse_axes(axes if isinstance(axes, tuple | list) else [axes], len(shape))
+    if parsed is None:
+        raise Error(f"The axes {axes!r} must be distinct axes of the shape {shape}.")
+    return tuple(sorted(parsed))
 
 
 def parse_eps(value: Any) -> float:

@@ -20,6 +20,8 @@ from workbench.tensors.specs import Shape, TensorSpec
 Inferred = tuple[TensorSpec, dict[str, Any]]
 # `x0` is a problem's first input, `t0` is its first step's result, and a float is itself.
 Argument = str | float
+# In the steps of one node, this stands for the result of the step before.
+PREVIOUS = "previous"
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,9 +149,11 @@ class Anchor(Op):
     """An operation that is not pointwise. A problem has at most one, and fuses pointwise steps to it."""
 
     dtypes: tuple[str, ...] = COMMON
-    # Pointwise steps may be fused after it, or before it to compute its first operand. None takes both yet.
+    # Pointwise steps may be fused after it, and before it to compute its first operand.
     takes_epilogue: bool = False
     takes_prologue: bool = False
+    # Whether its kernels can also store a prologue's value that something else needs, such as a residual sum.
+    saves_prologue: bool = False
     # A contraction sums the products of its first two operands, so tensor cores and tiles apply to it.
     is_contraction: bool = False
     counts_fused_flops: bool = True  # whether each fused step adds one FLOP for each element
@@ -189,7 +193,7 @@ class Anchor(Op):
         return (call.output,)
 
     def fused_shape(self, call: Call) -> Shape:
-        """The shape that the prologue or epilogue runs over."""
+        """The shape that the prologue runs over, or the epilogue if there can be no prologue."""
         return call.output.shape
 
     def accumulator(self, call: Call) -> str:

@@ -11,7 +11,7 @@ from workbench.core.errors import Error
 from workbench.ops.attributes import check_per_channel, parse_eps, parse_number
 from workbench.ops.base import Anchor, Call, Inferred, Node, Step
 from workbench.ops.bounds import Estimate, Tolerance, summation_tolerance
-from workbench.ops.pointwise import POINTWISE
+from workbench.ops.pointwise import estimate_of
 from workbench.tensors.dtypes import as_f32
 from workbench.tensors.specs import Shape, TensorSpec
 
@@ -70,7 +70,7 @@ class Batchnorm(_OverBatch):
 
     def reference(self, call: Call, arguments: Sequence[Estimate], allowed: Tolerance) -> list[Estimate]:
         (x, scale, bias, *running), (eps, momentum) = arguments, map(as_f32, call.attributes)
-        do, count, axes = partial(_pointwise, allowed), self.reduction_length(call), batch_axes(call.output)
+        do, count, axes = partial(estimate_of, allowed), self.reduction_length(call), batch_axes(call.output)
         mean = do("div", x.summed(call.output.shape, axes, allowed), count)
         spread = x.value.var(axes, keepdims=True)
         variance = Estimate(spread, 4 * allowed.anchor * spread + mean.radius**2)
@@ -99,7 +99,7 @@ class BatchnormBackward(_OverBatch):
 
     def reference(self, call: Call, arguments: Sequence[Estimate], allowed: Tolerance) -> list[Estimate]:
         grad, x, scale, mean, inverse = arguments
-        do, count, axes = partial(_pointwise, allowed), self.reduction_length(call), batch_axes(call.output)
+        do, count, axes = partial(estimate_of, allowed), self.reduction_length(call), batch_axes(call.output)
         normal = do("mul", do("sub", x, mean), inverse)
         dscale, dbias = (t.summed(call.output.shape, axes, allowed) for t in (do("mul", grad, normal), grad))
         trend = do("div", do("add", do("mul", normal, dscale), dbias), count)
@@ -119,8 +119,3 @@ def _check_operands(x: TensorSpec, per_channel: Sequence[TensorSpec]) -> None:
     check_per_channel(x, *per_channel)
     if x.size == 0:
         raise Error(f"Statistics need at least one channel with one value, and the input is {x.shape}.")
-
-
-def _pointwise(allowed: Tolerance, op: str, *operands: Estimate | float) -> Estimate:
-    estimates = [each if isinstance(each, Estimate) else Estimate.exact(each) for each in operands]
-    return POINTWISE[op].reference(Step(op, ()), estimates, allowed.step)

@@ -259,3 +259,9 @@ _OPERATIONS = (
 
 POINTWISE = Registry("pointwise operation {!r}", {op.name: op for op in _OPERATIONS})
 IDENTITY = Identity()
+
+
+def estimate_of(allowed: Tolerance, op: str, *operands: Estimate | float) -> Estimate:
+    """One pointwise step within an anchor's reference."""
+    estimates = [each if isinstance(each, Estimate) else Estimate.exact(each) for each in operands]
+    return POINTWISE[op].reference(Step(op, ()), estimates, allowed.step)

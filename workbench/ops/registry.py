@@ -6,9 +6,10 @@ from workbench.ops.base import Anchor, Op
 from workbench.ops.batchnorm import BATCHNORMS
 from workbench.ops.conv import CONVOLUTIONS
 from workbench.ops.matmul import Matmul, ScaledMatmul
+from workbench.ops.norm import NORMS
 from workbench.ops.pointwise import IDENTITY, POINTWISE
 from workbench.ops.pool import POOLS
-from workbench.ops.reduce import Sum
+from workbench.ops.reduce import Amax, Mean, Sum
 from workbench.ops.view import Concat, Input, Reshape, Slice, Statistic, Transpose
 
 OPERATIONS: dict[str, Op] = {}
@@ -35,4 +36,5 @@ def find_anchor(name: object) -> Anchor | None:
 
 register(Input(), Matmul(), ScaledMatmul(), Attention())
 register(*CONVOLUTIONS.values(), *POOLS.values(), *BATCHNORMS.values(), Statistic(), Sum())
+register(Mean(), Amax(), *NORMS.values())
 register(*POINTWISE.values(), Transpose(), Reshape(), Slice(), Concat())
