@@ -28,6 +28,8 @@ _METHODS = {
 _CHECKS = {
     "reference": "every element against a float64 reference",
     "expect": "every element against the kernel's expected output",
+    "verify": "by the kernel's own `verify` function",
+    "expect and verify": "every element against the kernel's expected output, and by its `verify` function",
     "first config": "only against the first config that ran, which may itself be wrong",
 }
 

@@ -20,6 +20,10 @@ _WRITTEN_GUARD = 0x3D
 class Wrong(Exception):
     """The message says what the candidate got wrong."""
 
+    def __init__(self, message: str, max_error: float | None = None) -> None:
+        super().__init__(message)
+        self.max_error = max_error
+
 
 class Overrun(Wrong):
     """It wrote outside a buffer, so nothing else in this process can be trusted."""
@@ -28,15 +32,17 @@ class Overrun(Wrong):
 class Slot:
     """A buffer between guard bands. Those of an input are NaN, so reading past it spoils the result."""
 
-    def __init__(self, meter: Meter, name: str, nbytes: int, *, is_written: bool) -> None:
+    def __init__(self, meter: Meter, name: str, nbytes: int, *, is_written: bool, start: int = 0) -> None:
+        """`start` is the offset in bytes of the address that a kernel is given."""
         self.name, self._meter, self.is_written = name, meter, is_written
-        self._guard = _WRITTEN_GUARD if is_written else POISON
+        self.guard = _WRITTEN_GUARD if is_written else POISON
         self._whole = meter.engine.allocate(nbytes + 2 * GUARD_BYTES)
         self.buffer = Buffer(self._whole.pointer + GUARD_BYTES, nbytes)
+        self.pointer = self.buffer.pointer + start
         self.pristine: Buffer | None = None  # None: the buffer starts as poison
         self._bands = {"before the start": self._whole.pointer, "past the end": self.buffer.pointer + nbytes}
         for pointer in self._bands.values():
-            meter.fill(pointer, self._guard, GUARD_BYTES)
+            meter.fill(pointer, self.guard, GUARD_BYTES)
 
     def restore(self) -> None:
         if self.pristine:
@@ -51,9 +57,7 @@ class Slot:
 
     def check_guards(self) -> None:
         for where, pointer in self._bands.items():
-            if count := np.count_nonzero(
-                download(self._meter, pointer, GUARD_BYTES, np.uint8) != self._guard
-            ):
+            if count := np.count_nonzero(download(self._meter, pointer, GUARD_BYTES, np.uint8) != self.guard):
                 raise Overrun(f"It wrote {count} bytes {where} of {self.name}.")
 
 
@@ -82,7 +86,10 @@ class Expectation:
         )
         value = None if slot.pristine is None and (found.view(np.uint8) == POISON).all() else found[0]
         counts = verdict.outside, slot.buffer.nbytes // dtype.itemsize
-        raise Wrong(describe_wrong(slot.name, *counts, str(verdict.first), value, [b[0] for b in bounds]))
+        message = describe_wrong(slot.name, *counts, str(verdict.first), value, [b[0] for b in bounds])
+        if not verdict.largest_error:  # only NaNs and infinities are wrong
+            raise Wrong(message)
+        raise Wrong(f"{message} The largest error is {verdict.largest_error:.3g}.", verdict.largest_error)
 
 
 class Bench:
@@ -109,7 +116,7 @@ class Bench:
 
     @property
     def params(self) -> InvokeParams:
-        inputs, outputs = (tuple(s.buffer.pointer for s in slots) for slots in (self.inputs, self.outputs))
+        inputs, outputs = (tuple(s.pointer for s in slots) for slots in (self.inputs, self.outputs))
         return InvokeParams(inputs, outputs, 0, self.meter.stream)
 
     def for_config(self, config: Config) -> "Bench":

@@ -14,7 +14,9 @@ VERSION_COLUMNS = ("solver", "config", "operation", "source_hash", "build", "dat
 
 def code_version(row: Row) -> tuple[Any, ...]:
     # A built-in solver's flags follow from its source and config.
-    return row["solver"], row["source_hash"], flags_of(row["build"]) if _has_one_source(row) else None
+    if not _has_one_source(row):
+        return row["solver"], row["source_hash"], None
+    return row["solver"], row["source_hash"], _flag_rule(row["check_terms"]) or flags_of(row["build"])
 
 
 def unreplaced(rows: Sequence[Row], version: Callable[[Row], Any] = code_version) -> list[Row]:
@@ -67,6 +69,13 @@ def flags_of(build: str | None) -> tuple[str, ...]:
         return tuple(dict.fromkeys(reversed(flags)))
     except (ValueError, KeyError, TypeError, RecursionError):
         return ()
+
+
+@lru_cache(maxsize=256)
+def _flag_rule(check_terms: str | None) -> str | None:
+    """Flags that follow a knob differ from config to config within one version."""
+    terms = Terms.from_json(check_terms)
+    return terms.flags if terms else None
 
 
 def _has_one_source(row: Row) -> bool:

@@ -60,7 +60,8 @@ class Worker:
             return Reply(failure=failure("wrong", overrun), is_spent=True)
         except Wrong as wrong:
             is_tainted = not trials.bench.is_intact()
-            return Reply(failure=failure("wrong", wrong), is_spent=is_tainted, is_doubtful=is_tainted)
+            outcome = failure("wrong", wrong) | {"max_error": wrong.max_error}
+            return Reply(failure=outcome, is_spent=is_tainted, is_doubtful=is_tainted)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """`wb.Kernel`: what a user says about their own kernel, checked."""
 
-import numbers
 import os
 import re
 import shlex
@@ -17,17 +16,17 @@ from workbench.engines.base import Backend
 from workbench.engines.registry import BACKENDS, backend_of_source
 from workbench.engines.sources import KernelSource
 from workbench.engines.traits import Language
-from workbench.space.expressions import Expression
 from workbench.space.knobs import Knob
-from workbench.space.rules import wanted_names
 from workbench.workloads.source.constness import const_positions
 from workbench.workloads.source.includes import gather, split_include_flags
 from workbench.workloads.source.macros import flag_macros, refuse_overrides, unused_knobs
 from workbench.workloads.source.signature import fit_arguments, read_parameters
-from workbench.workloads.source.solver import Geometry, KernelSolver, Size
+from workbench.workloads.source.solver import Geometry, KernelSolver
+from workbench.workloads.user.geometry import size_parts
 from workbench.workloads.user.layout import Layout
 from workbench.workloads.user.libraries import host_arguments
 from workbench.workloads.user.problem import UserProblem
+from workbench.workloads.user.terms import Tolerance
 from workbench.workloads.user.tunable import IDENTIFIER, Tunable, listed, named
 
 _ENTRY = re.compile(rf"((?:{IDENTIFIER}::)*{IDENTIFIER})\s*(<[^\n]*>)?")
@@ -47,8 +46,9 @@ class Kernel(Tunable):
         args: Mapping[str, Any],
         expect: Any = None,
         outputs: str | Iterable[str] = (),
-        rtol: float | None = None,
-        atol: float | None = None,
+        rtol: Tolerance = None,
+        atol: Tolerance = None,
+        verify: Any = None,
         knobs: Mapping[str, Any] | None = None,
         where: Any = (),
         block: Any = None,
@@ -75,6 +75,7 @@ class Kernel(Tunable):
             outputs=outputs,
             rtol=rtol,
             atol=atol,
+            verify=verify,
             knobs=knobs,
             where=where,
             flops=flops,
@@ -151,7 +152,7 @@ class Kernel(Tunable):
                 'A CUDA kernel needs block= and grid=, such as block="BLOCK", grid="ceil_div(n, BLOCK)".'
             )
         return Geometry(
-            *(_size_parts(what, getattr(self, what), names) for what in ("grid", "block", "shared"))
+            *(size_parts(what, getattr(self, what), names) for what in ("grid", "block", "shared"))
         )
 
 
@@ -177,19 +178,3 @@ def _constant(name: str, value: Any) -> np.ndarray:
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
         raise Error(f"The constant {name!r} must be a NumPy array or scalar, not {type(value).__name__}.")
     return np.array(value, order="A")
-
-
-def _size_parts(what: str, value: Any, names: list[str]) -> tuple[Size, ...]:
-    parts: list[Size] = []
-    for part in listed(value):
-        if isinstance(part, str):
-            part = Expression(part)
-            part.require_names(names)
-        elif callable(part):
-            wanted_names(part, names)
-        elif not isinstance(part, numbers.Integral):
-            raise Error(f"{what} takes whole numbers, expressions or functions, not {part!r}.")
-        parts.append(part)
-    if not 1 <= len(parts) <= 3:
-        raise Error(f"{what} has one to three axes, not {len(parts)}.")
-    return tuple(parts)

@@ -1,8 +1,7 @@
 """A user's kernel as a solver: its knobs become defines, and its launch geometry comes from expressions."""
 
-import numbers
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,15 +11,13 @@ from workbench.engines.base import Function, Launch
 from workbench.engines.device import Device
 from workbench.engines.sources import KernelSource
 from workbench.solvers.base import InvokeParams, Invoker, Solution
-from workbench.space.expressions import Expression
 from workbench.space.knobs import Config
-from workbench.space.rules import Rule, call_with_names
 from workbench.workloads.source.macros import kernel_tuner_defines
+from workbench.workloads.source.signature import Parameter, fit_argument
+from workbench.workloads.user.geometry import Size, names_read, resolve_sizes, sizes_key
 from workbench.workloads.user.layout import flat
 from workbench.workloads.user.problem import UserProblem
 from workbench.workloads.user.solver import UserSolver, plain_numbers
-
-Size = int | Expression | Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -31,24 +28,14 @@ class Geometry:
 
     @property
     def key(self) -> tuple[Any, ...]:
-        parts = (self.grid, self.block, self.shared)
-        return tuple(
-            tuple(size.text if isinstance(size, Expression) else size for size in part) for part in parts
-        )
+        return tuple(sizes_key(part) for part in (self.grid, self.block, self.shared))
 
     def names(self, known: Collection[str]) -> set[str]:
-        """The knobs and scalars that it may read."""
-        names: set[str] = set()
-        for size in (*self.grid, *self.block, *self.shared):
-            if isinstance(size, Expression):
-                names |= size.names
-            elif callable(size):
-                names |= Rule(size).names(known)
-        return names
+        return names_read((*self.grid, *self.block, *self.shared), known)
 
     def resolve(self, values: Mapping[str, Any]) -> dict[str, Any]:
         grid, block, shared = (
-            _sizes(part, getattr(self, part), values) for part in ("grid", "block", "shared")
+            resolve_sizes(part, getattr(self, part), values) for part in ("grid", "block", "shared")
         )
         if len(shared) != 1 or shared[0] < 0:
             raise Error(f"shared must be one number of bytes, 0 or more, not {shared}.")
@@ -59,6 +46,10 @@ class Geometry:
 class KernelSolver(UserSolver):
     source: KernelSource
     geometry: Geometry | None  # None for C
+
+    def fit_scalar(self, name: str, usual: Any, value: Any) -> Any:
+        parameter = Parameter(name, f"{usual.dtype} {name}", False, usual.dtype, False)
+        return fit_argument(self.id, parameter, name, value)
 
     def specialise(self, config: Config) -> KernelSource:
         knobs = self.settings(config)
@@ -120,18 +111,3 @@ class KernelSolver(UserSolver):
 def _template_headers(source: KernelSource, name: str) -> list[str]:
     pattern = rf"\btemplate\s*<([^;{{}}]*?)>[^;{{}}]*?\b{re.escape(name.rpartition('::')[2].strip())}\s*\("
     return [header for text in source.files.values() for header in re.findall(pattern, text)]
-
-
-def _sizes(what: str, parts: tuple[Size, ...], values: Mapping[str, Any]) -> tuple[int, ...]:
-    sizes: list[Any] = []
-    for part in parts:
-        if isinstance(part, Expression):
-            sizes.append(part.value(values))
-        else:
-            result = call_with_names(part, values) if callable(part) else part
-            sizes.extend(result if isinstance(result, tuple | list) else [result])
-    if not 1 <= len(sizes) <= 3 or not all(
-        isinstance(size, numbers.Real) and size % 1 == 0 for size in sizes
-    ):
-        raise Error(f"{what} must be one to three whole numbers, and is {tuple(sizes)} for {dict(values)}.")
-    return tuple(map(int, sizes))

@@ -1,17 +1,13 @@
 """A user's C or CUDA kernel as a Workload and a Program."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 
 from workbench.core.errors import Error
-from workbench.engines.device import Device
 from workbench.engines.directives import blank_comments
 from workbench.engines.registry import get_backend
-from workbench.space.knobs import Config
-from workbench.workloads.base import Row, TakeScalars
+from workbench.workloads.base import Row
 from workbench.workloads.source.kernel import Kernel
-from workbench.workloads.source.scalars import ScalarChecker
 from workbench.workloads.source.solver import KernelSolver
 from workbench.workloads.user.workload import UserProgram, UserWorkload
 
@@ -49,9 +45,6 @@ class KernelProgram(UserProgram):
             language = get_backend(own).language.description
             raise Error(f"{id} is {language}, so it runs on the {own} engine, not on {asked}.")
         return own
-
-    def scalar_checker(self, configs: Sequence[Config], device: Device) -> TakeScalars:
-        return ScalarChecker(self.problem, self.solver, configs[0], device)
 
 
 @lru_cache(maxsize=16)

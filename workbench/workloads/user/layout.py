@@ -44,6 +44,10 @@ class Layout:
         return None
 
     @property
+    def listing_order(self) -> Literal["C", "F"]:
+        return self.order or "C"
+
+    @property
     def is_dense(self) -> bool:
         """Whether its storage is just its elements, in row-major or column-major order."""
         return self.order is not None and not self.misalignment
@@ -85,6 +89,18 @@ class Layout:
         storage, raw = np.full(self.nbytes, gap, np.uint8), np.dtype((np.void, self.dtype.itemsize))
         self.view(storage).view(raw)[...] = values.view(raw)  # as bytes, so that padding is copied too
         return storage
+
+    def filled(self, element: int, gap: int) -> np.ndarray:
+        """A storage with one value in every byte of its elements, and another in its gaps."""
+        one = np.full(self.dtype.itemsize, element, np.uint8).view(self.dtype).reshape(())
+        return self.stored(np.broadcast_to(one, self.shape), gap)
+
+    def listed(self, values: np.ndarray) -> np.ndarray:
+        """Flat and without gaps. For a dense layout, this is the order in memory."""
+        return values.ravel(self.listing_order)
+
+    def unlisted(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(self.shape, order=self.listing_order)
 
     def describe_strides(self) -> str:
         strides = self.element_strides

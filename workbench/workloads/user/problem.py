@@ -2,23 +2,25 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from workbench.core.callables.portable import Portable
 from workbench.core.errors import Error
 from workbench.core.files import digest
 from workbench.graph.reference import Bounds
-from workbench.space.knobs import Config
+from workbench.space.knobs import Config, config_json
 from workbench.tensors.dtypes import spell_dtype
 from workbench.tensors.specs import format_shape
+from workbench.workloads.user.checks.tolerances import bounds_of
 from workbench.workloads.user.elements import FieldPath, field_of, fields, kind_of
 from workbench.workloads.user.expectations import call_expect, expected_arrays
-from workbench.workloads.user.layout import Layout, flat, order_of
-from workbench.workloads.user.terms import Terms
-from workbench.workloads.user.tolerances import bounds_of
+from workbench.workloads.user.layout import Layout, flat
+from workbench.workloads.user.makers import Makers, required_names
+from workbench.workloads.user.terms import Terms, Tolerance, tolerance_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +35,19 @@ class UserProblem:
     writable: tuple[str, ...]
     expected: Mapping[str, np.ndarray] | None  # None: whatever the first config gives, or not yet worked out
     has_expect: bool
-    rtol: float | None
-    atol: float | None
+    rtol: Tolerance
+    atol: Tolerance
     flops: float | None
     nbytes: float | None
+    verify: Portable | None = None
+    verified: tuple[str, ...] = ()  # the writable arrays that `verify` names
+    makers: Makers | None = None  # if it is set, the arguments here are the first config's
+    first_config: Config = field(default_factory=dict)  # set only where the check may read the knobs
+    repacked: Mapping[str, Layout] = field(default_factory=dict)  # views that are passed as dense copies
+    flag_rule: str | None = None  # a hash of how the compiler's flags follow the knobs
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_variants"}
 
     def __str__(self) -> str:
         return self.key
@@ -50,33 +61,84 @@ class UserProblem:
         """Every argument that is no array, None among them."""
         return {name: value for name, value in self.arguments.items() if name not in self.layouts}
 
+    @property
+    def made(self) -> tuple[str, ...]:
+        """The arguments that follow a knob."""
+        return tuple(self.makers.arguments) if self.makers else ()
+
+    @property
+    def needs_reference_config(self) -> bool:
+        return not self.has_expect and self.verify is None
+
     def for_config(self, config: Config) -> "UserProblem":
-        """Itself with the arguments that this config gets."""
-        return self
+        """Itself with this config's scalars and layouts. An array that follows a knob holds no values."""
+        if self.makers is None:
+            return self
+        outlines, setting = self._variants.outlines, config_json(self.makers.setting(config))
+        if setting not in outlines:
+            variant = self.with_values(config, evaluate_expect=False)
+            blanks = {
+                name: np.broadcast_to(np.zeros((), layout.dtype), layout.shape)
+                for name, layout in variant.layouts.items()
+                if name in self.made
+            }
+            outlines[setting] = replace(variant, arguments={**variant.arguments, **blanks}, expected=None)
+        outline = outlines[setting].under(self.terms)
+        vars(outline)["key"] = self.key
+        return outline
+
+    def with_values(self, config: Config, *, evaluate_expect: bool = True) -> "UserProblem":
+        """Itself with this config's arrays and expected results. They may be large, so only one is kept."""
+        if self.makers is None:
+            return self
+        setting, variants = self.makers.setting(config), self._variants
+        if variants.latest is None or variants.setting != setting:
+            variants.latest, variants.setting = self._variant(self.makers, setting), setting
+        if evaluate_expect and self.makers.expect:
+            variants.latest = variants.latest.evaluated(self.makers.expect.load())
+        return variants.latest
 
     def evaluated(self, expect: Any) -> "UserProblem":
         """Itself with the results that `expect` gives, which is a function or already its result."""
         if expect is None or self.expected is not None:
             return self
         if callable(expect):
-            expect = call_expect(expect, {**self.constants, **self.arguments}, self.layouts)
+            knobs = {id: value for id, value in self.first_config.items() if id in required_names(expect)}
+            expect = call_expect(expect, {**self.constants, **self.arguments, **knobs}, self.layouts)
         expected = expected_arrays(expect, self.arrays, self.poisoned or self.writable)
         for name in self.poisoned:
-            if name not in expected:
+            if name not in (*expected, *self.verified):
                 raise Error(f"The output {name!r} would go unchecked: expect lacks it.")
-        return replace(self, expected=expected, checked=tuple(expected))
+        return replace(self, expected=expected, checked=tuple(dict.fromkeys([*expected, *self.verified])))
 
     def under(self, terms: Terms) -> "UserProblem":
         """A stand-in whose solutions have the fingerprints that they had under other terms."""
         other = copy.copy(self)
-        vars(other)["terms"] = terms
+        vars(other).update(terms=terms, _variants=self._variants)
         return other
+
+    def layout_notes(self) -> list[str]:
+        """How arrays that are not row-major were passed, which is a usual cause of a wrong result."""
+        notes = [
+            f"{name} is a view with the strides {layout.describe_strides()}, and was passed as a row-major "
+            f"copy with {self.layouts[name].describe_strides()}. To pass views as they are, set strided=True."
+            for name, layout in self.repacked.items()
+        ]
+        return notes + [
+            f"{name} is not row-major: it was passed with the strides {layout.describe_strides()}. If the "
+            f"{self.operation} assumes others, give it a contiguous copy."
+            for name, layout in self.layouts.items()
+            if layout.order != "C"
+        ]
 
     @cached_property
     def key(self) -> str:
         """Without the source, so that a history follows the problem through edits of the kernel."""
         values = {**self.arguments, **self.constants}
-        parts = (f"{name}={_describe(value, self.layouts.get(name))}" for name, value in values.items())
+        parts = (
+            f"{name}{'~' if name in self.made else '='}{_describe(value, self.layouts.get(name))}"
+            for name, value in values.items()
+        )
         return " ".join([self.operation, self.name, *parts])
 
     @cached_property
@@ -99,6 +161,9 @@ class UserProblem:
             self.atol,
             digest(*structs) if structs else None,
             constants,
+            verify=self.verify.fingerprint if self.verify else None,
+            makers=self.makers.fingerprint if self.makers else None,
+            flags=self.flag_rule,
         )
 
     def columns(self) -> dict[str, Any]:
@@ -107,25 +172,60 @@ class UserProblem:
 
     def bounds(self, name: str, expected: np.ndarray) -> dict[FieldPath, Bounds]:
         """Of each field, flat and in the argument's memory order."""
-        argument = self.arrays[name]
-        in_order, types = expected.ravel(order=order_of(argument)), dict(fields(argument.dtype))
+        layout = self.layouts[name]
+        in_order, types = layout.listed(expected), dict(fields(layout.dtype))
         has_floats = any(kind_of(dtype) in ("float", "complex") for dtype in types.values())
         bounds = {}
         for path, dtype in types.items():
-            # Beside floats, integers are indices or counts, and the tolerance is not meant for them.
-            tolerance = (0.0, 0.0) if has_floats and kind_of(dtype) == "integer" else (self.rtol, self.atol)
-            bounds[path] = bounds_of(dtype, field_of(in_order, path), *tolerance)
+            label = ".".join([name, *path])
+            # Beside floats, integers are indices or counts. A tolerance is for them only by name.
+            is_exact = has_floats and kind_of(dtype) == "integer"
+            rtol, atol = (
+                0.0
+                if is_exact and not (isinstance(each, Mapping) and label in each)
+                else tolerance_of(each, label)
+                for each in (self.rtol, self.atol)
+            )
+            bounds[path] = bounds_of(dtype, field_of(in_order, path), rtol, atol)
         return bounds
+
+    @cached_property
+    def _variants(self) -> "_Variants":
+        return _Variants()
+
+    def _variant(self, makers: Makers, setting: Config) -> "UserProblem":
+        values, layouts = makers.make(setting)
+        for name in values:
+            if (name in layouts) != (name in self.layouts):
+                raise Error(f"The argument {name!r} must be an array for every config, or for none.")
+        variant = replace(
+            self,
+            arguments={**self.arguments, **values},
+            layouts={**self.layouts, **layouts},
+            expected=None if makers.expect else self.expected,
+            makers=None,
+            first_config={**self.first_config, **setting},
+        )
+        if changed := {name: e for name, e in (variant.expected or {}).items() if name in layouts}:
+            expected_arrays(changed, variant.arrays, ())  # they must fit this config's arrays too
+        return variant
 
     def _expected_parts(self, name: str) -> Iterator[np.ndarray]:
         """Equal bytes must mean equal values, so the order is the argument's, and a rival type is named."""
         assert self.expected
         argument = self.arrays[name]
-        in_order = self.expected[name].ravel(order=order_of(argument))
+        in_order = self.layouts[name].listed(self.expected[name])
         for path, dtype in fields(argument.dtype):
             yield (part := np.ascontiguousarray(field_of(in_order, path)))
             if part.dtype != dtype and part.itemsize == dtype.itemsize:
                 yield np.frombuffer(part.dtype.name.encode(), np.uint8)
+
+
+@dataclass
+class _Variants:
+    outlines: dict[str, UserProblem] = field(default_factory=dict)  # by the knobs that decide them
+    setting: Config | None = None
+    latest: UserProblem | None = None
 
 
 def _describe(value: Any, layout: Layout | None) -> str:

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.errors import Error
 from workbench.engines.device import Device
 from workbench.solvers.base import Solver
 from workbench.space.knobs import Config, Knob
 from workbench.space.rules import Rule
 from workbench.space.space import Space
+from workbench.workloads.user.libraries import is_array
 from workbench.workloads.user.problem import UserProblem
 
 
@@ -33,10 +35,21 @@ class UserSolver(Solver):
         return None
 
     def space(self, problem: UserProblem, device: Device) -> Space:
-        return Space(self.knobs, self.rules, plain_numbers(problem.scalars))
+        return Space(self.knobs, self.rules, fixed_numbers(problem))
 
     def settings(self, config: Config) -> dict[str, Any]:
         return {knob.id: config[knob.id] for knob in self.knobs}
+
+    def fit_scalar(self, name: str, usual: Any, value: Any) -> Any:
+        """A call's value for an argument that is no array, in the form that a launch takes."""
+        if is_array(value):
+            raise Error(f"{name!r} was {usual!r} when this plan was made, so it cannot be an array now.")
+        return value
+
+
+def fixed_numbers(problem: UserProblem) -> dict[str, Any]:
+    """The numbers among its arguments that follow no knob."""
+    return plain_numbers({name: v for name, v in problem.scalars.items() if name not in problem.made})
 
 
 def plain_numbers(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class UserTrials:
                 rows.append(row)
             elif row["solver"] == solver.id and self._source_hash in (None, row["source_hash"]):
                 rows += self._counted(row)
-        if not self._problem.has_expect:
+        if self._problem.needs_reference_config:
             rows = self._with_one_reference_config(rows)
         # A pass on other inputs must not hide a config's verdict on these.
         settled = {row["config"] for row in rows if not row.get(ON_OTHER_INPUTS)}
@@ -51,8 +51,8 @@ class UserTrials:
     def _with_one_reference_config(self, rows: list[Row]) -> list[Row]:
         """A row that was checked by an `expect`, since removed, needs none."""
         space = self._solver.space(self._problem, self._device)
-        passed = next(passes_in_order([row for row in rows if row["check"] != "expect"], space), None)
-        return [row for row in rows if row["check"] == "expect" or shares_reference_config(row, passed)]
+        passed = next(passes_in_order([row for row in rows if not _had_expect(row)], space), None)
+        return [row for row in rows if _had_expect(row) or shares_reference_config(row, passed)]
 
     def _counted(self, row: Row) -> list[Row]:
         try:
@@ -88,7 +88,7 @@ class UserTrials:
         constants = (
             problem.terms.constants if self._has_same_inputs(row) else problem.terms.constants and "unknown"
         )
-        usual = replace(problem.terms, has_expect=row["check"] == "expect", constants=constants)
+        usual = replace(problem.terms, has_expect=_had_expect(row), constants=constants, verify=None)
         for checked in (problem.checked, problem.poisoned, problem.writable, *zip(problem.writable)):
             yield replace(usual, checked=checked)
         if problem.has_expect and self._has_same_inputs(row):
@@ -101,8 +101,12 @@ class UserTrials:
             return "other constants"
         if then.poisoned != now.poisoned:
             return "other `outputs`"
+        if (then.makers, then.flags) != (now.makers, now.flags):
+            return "other functions for its arguments, flags or `expect`"
         if row["status"] not in ("ok", "wrong"):
             return None
+        if then.verify != now.verify:
+            return "another `verify`" if then.verify else "no `verify`"
         # A pass holds under a looser tolerance, and a failure under a tighter one.
         if not (then.is_as_tight_as(now) if row["status"] == "ok" else now.is_as_tight_as(then)):
             return "a looser tolerance"
@@ -120,3 +124,7 @@ class UserTrials:
     @cached_property
     def _evaluated(self) -> UserProblem:
         return self._problem if self._problem.expected else self._with_expected()
+
+
+def _had_expect(row: Row) -> bool:
+    return "expect" in str(row["check"]).split()

@@ -8,13 +8,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from workbench.core.callables.portable import Portable
 from workbench.core.errors import Error, positive_number, unknown
 from workbench.space.expressions import Expression
-from workbench.space.knobs import Knob
-from workbench.space.rules import Rule
+from workbench.space.knobs import Config, Knob
+from workbench.space.rules import Rule, wanted_names
+from workbench.space.space import Space
+from workbench.workloads.user.elements import fields
 from workbench.workloads.user.layout import Layout
+from workbench.workloads.user.libraries import host_arguments
+from workbench.workloads.user.makers import Makers, call_makers, names_any, required_names
 from workbench.workloads.user.problem import UserProblem
 from workbench.workloads.user.solver import UserSolver, plain_numbers
+from workbench.workloads.user.terms import Tolerance
 
 IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
 
@@ -23,6 +29,8 @@ class Tunable(ABC):
     """A user's kernel or function, with its arguments, knobs and check."""
 
     operation: ClassVar[str] = "kernel"  # begins its problem's key, so it is permanent
+    # If so, a function among the arguments is passed as it is, unless it names a knob.
+    takes_functions: ClassVar[bool] = False
     name: str
 
     def __init__(
@@ -45,6 +53,8 @@ class Tunable(ABC):
         self.knobs = tuple(Knob.of(id, values) for id, values in named("knobs", knobs or {}).items())
         self.where = tuple(Rule(rule) for rule in listed(where))
         self.flops, self.bytes = flops, bytes
+        if verify is not None and not callable(verify):
+            raise Error(f"verify must be a function of the arguments, not {type(verify).__name__}.")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}: knobs {[knob.id for knob in self.knobs]}>"
@@ -58,14 +68,35 @@ class Tunable(ABC):
         problem, solver = self.read()
         return problem.evaluated(self.expect) if evaluate_expect else problem, solver
 
+    def bound_arguments(self) -> tuple[dict[str, Any], dict[str, Layout]]:
+        """The arguments with each array's values in NumPy, and the arrays' layouts.
+
+        Those that follow a knob are the first config's.
+        """
+        if not (makers := self.makers):
+            return host_arguments(self.args)
+        numbers = plain_numbers(self.args)
+        return host_arguments(self.args | call_makers(makers, numbers | self._first_config(numbers)))
+
+    @property
+    def makers(self) -> dict[str, Any]:
+        """The arguments that are functions, to be called for each config."""
+        ids = [knob.id for knob in self.knobs]
+        return {
+            name: value
+            for name, value in self.args.items()
+            if names_any(value, ids if self.takes_functions else required_names(value))
+        }
+
     def readable_names(self, arguments: Mapping[str, Any]) -> list[str]:
         """The knobs and numbers that expressions may read. A restriction that reads another is refused."""
         for knob in self.knobs:
             if knob.id in arguments:
                 raise Error(f"{knob.id!r} is both a knob and an argument, so rename one.")
         names = [*(knob.id for knob in self.knobs), *plain_numbers(arguments)]
+        fixed = [name for name in names if name not in self.makers]
         for rule in self.where:
-            rule.names(names)
+            rule.names(fixed)
         return names
 
     def problem(
@@ -77,7 +108,7 @@ class Tunable(ABC):
         read_only: Collection[str] = (),
         constants: Mapping[str, np.ndarray] = MappingProxyType({}),
     ) -> UserProblem:
-        """`arguments` and `layouts` are as `host_arguments` gives them. No `expect` function is called."""
+        """`arguments` and `layouts` are as `bound_arguments` gives them. No `expect` function is called."""
         writable = tuple(
             each
             for each in arguments
@@ -87,14 +118,25 @@ class Tunable(ABC):
             if output not in writable:
                 what = f"array that the {self.operation} can write"
                 raise Error(f"In outputs: {unknown(what, output, writable)}")
-        numbers = plain_numbers(arguments)
+        for what in ("rtol", "atol"):
+            _check_tolerance_names(what, getattr(self, what), {each: layouts[each] for each in writable})
+        made = self.makers
+        numbers = plain_numbers({each: v for each, v in arguments.items() if each not in made})
+        is_per_config = self._expect_follows_knobs([*constants, *arguments])
+        first = self._first_config(numbers) if made or is_per_config or self.verify else {}
+        makers = None
+        if made or is_per_config:
+            functions = {each: Portable(maker, f"the argument {each!r}") for each, maker in made.items()}
+            expect = Portable(self.expect, "expect") if is_per_config else None
+            makers = Makers(functions, expect, plain_numbers(self.args), first)
+        verified = self._verified([*constants, *arguments, *first], writable)
         problem = UserProblem(
             operation=self.operation,
             name=name,
             arguments=arguments,
             layouts=layouts,
             constants=constants,
-            checked=writable,
+            checked=self._results(writable, verified),
             poisoned=self.outputs,
             writable=writable,
             expected=None,
@@ -103,11 +145,50 @@ class Tunable(ABC):
             atol=self.atol,
             flops=_count("flops", self.flops, numbers),
             nbytes=_count("bytes", self.bytes, numbers),
+            verify=Portable(self.verify, "verify") if self.verify else None,
+            verified=verified,
+            makers=makers,
+            first_config=first,
         )
         problem = problem if callable(self.expect) else problem.evaluated(self.expect)
-        if not problem.checked:
+        if not writable:
             raise Error(f"{name} writes no array, so no config of it could be checked.")
+        if not problem.checked:
+            raise Error(
+                f"No result of {name} would be checked. "
+                f"Name one of {list(writable)} in outputs, expect or verify."
+            )
         return problem
+
+    def _first_config(self, numbers: Mapping[str, Any]) -> Config:
+        space = Space(self.knobs, self.where, numbers)
+        return space.nearest({knob.id: knob.default for knob in self.knobs})
+
+    def _expect_follows_knobs(self, known: list[str]) -> bool:
+        if not callable(self.expect):
+            return False
+        if names_any(self.expect, [knob.id for knob in self.knobs]):
+            return True
+        wanted = wanted_names(self.expect, known)
+        return any(name in self.makers for name in (known if wanted is None else wanted))
+
+    def _verified(self, known: list[str], writable: tuple[str, ...]) -> tuple[str, ...]:
+        if self.verify is None:
+            return ()
+        wanted = wanted_names(self.verify, known)
+        verified = tuple(name for name in writable if wanted is None or name in wanted)
+        if self.expect is None and (missed := [name for name in self.outputs if name not in verified]):
+            raise Error(f"The output {missed[0]!r} would go unchecked: verify does not name it.")
+        return verified
+
+    def _results(self, writable: tuple[str, ...], verified: tuple[str, ...]) -> tuple[str, ...]:
+        """The arrays that are checked, as far as that is known before `expect` is evaluated."""
+        if self.expect is not None:
+            return writable
+        if self.verify:
+            return verified
+        # An array that differs from config to config is most likely a workspace.
+        return tuple(name for name in writable if name not in self.makers or name in self.outputs)
 
 
 def listed(value: Any) -> list[Any]:
@@ -125,8 +206,28 @@ def named(what: str, mapping: Any) -> dict[str, Any]:
     return dict(mapping)
 
 
-def _tolerance(what: str, value: Any) -> float | None:
-    return None if value is None else 0.0 if value == 0 else positive_number(what, value)
+def _tolerance(what: str, value: Any) -> Tolerance:
+    def checked(label: str, number: Any) -> float:
+        return 0.0 if np.isscalar(number) and number == 0 else positive_number(label, number)
+
+    if not isinstance(value, Mapping):
+        return None if value is None else checked(what, value)
+    given = {
+        str(name): checked(f"{what}[{name!r}]", each) for name, each in value.items() if each is not None
+    }
+    return dict(sorted(given.items())) or None
+
+
+def _check_tolerance_names(what: str, tolerance: Tolerance, layouts: Mapping[str, Layout]) -> None:
+    known = dict.fromkeys(
+        ".".join([name, *path[:depth]])
+        for name, layout in layouts.items()
+        for path, _ in fields(layout.dtype)
+        for depth in range(len(path) + 1)
+    )
+    for name in tolerance if isinstance(tolerance, Mapping) else ():
+        if name not in known:
+            raise Error(f"In {what}: {unknown('output', name, known)}")
 
 
 def _count(what: str, value: Any, numbers: dict[str, Any]) -> float | None:

@@ -1,7 +1,7 @@
 """A user's kernel or function as a Workload, and as a Program of that one step."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -14,12 +14,13 @@ from workbench.engines.device import Device
 from workbench.solvers.base import Solver
 from workbench.space.knobs import Config, format_config
 from workbench.space.space import Space
-from workbench.workloads.base import Program, ProgramStep, Row, StoredTrials, Workload
+from workbench.workloads.base import Program, ProgramStep, Row, StoredTrials, TakeScalars, Workload
 from workbench.workloads.bench import Bench
 from workbench.workloads.ports import Port
 from workbench.workloads.user.bench import UserBench
 from workbench.workloads.user.layout import order_of
 from workbench.workloads.user.problem import UserProblem
+from workbench.workloads.user.scalars import ScalarChecker
 from workbench.workloads.user.solver import UserSolver
 from workbench.workloads.user.stored_trials import UserTrials
 from workbench.workloads.user.tunable import Tunable
@@ -34,7 +35,7 @@ class UserWorkload(Workload):
         self.problem: UserProblem = problem
         self.subject, self.solver = subject, solver
         self._evaluated: UserWorkload | None = None
-        self.key, self.needs_reference_config = problem.key, not problem.has_expect
+        self.key, self.needs_reference_config = problem.key, problem.needs_reference_config
         self.nbytes = sum(layout.nbytes for layout in problem.layouts.values())
 
     def __getstate__(self) -> dict[str, Any]:
@@ -43,7 +44,8 @@ class UserWorkload(Workload):
 
     def columns(self, reference_config: str | None = None) -> Row:
         problem = self.problem
-        check = "first config" if self.needs_reference_config else "expect"
+        given = {"expect": problem.has_expect, "verify": problem.verify}
+        check = " and ".join(name for name, is_given in given.items() if is_given) or "first config"
         columns = problem.columns() | {"problem": self.key, "check": check, "data_hash": problem.data_hash}
         if reference_config is not None:
             columns["check_terms"] = replace(problem.terms, witness=reference_config).to_json()
@@ -54,7 +56,7 @@ class UserWorkload(Workload):
 
     def with_expected(self) -> "UserWorkload":
         """An `expect` function is called at most once."""
-        if self.needs_reference_config or self.problem.expected is not None:
+        if not self.problem.has_expect or self.problem.expected is not None:
             return self
         if self._evaluated is None:
             other = copy.copy(self)
@@ -104,6 +106,9 @@ class UserProgram(Program):
 
     def ports(self) -> dict[str, Port]:
         return {name: self._port(name, array) for name, array in self.problem.arrays.items()}
+
+    def scalar_checker(self, configs: Sequence[Config], device: Device) -> TakeScalars:
+        return ScalarChecker(self.problem, self.solver, configs[0], device)
 
     def _port(self, name: str, array: np.ndarray) -> Port:
         problem = self.problem

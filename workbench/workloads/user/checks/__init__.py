@@ -1,0 +1,1 @@
+"""How a user's results are judged in the measuring process."""
