@@ -60,6 +60,11 @@ def batchnorm_backward(grad, x, scale, mean, inverse):
     return [centred * (scale * inverse)[:, None], dscale, dbias]
 
 
+def attention(q, k, v, bias):
+    weights = np.exp(np.einsum("bhqd,bhkd->bhqk", q, k.repeat(2, 1)) / 8**0.5 + bias)
+    return weights / weights.sum(-1, keepdims=True) @ v.repeat(2, 1)
+
+
 def unary(answer, *changes):
     return OpCase([MATRIX], answer, changes=list(changes))
 
@@ -79,6 +84,17 @@ CASES = {
     "matmul": OpCase([MATRIX, (6, 3)], lambda a, b: np.einsum("mk,kn", a, b), changes=MATMUL),
     "scaled_matmul": OpCase(
         [MATRIX, (6, 3), (2, 3), 0], lambda a, b, s, _: a @ (b * s[[0, 0, 0, 1, 1, 1]]), changes=MATMUL
+    ),
+    "attention": OpCase(
+        [(2, 4, 5, 8), (2, 2, 7, 8), (2, 2, 7, 6), (5, 7)],
+        attention,
+        changes=[
+            {"causal": True},
+            {"causal": "bottom_right"},
+            {"scale": 1},
+            {"window": 2},
+            {"window": (1, 2)},
+        ],
     ),
     "conv": OpCase(
         [IMAGE, FILTER],

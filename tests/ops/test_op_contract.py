@@ -99,7 +99,7 @@ def test_a_bad_node_is_refused_by_name(op):
     with pytest.raises(wb.Error, match=rf"\({op} of .*Unknown attribute 'colour'"):
         case.graph(op, colour=1)
     with pytest.raises(wb.Error, match=rf"\({op} of .*operands, and has"):
-        case.graph(op, [*case.operands, (1,)])
+        case.graph(op, [*case.operands, *[(1,)] * 4])
     for name in OPERATIONS[op].attributes:
         with pytest.raises(wb.Error, match=rf"\({op} of "):
             case.graph(op, **{name: "nonsense"})

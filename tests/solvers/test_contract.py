@@ -16,12 +16,15 @@ from workbench.engines.compiling import compile_all
 from workbench.engines.device import Device
 from workbench.engines.registry import find_device
 from workbench.graph.fusion import problems_of
+from workbench.solvers.attention.common import AttentionSolver
 from workbench.solvers.gemm.cuda_wgmma import CudaWgmma
 from workbench.solvers.registry import BUILT_IN
 
 # Whether a solver applies depends on nothing else about a device.
 HOPPER = Device("cuda", "Hopper", "sm_90a", 132, 2**36, "", capability=90, shared_memory=232448)
 CASES = MATMULS | CHAINS | IMAGE_CASES | TYPED
+# Attention has a contract of its own.
+SOLVERS = [solver for solver in BUILT_IN if not isinstance(solver, AttentionSolver)]
 
 
 def applying(cases):
@@ -146,7 +149,7 @@ def test_sweeps_accept_every_solver_and_baseline(engine, name):
 
 
 def test_every_solver_is_under_the_contract():
-    assert {param.values[0] for param in applying(CASES)} == set(BUILT_IN)
+    assert {param.values[0] for param in applying(CASES)} == set(SOLVERS)
 
 
 EVERY, TENSOR_CORES = [75, 80, 86, 89, 90, 100, 120], [80, 86, 89, 90, 100, 120]
@@ -169,7 +172,7 @@ CLAIMS = {
 
 
 @pytest.mark.parametrize("capability", EVERY)
-@pytest.mark.parametrize("solver", [s for s in BUILT_IN if s.engine == "cuda"], ids=lambda solver: solver.id)
+@pytest.mark.parametrize("solver", [s for s in SOLVERS if s.engine == "cuda"], ids=lambda solver: solver.id)
 def test_cuda_solver_compiles_for_each_architecture_it_claims(solver, capability):
     pytest.importorskip("cuda.bindings")
     device, (claimed, names) = made_up_gpu(capability), CLAIMS[solver.id]

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from test_contract import CASES, CLAIMS, configs_to_try
+from test_contract import CASES, CLAIMS, SOLVERS, configs_to_try
 
 import workbench as wb
 from workbench.engines.compiling import compile_all
@@ -13,7 +13,6 @@ from workbench.engines.cuda.cubin import parameter_layout
 from workbench.engines.registry import find_device, open_engine
 from workbench.engines.sources import KernelSource, shipped_source
 from workbench.graph.fusion import problems_of
-from workbench.solvers.registry import BUILT_IN
 from workbench.workloads.graph.device_reference import reference_sources
 
 pytest.importorskip("cuda.bindings")
@@ -66,7 +65,7 @@ def test_the_driver_agrees_on_every_shipped_kernel():
     sources = [*map(source_with, [*SIGNATURES, *OVER_4_KIB, TENSOR_MAP])]
     for entry in ("flush_cache", "hold_stream", "fill_normal", "checksum", "compare"):
         sources.append(shipped_source("cuda/runtime/meter.cu", entry))
-    for solver in (solver for solver in BUILT_IN if solver.engine == "cuda"):
+    for solver in (solver for solver in SOLVERS if solver.engine == "cuda"):
         for name in CLAIMS[solver.id][1]:
             (problem,) = problems_of(CASES[name].graph())
             if solver.refusal(problem, device) is None:

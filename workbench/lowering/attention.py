@@ -1,7 +1,7 @@
 """An attention problem as its kernels see it, and the problem.h that they include."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from workbench.engines.sources import PROBLEM_HEADER, KernelSource, shipped_source
 from workbench.graph.problem import Problem
 from workbench.lowering.codegen import C_FLAGS, spell_argument
-from workbench.ops.attention import Sizes, scale_of
-from workbench.ops.masks import Mask
+from workbench.ops.attention.masks import Mask
+from workbench.ops.attention.settings import Sizes, scale_of
 from workbench.tensors.dtypes import itemsize
 from workbench.tensors.specs import Shape, TensorSpec
 
@@ -28,6 +28,7 @@ class Operand(NamedTuple):
     position: int  # among the problem's inputs, or among its outputs
     dtype: str
     strides: Strides
+    offset: int = 0  # the elements between a call's pointer, which is aligned to 16 bytes, and the first
 
     @property
     def itemsize(self) -> int:
@@ -36,7 +37,10 @@ class Operand(NamedTuple):
     def has_aligned_rows(self, nbytes: int = 16) -> bool:
         """Whether each row is contiguous, and starts on a multiple of `nbytes`."""
         *outer, column = self.strides
-        return column == 1 and all(stride * self.itemsize % nbytes == 0 for stride in outer)
+        return column == 1 and all(step * self.itemsize % nbytes == 0 for step in (*outer, self.offset))
+
+    def first_element(self, pointers: Sequence[int]) -> int:
+        return pointers[self.position] + self.offset * self.itemsize
 
 
 @dataclass(frozen=True)
@@ -69,10 +73,16 @@ class AttentionDescriptor:
         """The query heads that share a KV head."""
         return self.heads // self.kv_heads
 
+    @property
+    def packed_rows(self) -> int:
+        """The rows that read one KV head: each query of each head in its group."""
+        return self.queries * self.group
+
     def pack_tensors(self, inputs: tuple[int, ...], output: int) -> bytes:
-        """The `Tensors` struct of problem.h, from a call's pointers."""
+        """The `Tensors` struct of problem.h, which points at each tensor's first element."""
         operands = (self.q, self.k, self.v, self.bias, self.kv_lengths)
-        return struct.pack("6Q", *(inputs[each.position] if each else 0 for each in operands), output)
+        pointers = [each.first_element(inputs) if each else 0 for each in operands]
+        return struct.pack("6Q", *pointers, self.out.first_element([output]))
 
 
 @lru_cache(maxsize=256)
@@ -83,8 +93,8 @@ def attention_of(problem: Problem) -> AttentionDescriptor:
     if given.bias:
         bias = _operand(given.bias, specs[given.bias], (sizes.batch, sizes.heads, sizes.queries, sizes.keys))
     if given.kv_lengths:
-        (stride,) = specs[given.kv_lengths].strides
-        lengths = Operand(given.kv_lengths, "s32", Strides(stride, 0, 0, 0))
+        spec = specs[given.kv_lengths]
+        lengths = Operand(given.kv_lengths, spec.dtype, Strides(spec.strides[0], 0, 0, 0), spec.offset)
     out = _operand(0, problem.output, problem.output.shape)
     return AttentionDescriptor(*sizes, scale_of(problem.call), given.mask, q, k, v, out, bias, lengths)
 
@@ -135,4 +145,4 @@ def attention_header(attention: AttentionDescriptor) -> str:
 
 
 def _operand(position: int, spec: TensorSpec, shape: Shape) -> Operand:
-    return Operand(position, spec.dtype, Strides(*spec.broadcast_strides(shape)))
+    return Operand(position, spec.dtype, Strides(*spec.broadcast_strides(shape)), spec.offset)

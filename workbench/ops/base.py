@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from workbench.core.errors import Error, Unsupported, unknown
 from workbench.ops.bounds import Estimate, Tolerance
 from workbench.tensors.dtypes import COMMON, DTYPES, INTEGERS
@@ -210,6 +212,18 @@ class Anchor(Op):
     def input_spreads(self, call: Call, inputs: Sequence[TensorSpec]) -> list[float]:
         """The standard deviation of each test input of the problem. Integers fill their range."""
         return [min(INTEGERS[spec.dtype][1], 255) / 3 if spec.dtype in INTEGERS else 1.0 for spec in inputs]
+
+    def length_limits(self, call: Call) -> dict[int, int]:
+        """The operands that hold lengths, by position, each with the longest. Trials are timed at that."""
+        return {}
+
+    def stress_rounds(self, call: Call) -> int:
+        """How many sets of inputs from `stress` a kernel must also pass. They are not timed."""
+        return 0
+
+    def stress(self, call: Call, inputs: Sequence[np.ndarray], turn: int, rng: np.random.Generator) -> str:
+        """Changes the usual test inputs in place, to show faults that those hide, and says what they have."""
+        raise NotImplementedError
 
     def columns(self, call: Call) -> dict[str, Any]:
         """What a history row says about the call."""

@@ -1,7 +1,7 @@
 """Every operation that a graph may hold, in the order of the panel's palette."""
 
 from workbench.core.errors import Error, unknown
-from workbench.ops.attention import Attention
+from workbench.ops.attention.op import Attention
 from workbench.ops.base import Anchor, Op
 from workbench.ops.batchnorm import BATCHNORMS
 from workbench.ops.conv import CONVOLUTIONS

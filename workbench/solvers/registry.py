@@ -10,6 +10,8 @@ from typing import TypeVar
 
 from workbench.core.errors import Error
 from workbench.engines.registry import BACKENDS
+from workbench.solvers.attention.cpu_tiled import CpuAttention
+from workbench.solvers.attention.cuda_general import CudaAttentionGeneral
 from workbench.solvers.base import Solver
 from workbench.solvers.direct.cpu_direct import CpuDepthwise, CpuDirect
 from workbench.solvers.direct.cuda_depthwise import CudaDepthwise
@@ -37,12 +39,14 @@ BUILT_IN: tuple[Solver, ...] = (
     CudaDirect(),
     CudaChannels(),
     CudaPointwise(),
+    CudaAttentionGeneral(),
     CpuTiled(),
     CpuIm2col(),
     CpuDepthwise(),
     CpuDirect(),
     CpuChannels(),
     CpuPointwise(),
+    CpuAttention(),
 )
 
 _RESERVED = ("global", "runtime", *(solver.id for solver in BUILT_IN))

@@ -1,6 +1,6 @@
 """A workload's buffers in the measuring process: guarded, restored before each check, and compared."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -128,7 +128,12 @@ class Bench:
         own = [slot.pristine for slot in self.slots if slot.pristine] + [
             b for e in expectations for b in e.bounds
         ]
-        self._checksums = [(buffer, self.meter.checksum(buffer)) for buffer in own]
+        self._checksums = []
+        self.watch(own)
+
+    def watch(self, buffers: Sequence[Buffer]) -> None:
+        """Adds to the buffers that `is_intact` checks."""
+        self._checksums += [(buffer, self.meter.checksum(buffer)) for buffer in buffers]
 
     def is_intact(self) -> bool:
         """False if a wild write, too far out for the guards, has hit the inputs' originals or the bounds."""
@@ -141,6 +146,9 @@ class Bench:
     def expect_current_outputs(self) -> None:
         """Makes what the reference config has just written the expected result."""
         raise Error("This workload is checked against its own reference, so it takes no reference_config.")
+
+    def stress(self, check: Callable[[], Any]) -> None:
+        """Calls `check` once for each further set of inputs, with `restore` and the bounds switched to it."""
 
     def expectations_for(self, *, is_fused: bool) -> Sequence[AnyExpectation]:
         return self.expectations

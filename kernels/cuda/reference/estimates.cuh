@@ -1,16 +1,10 @@
 // Interval arithmetic in f64: each value carries the range in which a correct kernel's result must lie. It mirrors the
 // NumPy reference on the device, and shares no arithmetic with the solvers' kernels.
 #pragma once
-#include "numbers.cuh"
+#include "bounds.cuh"
 #include "problem.h"
 
 constexpr double LARGEST_F32 = 3.4028234663852886e38, SMALLEST_F32 = 1.1754943508222875e-38;
-
-// A value, and a bound on how far f32 arithmetic may be from it.
-struct Estimate {
-  double value, radius;
-  INLINE Estimate(double value, double radius = 0) : value(value), radius(radius) {}
-};
 
 struct Operation {
   static constexpr bool ROUNDS = true;
@@ -89,19 +83,6 @@ template <class Op, class... Rest> __device__ __noinline__ Estimate propagate(do
 template <class Op, class... Operands> INLINE Estimate apply(double unit, Operands... operands) {
   return propagate<Op>(unit, Estimate(operands)...);
 }
-
-// The expected, lowest and highest values of each of the problem's outputs, followed by the tolerances.
-struct Bounds {
-  struct { void *expected, *low, *high; } outputs[5];
-  double anchor_radius, step_radius, of_terms, of_sum;
-
-  template <class T> INLINE void write(int output, Index at, Estimate estimate) const {
-    const bool is_open = !isfinite(estimate.radius);
-    ((T*)outputs[output].expected)[at] = narrow<T>(estimate.value);
-    ((T*)outputs[output].low)[at] = narrow<T>(is_open ? -(double)INFINITY : estimate.value - estimate.radius);
-    ((T*)outputs[output].high)[at] = narrow<T>(is_open ? INFINITY : estimate.value + estimate.radius);
-  }
-};
 
 __device__ __noinline__ Estimate epilogue_at(Estimate anchor, const Tensors& tensors, const Bounds& bounds, Index batch, Index m, Index n) {
 #if READS_ANCHOR

@@ -8,6 +8,8 @@ from workbench.graph.keys import outline_of
 
 # The `baseline_call` of a problem that PyTorch or NumPy takes several calls for.
 STEP_BY_STEP = "one call for each step"
+# The id of PyTorch's scaled_dot_product_attention, whose `baseline_call` names the back end.
+SDPA = "pytorch_sdpa"
 
 _NO_SINGLE_CALL = "no single library call does this"
 _NO_QUANTISED_CALL = "it has no call for quantised weights"
@@ -19,6 +21,7 @@ _NAMES = {
     "cudnn": ("cuDNN", None),
     "cudnn_eager": ("cuDNN with PyTorch eager", "no single library call in PyTorch does this"),
     "pytorch": ("PyTorch eager", None),
+    SDPA: ("PyTorch SDPA", None),
     "openblas": ("OpenBLAS", None),
     "accelerate": ("Accelerate", None),
     "mkl": ("MKL", None),
@@ -42,6 +45,8 @@ def baseline_label(row: Mapping[str, Any]) -> str:
         caveat = "only its first ten plans were tried"
     elif _is_from_one_call(row) and row["solver"] in ("pytorch", "numpy"):
         caveat = STEP_BY_STEP
+    elif not _is_from_one_call(row) and row["solver"] == SDPA:
+        caveat = row["baseline_call"]
     elif not _is_from_one_call(row) and row["baseline_call"].startswith(STEP_BY_STEP):
         caveat = caveat or _NO_SINGLE_CALL
     return f"{name} ({caveat})" if caveat else name

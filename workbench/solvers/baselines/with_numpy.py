@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,10 @@ from workbench.ops.matmul import dequantised
 from workbench.ops.pointwise import POINTWISE
 from workbench.ops.pool import POOLS
 from workbench.solvers.base import InvokeParams
+from workbench.solvers.baselines.attention import SdpaCalls, numpy_attention
 from workbench.solvers.baselines.call import Baseline, LibraryCall, run_steps
 from workbench.solvers.baselines.epilogues import has_quantised_weights, weight_scales
-from workbench.solvers.baselines.labels import STEP_BY_STEP
+from workbench.solvers.baselines.labels import SDPA, STEP_BY_STEP
 from workbench.tensors.dtypes import COMMON, numpy_dtype, rounded
 from workbench.tensors.specs import TensorSpec
 
@@ -85,6 +87,26 @@ class _Pointwise(NumpyBaseline):
         operands = [inputs[int(each[1:])] if isinstance(each, str) else each for each in step.arguments]
         launch = np.errstate(all="ignore")(lambda: function(*operands, *constants, out=out))
         return [[LibraryCall(f"numpy.{function.__name__}", launch, is_single=True)]]
+
+
+class _Attention(NumpyBaseline):
+    """PyTorch has a fused kernel for the CPU, so it is the baseline wherever it is installed."""
+
+    def id(self, problem: Problem, has_single_call: bool) -> str:
+        return SDPA if find_spec("torch") else "numpy"
+
+    def tiers(self, problem: Problem, device: Device, params: InvokeParams) -> list[list[LibraryCall]]:
+        if not find_spec("torch"):
+            return super().tiers(problem, device, params)
+        import torch
+
+        def tensor(array: np.ndarray) -> Any:
+            """PyTorch cannot take NumPy's bfloat16, so the elements pass as integers."""
+            return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+        torch.set_num_threads(device.threads)
+        inputs, out = _arrays(problem, params)
+        return list(SdpaCalls(torch, problem, [*map(tensor, inputs)], tensor(out)).tiers())
 
 
 class _Sum(NumpyBaseline):
@@ -196,6 +218,7 @@ def _batchnorm_backward(call: Call, grad: Any, x: Any, scale: Any, mean: Any, in
 
 NUMPY_BASELINES: dict[str, Baseline] = {
     "matmul": _Matmul(),
+    "attention": _Attention(numpy_attention),
     **{name: NumpyBaseline(op.evaluate) for name, op in CONVOLUTIONS.items()},
     **{name: NumpyBaseline(op.evaluate) for name, op in POOLS.items()},
     "batchnorm": NumpyBaseline(_batchnorm),

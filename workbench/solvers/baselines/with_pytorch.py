@@ -9,8 +9,10 @@ from workbench.engines.device import Device
 from workbench.graph.problem import Problem
 from workbench.solvers.base import InvokeParams
 from workbench.solvers.baselines import pytorch_images as images
+from workbench.solvers.baselines.attention import SdpaCalls
 from workbench.solvers.baselines.call import Baseline, LibraryCall
 from workbench.solvers.baselines.epilogues import has_quantised_weights
+from workbench.solvers.baselines.labels import SDPA
 from workbench.solvers.baselines.pytorch_eager import EAGER_STEPS, Eager
 from workbench.solvers.baselines.pytorch_matmul import MatmulCalls
 from workbench.tensors.dtypes import HALVES
@@ -46,6 +48,11 @@ class _Cudnn(PytorchBaseline):
         return "cudnn" if has_single_call else "cudnn_eager"
 
 
+class _Sdpa(PytorchBaseline):
+    def id(self, problem: Problem, has_single_call: bool) -> str:
+        return SDPA
+
+
 def _step_by_step(eager: Eager, anchor: Callable[..., Any] | None = None) -> list[list[LibraryCall]]:
     call = eager.step_by_step(anchor)
     uses_cudnn = any(EAGER_STEPS[step.op].uses_cudnn for _, step in eager.problem.fused_steps)
@@ -59,6 +66,7 @@ def _sum(eager: Eager) -> list[list[LibraryCall]]:
 
 PYTORCH_BASELINES: dict[str, Baseline] = {
     "matmul": _Cublas(lambda eager: MatmulCalls(eager).tiers()),
+    "attention": _Sdpa(lambda eager: SdpaCalls(eager.torch, eager.problem, eager.inputs, eager.out).tiers()),
     "conv": _Cudnn(images.forward_calls),
     "conv_dgrad": _Cudnn(partial(images.gradient_calls, images.data_gradient)),
     "conv_wgrad": _Cudnn(partial(images.gradient_calls, images.filter_gradient)),

@@ -167,6 +167,11 @@ class Trials:
         loaded.engine.run(loaded.invocation.launch, self._meter.stream)
 
     def _check(self, loaded: _LoadedCandidate, is_reference: bool) -> None:
+        if loaded.is_fused:  # a library is held only to the inputs that it is timed on
+            loaded.bench.stress(lambda: self._check_once(loaded, is_reference=False))
+        self._check_once(loaded, is_reference)
+
+    def _check_once(self, loaded: _LoadedCandidate, is_reference: bool) -> None:
         loaded.bench.restore()
         if loaded.workspace:
             loaded.workspace.restore()

@@ -10,12 +10,14 @@ from workbench.engines.compiling import compile_all
 from workbench.engines.sources import KernelSource, shipped_source
 from workbench.graph.problem import Problem
 from workbench.graph.reference import tolerance
+from workbench.lowering.attention import attention_of, attention_source
 from workbench.lowering.codegen import specialised_source
 from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.pointwise import PointwiseLowering
 from workbench.lowering.registry import descriptor_of
 from workbench.ops.conv import Convolution
 from workbench.ops.windows import Window
+from workbench.solvers.attention.common import tensors_of
 from workbench.solvers.base import InvokeParams
 from workbench.solvers.passes import pack_tensors
 from workbench.solvers.reduce.channels import REDUCTIONS
@@ -31,6 +33,9 @@ class DeviceReference:
 
     def descriptor(self, problem: Problem) -> GemmDescriptor:
         return descriptor_of(problem)
+
+    def tensors(self, problem: Problem, params: InvokeParams) -> bytes:
+        return pack_tensors(self.descriptor(problem), params)
 
     def sources(self, problem: Problem) -> list[KernelSource]:
         """The kernel that writes the bounds, and then any kernel that computes the anchor ahead of it."""
@@ -76,10 +81,20 @@ class _Pool(_Convolution):
         return Convolution(problem.inputs[0], taps, problem.output, windows, 1)
 
 
+class _Attention(DeviceReference):
+    def tensors(self, problem: Problem, params: InvokeParams) -> bytes:
+        return tensors_of(attention_of(problem), params)
+
+    def sources(self, problem: Problem) -> list[KernelSource]:
+        path, defines = "cuda/reference/reference_attention.cu", {"OUT_START": problem.output.offset}
+        return [attention_source(path, "reference", attention_of(problem), defines)]
+
+
 DEVICE_REFERENCES: Registry[tuple[str, str], DeviceReference] = Registry(
     "device reference for the operation {} on the {} engine",
     {
         ("matmul", "cuda"): DeviceReference(),
+        ("attention", "cuda"): _Attention(),
         ("conv", "cuda"): _Convolution(),
         ("conv_dgrad", "cuda"): _Convolution(),
         ("conv_wgrad", "cuda"): _FilterGradient(),
@@ -111,7 +126,7 @@ def device_bounds(meter: Meter, problem: Problem, inputs: tuple[int, ...], fused
     bounds = [allocate_bounds(meter, spec) for spec in problem.outputs]
     pointers = [buffer.pointer for three in bounds for buffer in three]
     arguments = (
-        pack_tensors(reference.descriptor(problem), InvokeParams(inputs, (0,) * len(bounds))),
+        reference.tensors(problem, InvokeParams(inputs, (0,) * len(bounds))),
         struct.pack(f"{len(pointers)}Q{24 * (_MOST_OUTPUTS - len(bounds))}x4d", *pointers, *astuple(allowed)),
         anchor.pointer,
     )

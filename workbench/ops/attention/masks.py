@@ -47,11 +47,11 @@ class Mask(NamedTuple):
             right = None
         return Mask(left, right, bottom_right)
 
-    def key_ranges(self, queries: int, length: int, rows: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def key_ranges(self, queries: int, length: Any, rows: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """The first key that each query sees, or each of `rows`, and the end of its range."""
         rows = np.arange(queries) if rows is None else np.asarray(rows)
         positions = rows + (length - queries) * self.bottom_right
-        end = np.full_like(rows, length) if self.right is None else positions + self.right + 1
+        end = np.zeros_like(rows) + length if self.right is None else positions + self.right + 1
         first = np.zeros_like(rows) if self.left is None else positions - self.left
         return first.clip(0, length), end.clip(0, length)
 

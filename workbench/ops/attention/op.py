@@ -1,18 +1,21 @@
-"""Scaled dot-product attention, forward. docs/attention.md says what it computes."""
+"""Attention's forward pass as an operation: its checks, its key and its costs."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import Error, Unsupported
+from workbench.ops.attention import stress
+from workbench.ops.attention.masks import BOTTOM_RIGHT, Mask, parse_causal, parse_window
+from workbench.ops.attention.reference import attention_reference, attention_tolerance
+from workbench.ops.attention.settings import AttentionAttributes, Sizes
 from workbench.ops.attributes import parse_number
 from workbench.ops.base import Anchor, Argument, Call, Inferred, Node, Step
 from workbench.ops.bounds import Estimate, Tolerance
-from workbench.ops.masks import BOTTOM_RIGHT, Mask, parse_causal, parse_window
-from workbench.tensors.dtypes import COMMON, DTYPES, epsilon
+from workbench.tensors.dtypes import COMMON, DTYPES
 from workbench.tensors.specs import Shape, TensorSpec, broadcast_shapes
 
 LARGEST_HEAD = 256
@@ -20,31 +23,6 @@ LARGEST_HEAD = 256
 LONGEST_SEQUENCE = 2**29
 # Sequence before heads, so that the usual transpose and reshape to (batch, sequence, heads * d) are views.
 _RESULT_LAYOUT = "acbd"
-
-
-class AttentionAttributes(NamedTuple):
-    mask: Mask = Mask()
-    scale: float | None = None  # None is 1 / sqrt(head size)
-    # The positions of the optional operands among the problem's inputs.
-    bias: int | None = None
-    kv_lengths: int | None = None
-
-
-class Sizes(NamedTuple):
-    batch: int
-    heads: int
-    kv_heads: int
-    queries: int
-    keys: int
-    head_dim: int  # of Q and K
-    value_dim: int  # of V and the output
-
-    @staticmethod
-    def of(call: Call) -> "Sizes":
-        (batch, heads, queries, head_dim), _, (_, kv_heads, keys, value_dim) = (
-            spec.shape for spec in call.operands[:3]
-        )
-        return Sizes(batch, heads, kv_heads, queries, keys, head_dim, value_dim)
 
 
 class Attention(Anchor):
@@ -136,16 +114,24 @@ class Attention(Anchor):
             read[position] = read[position] * used // max(rows * columns, 1)
         return read
 
+    def reads_view(self, spec: TensorSpec) -> bool:
+        return True
+
+    def length_limits(self, call: Call) -> dict[int, int]:
+        position = call.attributes.kv_lengths
+        return {position: Sizes.of(call).keys} if position else {}
+
+    def stress_rounds(self, call: Call) -> int:
+        return stress.rounds(call)
+
+    def stress(self, call: Call, inputs: Sequence[np.ndarray], turn: int, rng: np.random.Generator) -> str:
+        return stress.make_harder(call, inputs, turn, rng)
+
     def tolerance(self, call: Call, unit: float, rounding: float) -> Tolerance:
-        return Tolerance(epsilon(call.operands[0].dtype), unit)
+        return attention_tolerance(call, unit, rounding)
 
     def reference(self, call: Call, arguments: Sequence[Estimate], allowed: Tolerance) -> list[Estimate]:
-        raise Unsupported("Attention has no reference yet.")
-
-
-def scale_of(call: Call) -> float:
-    scale = call.attributes.scale
-    return Sizes.of(call).head_dim ** -0.5 if scale is None else scale
+        return [attention_reference(call, [each.value for each in arguments], allowed)]
 
 
 def _check_operands(q: Any, k: Any, v: Any) -> None:

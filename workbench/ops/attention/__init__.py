@@ -1,0 +1,1 @@
+"""Scaled dot-product attention. docs/attention.md says what it computes, and how it is checked."""

@@ -1,0 +1,149 @@
+"""Attention's baselines: each back end of PyTorch's scaled_dot_product_attention, and plain NumPy.
+
+Trials are timed with every key length full, so these ignore `kv_lengths`, and pay nothing for them.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from workbench.graph.problem import Problem
+from workbench.ops.attention.masks import Mask
+from workbench.ops.attention.settings import Sizes, scale_of
+from workbench.ops.base import Call
+from workbench.solvers.baselines.call import LibraryCall
+
+_BACK_ENDS = {
+    "CUDNN_ATTENTION": "cuDNN",
+    "FLASH_ATTENTION": "FlashAttention",
+    "EFFICIENT_ATTENTION": "memory-efficient",
+    "MATH": "math",
+}
+# A larger mask is built only if no call without one is right.
+_LARGEST_QUICK_MASK = 1 << 28
+_NUMPY_QUERIES = 256
+
+
+class SdpaCalls:
+    """Masks are prepared outside the timing, as a model prepares them once for all its layers."""
+
+    def __init__(self, torch: Any, problem: Problem, inputs: Sequence[Any], out: Any) -> None:
+        self._torch, self._out, self._scale = torch, out, scale_of(problem.call)
+        sizes, given = Sizes.of(problem.call), problem.attributes
+        # The library gets only the keys that some query sees, since slicing costs a user nothing.
+        first, end = given.mask.key_ranges(sizes.queries, sizes.keys, [0, sizes.queries - 1])
+        keys = slice(int(first[0]), int(end[1]))
+        self._q, self._k, self._v = inputs[0], inputs[1][:, :, keys], inputs[2][:, :, keys]
+        self._queries, self._keys, self._group = (
+            sizes.queries,
+            self._k.shape[2],
+            sizes.heads // sizes.kv_heads,
+        )
+        self._mask: Mask = given.mask.simplified(self._queries, self._keys, has_lengths=False)
+        if self._queries == 1:
+            self._mask = Mask()
+        self._bias = None
+        if given.bias:
+            bias = inputs[given.bias][(None,) * (4 - inputs[given.bias].ndim)]
+            self._bias = bias.expand(-1, -1, sizes.queries, sizes.keys)[..., keys]
+
+    def tiers(self) -> Iterator[list[LibraryCall]]:
+        is_on_gpu = self._q.is_cuda
+        names = list(_BACK_ENDS)[:3] if is_on_gpu else ["FLASH_ATTENTION"]
+        fused = [self._call(_BACK_ENDS[name], partial(self._sdpa, name)) for name in names]
+        if is_on_gpu and self._group > 1:
+            repeated = partial(self._sdpa, "EFFICIENT_ATTENTION", repeats_heads=True)
+            fused.append(self._call("memory-efficient, on repeated K and V", repeated))
+        is_flash_aligned = self._mask.bottom_right or self._queries == self._keys
+        if is_on_gpu and self._needs_dense_mask and self._bias is None and is_flash_aligned:
+            windowed = [self._call("FlashAttention, with its own mask", self._flash_with_window)]
+            is_quick = self._queries * self._keys <= _LARGEST_QUICK_MASK
+            yield from [windowed + fused] if is_quick else [windowed, fused]
+        else:
+            yield fused
+        yield [self._call(_BACK_ENDS["MATH"], partial(self._sdpa, "MATH"))]
+
+    @property
+    def _needs_dense_mask(self) -> bool:
+        return self._bias is not None or self._mask not in (Mask(), Mask(right=0))
+
+    @cached_property
+    def _dense_mask(self) -> Any:
+        torch, bias, like = self._torch, self._bias, {"dtype": self._q.dtype, "device": self._q.device}
+        if bias is None:
+            bias = torch.zeros((1, 1, 1, 1), **like)
+        elif not bias.is_floating_point():
+            bias = torch.where(_without_repeats(bias) != 0, 0.0, -torch.inf)
+        dense = _without_repeats(bias).to(**like)
+        if self._mask.hides_keys:
+            ranges = self._mask.key_ranges(self._queries, self._keys)
+            first, end = (torch.as_tensor(each[:, None], device=self._q.device) for each in ranges)
+            keys = torch.arange(self._keys, device=self._q.device)
+            dense = torch.where((first <= keys) & (keys < end), dense, -torch.inf)
+        return dense.expand(-1, -1, -1, self._keys).contiguous().expand(-1, -1, self._queries, -1)
+
+    def _sdpa(self, back_end: str, repeats_heads: bool = False) -> Any:
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+
+        k, v = (x.repeat_interleave(self._group, 1) if repeats_heads else x for x in (self._k, self._v))
+        mask = (
+            {"attn_mask": self._dense_mask} if self._needs_dense_mask else {"is_causal": self._mask.is_causal}
+        )
+        with sdpa_kernel(getattr(SDPBackend, back_end)):
+            return self._torch.nn.functional.scaled_dot_product_attention(
+                self._q, k, v, scale=self._scale, enable_gqa=k.shape[1] != self._q.shape[1], **mask
+            )
+
+    def _flash_with_window(self) -> Any:
+        """The kernel under SDPA's flash back end. It takes a window, which it aligns to the bottom right."""
+        q, k, v = (each.transpose(1, 2) for each in (self._q, self._k, self._v))
+        left, right = (-1 if side is None else side for side in self._mask[:2])
+        sizes = (None, None, self._queries, self._keys)
+        window = {"window_size_left": left, "window_size_right": right, "scale": self._scale}
+        flash = self._torch.ops.aten._flash_attention_forward
+        return flash(q, k, v, *sizes, 0.0, self._mask.is_causal, False, **window)[0].transpose(1, 2)
+
+    def _call(self, name: str, run: Callable[[], Any]) -> LibraryCall:
+        def launch() -> None:
+            self._result = run().to(self._out.dtype)
+
+        return LibraryCall(name, launch, lambda: self._out.copy_(self._result), is_single=True)
+
+
+def numpy_attention(call: Call, q: Any, k: Any, v: Any, *optional: Any) -> np.ndarray:
+    """A block of queries at a time, over the keys that the block sees."""
+    sizes, given = Sizes.of(call), call.attributes
+    grouped = (sizes.batch, sizes.kv_heads, sizes.heads // sizes.kv_heads, sizes.queries)
+    q, out = (
+        q.reshape(*grouped, -1) * np.float32(scale_of(call)),
+        np.empty((*grouped, sizes.value_dim), q.dtype),
+    )
+    if given.bias:
+        is_mask = call.operands[given.bias].dtype == "u8"
+        bias = np.where(optional[0], np.float32(0), np.float32(-np.inf)) if is_mask else optional[0]
+        bias = np.broadcast_to(bias, (sizes.batch, sizes.heads, sizes.queries, sizes.keys))
+        bias = bias.reshape(*grouped, sizes.keys)
+    firsts, ends = given.mask.key_ranges(sizes.queries, sizes.keys)
+    for start in range(0, sizes.queries, _NUMPY_QUERIES):
+        rows = slice(start, start + _NUMPY_QUERIES)
+        first, end = firsts[rows, None], ends[rows, None]
+        keys = slice(first.min(), end.max())
+        positions = np.arange(keys.start, keys.stop)
+        is_hidden = (positions < first) | (positions >= end)
+        for head in np.ndindex(grouped[:2]):
+            scores = q[head][:, rows] @ k[head][keys].T
+            if given.bias:
+                scores += bias[head][:, rows, keys]
+            if given.mask.hides_keys:
+                np.copyto(scores, -np.inf, where=is_hidden)
+            scores -= scores.max(-1, keepdims=True, initial=np.finfo(q.dtype).min)
+            weights = np.exp(scores, out=scores)
+            # A row that sees any key sums to at least 1.
+            out[head][:, rows] = weights @ v[head][keys] / np.maximum(weights.sum(-1, keepdims=True), 1)
+    return out.reshape(call.output.shape)
+
+
+def _without_repeats(tensor: Any) -> Any:
+    return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
