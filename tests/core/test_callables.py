@@ -96,9 +96,7 @@ def test_a_cell_runs_in_another_process_and_has_the_same_fingerprint_there():
     script = (
         f"{CELL}\nfrom workbench.core.callables.portable import Portable\nprint(Portable(f, 'f').fingerprint)"
     )
-    assert python(script.replace("import numpy as np", "np = __import__('numpy')"), PYTHONHASHSEED="7") == (
-        fingerprint(CELL.replace("import numpy as np", "np = __import__('numpy')"))
-    )
+    assert python(script, PYTHONHASHSEED="7") == fingerprint(CELL)
     assert called_elsewhere(f) == str(f(1))
 
 
@@ -183,3 +181,9 @@ def test_a_library_counts_by_its_version(monkeypatch):
 def test_at_home_it_loads_as_the_function_itself():
     function = functools.partial(max, 1)
     assert Portable(function, "f").load() is function
+
+
+def test_functions_that_are_looked_up_in_globals_travel_and_count():
+    cell = "def way_1(): return 5\ndef f(x): return globals()[f'way_{x}']()"
+    assert called_elsewhere(run_cell(cell)["f"]) == "5"
+    assert fingerprint(cell) != fingerprint(cell.replace("5", "6"))

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-_PADDING = ("NOP", "EXTENDED_ARG")  # these depend on the layout of lines, and on whether there is a docstring
+# These depend on the layout of lines, on docstrings, and on whether an import is compiled in the same cell.
+_PADDING = ("NOP", "EXTENDED_ARG", "PUSH_NULL")
+_SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR"}
 _CALLING_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 
@@ -33,7 +35,8 @@ def behaviour(code: CodeType) -> list[Any]:
         for entry in dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     ]
     counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags & _CALLING_FLAGS
-    return [counts, code.co_varnames, handlers, *((each.opname, operand(each)) for each in instructions)]
+    steps = [(_SYNONYMS.get(each.opname, each.opname), operand(each)) for each in instructions]
+    return [counts, code.co_varnames, handlers, *steps]
 
 
 def globals_read(code: CodeType) -> dict[str, set[Attributes]]:
@@ -46,7 +49,7 @@ def cells_read(code: CodeType) -> dict[str, set[Attributes]]:
 
 def imports(code: CodeType) -> Iterator[tuple[int, str, tuple[str, ...]]]:
     """For each import statement: its leading dots, its module, and the names that it takes from it."""
-    for each in _nested(code):
+    for each in nested(code):
         instructions = _instructions(each)
         for level, names, statement in zip(instructions, instructions[1:], instructions[2:], strict=False):
             if statement.opname == "IMPORT_NAME":
@@ -55,7 +58,7 @@ def imports(code: CodeType) -> Iterator[tuple[int, str, tuple[str, ...]]]:
 
 def _reads(code: CodeType, loads: tuple[str, ...]) -> dict[str, set[Attributes]]:
     found: dict[str, set[Attributes]] = {}
-    for each in _nested(code):
+    for each in nested(code):
         instructions = _instructions(each)
         for index, instruction in enumerate(instructions):
             if instruction.opname in loads:
@@ -67,11 +70,11 @@ def _reads(code: CodeType, loads: tuple[str, ...]) -> dict[str, set[Attributes]]
     return found
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested(constant)
 
 
 def _instructions(code: CodeType) -> list[dis.Instruction]:

@@ -74,12 +74,9 @@ def _is_installed(package: str, place: Path) -> bool:
 def _version(package: str) -> str:
     try:
         return importlib.metadata.version(package)
-    except (
-        importlib.metadata.PackageNotFoundError
-    ):  # it is installed under another name, such as cupy-cuda13x
-        return " ".join(
-            sorted({importlib.metadata.version(name) for name in _distributions().get(package, ())})
-        )
+    except importlib.metadata.PackageNotFoundError:
+        names = _distributions().get(package, ())  # it is installed under another name, such as cupy-cuda13x
+        return " ".join(sorted(set(map(importlib.metadata.version, names))))
 
 
 @functools.cache

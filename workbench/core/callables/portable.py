@@ -3,12 +3,13 @@
 import importlib
 import io
 import linecache
+import operator
 import pickle
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -32,7 +33,7 @@ class Portable:
         try:
             self.fingerprint = reach.digest(function)
             with _by_value(reach.own_modules):
-                _Pickler(stream, reach).dump(function)
+                _Pickler(stream, reach).dump((function, reach.looked_up))
         except Unsendable as unsendable:
             path = ", which uses ".join(f"`{name}`" for name in unsendable.names) or "a value"
             raise Error(
@@ -42,6 +43,7 @@ class Portable:
             ) from None
         except Exception as error:  # pickling runs the objects' own code
             raise Error(f"Cannot send {what} to the measuring process: {error}") from error
+        self.libraries, self.holds_gpu_arrays = frozenset(reach.libraries), reach.holds_gpu_arrays
         self._pickled = stream.getvalue()
         self._sources = {file: lines for file in reach.files if (lines := linecache.getlines(file))}
 
@@ -55,9 +57,11 @@ class Portable:
             for file, lines in self._sources.items():
                 linecache.cache[file] = sum(map(len, lines)), None, lines, file
             try:
-                self._loaded = pickle.loads(self._pickled)
+                self._loaded, looked_up = pickle.loads(self._pickled)
             except Exception as error:
                 raise Error(f"Cannot load {self.what} in the measuring process: {error!r}") from error
+            for reader, values in looked_up.items():
+                reader.__globals__.update(values)
         return self._loaded
 
 
@@ -75,11 +79,18 @@ class _Pickler(cloudpickle.Pickler):
             # The rest of the module may be large or impossible to pickle.
             read = {name: vars(value)[name] for name in self._reach.attributes[value]}
             return ModuleType, (value.__name__,), read
-        return (not library_name(value) and recipe_for(value)) or super().reducer_override(value)
+        if library_name(value):  # a Triton function has such a name, and does not pickle by it
+            is_plain = isinstance(value, type | FunctionType)
+            return (
+                super().reducer_override(value)
+                if is_plain
+                else (_import_from, (value.__module__, value.__qualname__))
+            )
+        return recipe_for(value) or super().reducer_override(value)
 
 
 def _import_from(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)
+    return operator.attrgetter(name)(importlib.import_module(module))
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import cloudpickle
 
 from workbench.core.callables import bytecode, modules
 from workbench.core.callables.bytecode import Attributes
-from workbench.core.callables.wrappers import recipe_for
+from workbench.core.callables.wrappers import Unfingerprinted, recipe_for
 from workbench.core.files import digest
 
 _PLAIN = (type(None), type(...), type(NotImplemented), bool, int, float, complex, str)
@@ -33,7 +33,12 @@ class Reach:
         self.own_modules: set[str] = set()  # the user's modules whose functions and classes were reached
         self.attributes: dict[ModuleType, set[str]] = {}  # what is read of each of the user's modules
         self.imported: dict[int, tuple[str, str]] = {}  # by id: the module and name of what cannot be pickled
+        self.looked_up: dict[
+            FunctionType, dict[str, Any]
+        ] = {}  # globals that a function reads without naming
         self.files: set[str] = set()  # where the user's code was written
+        self.libraries: set[str] = set()  # the packages that it names
+        self.holds_gpu_arrays = False
         self._digests: dict[Any, str] = {}
         self._kept: list[Any] = []  # so that no id is used twice
 
@@ -41,6 +46,8 @@ class Reach:
         kind = type(value)
         if kind in _PLAIN:
             return repr(value)
+        if kind is Unfingerprinted:
+            return ""
         if kind in (bytes, bytearray):
             return digest(kind.__name__, value)
         self._kept.append(value)
@@ -69,16 +76,19 @@ class Reach:
         if isinstance(value, ModuleType):
             return [self._module(value, {()})]
         if name := library_name(value):
-            return [name, modules.version_of(value.__module__)]
+            return [name, self._on_disk(value.__module__)]
         if recipe := recipe_for(value):
             return [self.digest(recipe)]
         if kind is FunctionType:
             return self._function(value)
         if isinstance(value, type):
             return self._class(value)
+        self.holds_gpu_arrays |= hasattr(kind, "__cuda_array_interface__") and getattr(value, "is_cuda", True)
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor) and not value.is_sparse:
             # Its pickle holds its storage's address.
-            content = value.detach().cpu().resolve_conj().contiguous().view(-1).view(torch.uint8).numpy()
+            dense = torch.empty(value.shape, dtype=value.dtype, device="cpu").copy_(value.detach())
+            content = dense.view(-1).view(torch.uint8).numpy()
+            self.libraries.add("torch")
             return [f"{value.dtype} {value.shape} {value.stride()} {value.device.type}", digest(content.data)]
         return self._instance(value)
 
@@ -95,10 +105,15 @@ class Reach:
                 continue
             yield self._variable(None, name, content, cells.get(name, {()}))
         if home and modules.is_library(home):  # a decorator's wrapper, whose closure has the user's function
-            yield modules.version_of(home)
+            yield self._on_disk(home)
             return
         self.files.add(code.co_filename)
-        for name, uses in bytecode.globals_read(code).items():
+        read = bytecode.globals_read(code)
+        if "globals" in read:  # it looks functions up by a name that it builds, as in globals()[way]
+            looked_up = {name: value for name, value in namespace.items() if _is_defined_in(value, namespace)}
+            self.looked_up[function] = looked_up
+            read |= {name: {()} for name in sorted(looked_up)}
+        for name, uses in read.items():
             if name in namespace:
                 yield self._variable(home, name, namespace[name], uses)
         yield from map(self._on_disk, modules.imported_by(code, namespace.get("__package__")))
@@ -154,6 +169,7 @@ class Reach:
     def _on_disk(self, module_name: str) -> str:
         """A module that the other process will import for itself."""
         if modules.is_library(module_name):
+            self.libraries.add(module_name.partition(".")[0])
             return modules.version_of(module_name)
         return self._once(module_name, lambda: self._file(module_name))
 
@@ -189,6 +205,10 @@ def library_name(value: Any) -> str | None:
     return (
         f"{module}.{name}" if found is value or (module == "builtins" and isinstance(value, type)) else None
     )
+
+
+def _is_defined_in(value: Any, namespace: dict[str, Any]) -> bool:
+    return isinstance(value, FunctionType) and value.__globals__ is namespace
 
 
 def _rough_order(value: Any) -> str:
