@@ -22,6 +22,7 @@ _EXPORTS = {
     "solvers.base": ("InvokeParams", "Invoker", "Solution", "Solver"),
     "workloads.search_spaces": ("knobs",),
     "workloads.source.kernel": ("Kernel",),
+    "workloads.source.launches": ("Launch", "Scratch"),
     "solvers.registry": ("register_solver", "unregister_solver"),
     "history.comparison": ("Comparison", "compare"),
     "history.history": ("History",),

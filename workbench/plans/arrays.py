@@ -34,7 +34,7 @@ class Array:
         """An axis of one element is never stepped along, so its stride is free."""
         if self.strides is None:
             moving = [axis for axis in port.order if port.shape[axis] > 1]
-            return port.nbytes == 0 or (moving == sorted(moving) and not port.view)
+            return port.nbytes == 0 or (moving == sorted(moving) and not port.is_view)
         triples = zip(port.shape, port.strides, self.strides, strict=True)
         return port.nbytes == 0 or all(size == 1 or wanted == found for size, wanted, found in triples)
 
@@ -99,7 +99,8 @@ def describe(name: str, value: Any) -> Array:
 
 def new_array(port: Port, like: Any, engine: Engine) -> Any:
     """An array for a result, from the library of `like` and on its device."""
-    library = library_of(like)
+    # Only NumPy is sure to have structs, and strides that run backwards.
+    library = None if port.dtype.names or min(port.strides, default=0) < 0 else library_of(like)
     if library == "torch":
         torch, strides = sys.modules["torch"], [stride // port.dtype.itemsize for stride in port.strides]
         dtype = getattr(torch, port.dtype.name)
@@ -109,7 +110,9 @@ def new_array(port: Port, like: Any, engine: Engine) -> Any:
             return port.empty(sys.modules["cupy"])
     if library == "pycuda":
         with engine.active():  # the calling thread may have no context of its own
-            memory = like.allocator(port.nbytes) if port.view else None  # GPUArray's own would lack the gaps
+            memory = (
+                like.allocator(port.nbytes) if port.is_view else None
+            )  # GPUArray's own would lack the gaps
             return sys.modules["pycuda.gpuarray"].GPUArray(
                 port.shape, port.dtype, like.allocator, gpudata=memory, strides=port.strides
             )

@@ -14,8 +14,6 @@ from workbench.tensors.specs import overlaps_itself
 from workbench.workloads.ports import Port
 from workbench.workloads.user.libraries import library_of
 
-# Kernels on a GPU load 16 bytes at a time.
-_DEVICE_ALIGNMENT = 16
 _MOST_OVERLAP_WORK = 100_000  # the exact answer for two strided arrays can take exponential time
 
 
@@ -100,10 +98,11 @@ class Binding:
             raise Error(f"{port.name!r} cannot be used in place: {hazard}.")
         self._copies[port.name] = copy = self.engine.allocate(port.nbytes)
         if not array.is_on_host:
-            self.engine.copy(copy.pointer, array.pointer, port.nbytes, stream)
+            lowest, end = np.lib.array_utils.byte_bounds(array.view(port.dtype))
+            self.engine.copy(copy.pointer + port.start + lowest - array.pointer, lowest, end - lowest, stream)
         elif port.is_read:
             self.engine.upload(copy.pointer, port.flatten(array.view(port.dtype)))
-        return copy.pointer
+        return copy.pointer + port.start
 
     def _hazard(self, port: Port, array: Array) -> str | None:
         """Why a kernel must not be given an array that is no result, but whose pointer is not const."""
@@ -167,7 +166,7 @@ def _obstacle(port: Port, array: Array, engine: Engine) -> str | None:
     if not array.is_laid_out_as(port):
         found = array.strides or "row-major"
         return f"its strides are {found}, and the plan's layout has {port.strides}, in bytes"
-    alignment = port.dtype.alignment if array.is_on_host else _DEVICE_ALIGNMENT
+    alignment = port.dtype.alignment if array.is_on_host else port.device_alignment
     return _misalignment(array, alignment) or engine.why_unreachable(array.pointer)
 
 

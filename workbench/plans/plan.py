@@ -34,12 +34,9 @@ class Plan:
     ) -> None:
         """`chosen` has a decision for each of the program's workloads."""
         of_workload = {decision.search_space.workload: decision for decision in chosen}
-        self._program, self._ports, self._engine = (
-            program,
-            program.ports(),
-            engine.with_busy_wait(busy_wait_us),
-        )
+        self._program, self._engine = program, engine.with_busy_wait(busy_wait_us)
         self._decisions = decisions = [of_workload[step.workload] for step in program.steps]
+        self._ports = program.ports_for([each.config for each in decisions])
         self._take_scalars = program.scalar_checker([each.config for each in decisions], engine.device)
         self._invokers = [invoker_for(decision, engine) for decision in decisions]
         self._own_workspace: Buffer | None = None

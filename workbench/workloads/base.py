@@ -113,6 +113,10 @@ class Program(ABC):
     def ports(self) -> dict[str, Port]:
         """The arrays that a call of its plan reads and writes."""
 
+    def ports_for(self, configs: Sequence[Config]) -> dict[str, Port]:
+        """Those of a plan that has these configs, one for each step. An array's layout may follow a knob."""
+        return self.ports()
+
     def scalar_checker(self, configs: Sequence[Config], device: Device) -> TakeScalars:
         """For a plan that has these configs, one for each step."""
         return lambda arguments: {}

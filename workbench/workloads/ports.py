@@ -42,6 +42,20 @@ class Port:
             self.dtype.itemsize * math.prod(self.shape[i] for i in inner[axis]) for axis in sorted(inner)
         )
 
+    @property
+    def is_view(self) -> bool:
+        return self.view is not None
+
+    @property
+    def start(self) -> int:
+        """The offset in bytes of its first element, in the memory that `flatten` gives."""
+        return 0
+
+    @property
+    def device_alignment(self) -> int:
+        """Kernels on a GPU load 16 bytes at a time."""
+        return 16
+
     def empty(self, library: Any = np) -> Any:
         if self.view:
             memory = library.empty(self.view.span, self.dtype)

@@ -16,6 +16,7 @@ from workbench.core.machine import MachineError, blaming_the_machine, is_machine
 from workbench.core.units import format_bytes
 from workbench.engines.base import Buffer, Engine, Function, KernelArgument, Launch, check_constant_fits
 from workbench.engines.compiling import compile_kernel
+from workbench.engines.cpu.arguments import c_argument
 from workbench.engines.cpu.compiler import SIZE_PREFIX
 from workbench.engines.device import Device
 from workbench.engines.sources import Binary, shipped_source
@@ -46,7 +47,7 @@ class CpuFunction(Function):
         dependent_launch: bool = False,
         starts_early: bool = False,
     ) -> Launch:
-        return functools.partial(self._function, *map(_c_argument, arguments))
+        return functools.partial(self._function, *map(c_argument, arguments))
 
     def set_constant(self, name: str, values: np.ndarray) -> None:
         # The loader shares a file's globals between its users, so this function loads a private copy of the
@@ -169,15 +170,3 @@ class CpuEngine(Engine):
 @functools.cache
 def cpu_engine(device: Device) -> CpuEngine:
     return CpuEngine(device)
-
-
-def _c_argument(argument: KernelArgument) -> Any:
-    if isinstance(argument, int):
-        return ctypes.c_void_p(argument)
-    if isinstance(argument, bytes):
-        return ctypes.create_string_buffer(argument)
-    dtype: Any = argument.dtype
-    try:
-        return np.ctypeslib.as_ctypes_type(dtype).from_buffer_copy(argument.tobytes())
-    except NotImplementedError:
-        raise Error(f"A scalar of dtype {argument.dtype} cannot be passed to C by value.") from None

@@ -30,9 +30,10 @@ from workbench.panels.editor.form_fields import (
 )
 from workbench.panels.state.reproduce import Code, call, literal
 from workbench.space.expressions import Expression
+from workbench.workloads.source.fitting import fit_argument
 from workbench.workloads.source.includes import blank_comments
 from workbench.workloads.source.kernel import Kernel
-from workbench.workloads.source.signature import Parameter, fit_argument, read_parameters
+from workbench.workloads.source.signature import Parameter, read_parameters
 
 FILLS = ("random", "zeros", "ones")
 _INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]

@@ -2,8 +2,8 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +11,29 @@ import numpy as np
 
 from workbench.core.cautions import warn
 from workbench.core.errors import Error
-from workbench.core.files import PathLike, read_text
+from workbench.core.files import PathLike
 from workbench.engines.base import Backend
-from workbench.engines.registry import BACKENDS, backend_of_source
 from workbench.engines.sources import KernelSource
 from workbench.engines.traits import Language
-from workbench.space.knobs import Knob
-from workbench.workloads.source.constness import const_positions
-from workbench.workloads.source.includes import gather, split_include_flags
-from workbench.workloads.source.macros import flag_macros, refuse_overrides, unused_knobs
-from workbench.workloads.source.signature import fit_arguments, read_parameters
-from workbench.workloads.source.solver import Geometry, KernelSolver
+from workbench.space.knobs import Config, Knob
+from workbench.workloads.source.arguments import KernelArguments
+from workbench.workloads.source.code import Code, read_code, read_source
+from workbench.workloads.source.flags import Flags, sort_flags
+from workbench.workloads.source.includes import split_include_flags
+from workbench.workloads.source.launches import Geometry, Launch
+from workbench.workloads.source.solver import KernelSolver, WiredLaunch
+from workbench.workloads.source.wiring import lift_pointers
 from workbench.workloads.user.geometry import size_parts
-from workbench.workloads.user.layout import Layout
-from workbench.workloads.user.libraries import host_arguments
+from workbench.workloads.user.libraries import is_array, to_numpy
+from workbench.workloads.user.makers import required_names
 from workbench.workloads.user.problem import UserProblem
+from workbench.workloads.user.solver import plain_numbers
 from workbench.workloads.user.terms import Tolerance
-from workbench.workloads.user.tunable import IDENTIFIER, Tunable, listed, named
-
-_ENTRY = re.compile(rf"((?:{IDENTIFIER}::)*{IDENTIFIER})\s*(<[^\n]*>)?")
+from workbench.workloads.user.tunable import Tunable, listed, named
 
 
 class Kernel(Tunable):
-    """A CUDA or C function to tune. docs/kernels.md describes every option.
+    """A CUDA or C function to tune, or several that run in turn. docs/kernels.md describes every option.
 
     Files are read again for each sweep and plan, so an edit is never answered from a cache.
     """
@@ -41,7 +41,7 @@ class Kernel(Tunable):
     def __init__(
         self,
         source: PathLike,
-        name: str,
+        name: str | Launch | Sequence[str | Launch],
         *,
         args: Mapping[str, Any],
         expect: Any = None,
@@ -55,20 +55,25 @@ class Kernel(Tunable):
         grid: Any = None,
         shared: Any = 0,
         constants: Mapping[str, Any] | None = None,
-        flags: str | Sequence[str] = (),
+        strided: bool | None = None,
+        flags: Any = (),
         include_dirs: PathLike | Sequence[PathLike] = (),
         flops: Any = None,
         bytes: Any = None,
     ) -> None:
         if not isinstance(source, str | os.PathLike):
             raise Error(f"source must be the kernel's text or a Path, not {type(source).__name__}.")
-        if not isinstance(name, str) or not _ENTRY.fullmatch(name.strip()):
-            raise Error(
-                f"name must be a function's name, such as 'saxpy' or 'reduce<float, BLOCK>', not {name!r}."
-            )
+        launches = name if isinstance(name, list | tuple) else [name]
+        if not launches:
+            raise Error("name is an empty list, so there is nothing to launch.")
+        if not isinstance(strided, bool | None):
+            raise Error(f"strided must be True, False or None, not {strided!r}.")
+        self.launches = tuple(each if isinstance(each, Launch) else Launch(each) for each in launches)
+        self._is_plain, self.strided = isinstance(name, str), strided
         is_path = not isinstance(source, str) or re.fullmatch(r"[^\n(){};#]+\.(cu|cuh|c|h)", source)
         self.source: str | Path = Path(source).expanduser().absolute() if is_path else str(source)
-        self.name = name.strip()
+        self.name = " + ".join(launch.name.strip() for launch in self.launches)
+        args, self._pointers = lift_pointers(named("args", args))
         super().__init__(
             args=args,
             expect=expect,
@@ -85,7 +90,7 @@ class Kernel(Tunable):
             _check_defines(knob)
         self.block, self.grid, self.shared = block, grid, shared
         self.constants = named("constants", constants or {})
-        words = [word for flag in listed(flags) for word in _split_flag(flag)]
+        words, self._flag_rules = sort_flags(flags, [knob.id for knob in self.knobs])
         folders, self.flags = split_include_flags(words)
         self.include_dirs = [
             *(Path(folder).expanduser().absolute() for folder in listed(include_dirs)),
@@ -96,64 +101,93 @@ class Kernel(Tunable):
         self.read()
 
     def read(self) -> tuple[UserProblem, KernelSolver]:
-        function = self.name.partition("<")[0].strip()
-        source, backend = self.read_source()
-        everything = "\n".join([*source.headers.values(), source.text])
-        macros = {knob.id for knob in self.knobs} | flag_macros(self.flags)
-        parameters = read_parameters(everything, function.rpartition("::")[2], macros)
-        given, _ = host_arguments(self.args)
-        arguments = {name: _contiguous(v) for name, v in fit_arguments(function, parameters, given).items()}
-        layouts = {name: Layout.dense(v) for name, v in arguments.items() if isinstance(v, np.ndarray)}
-        names = self.readable_names(arguments)
-        geometry = self._geometry(backend.language, names)
-        solver = KernelSolver(function, backend.name, self.knobs, self.where, source, geometry)
-        # Between them, these two configs have two values of every knob that has two.
-        ends = [solver.specialise({knob.id: knob.choices[end] for knob in self.knobs}) for end in (0, -1)]
-        refuse_overrides(ends, backend.language)
-        const = const_positions(ends, function.rpartition("::")[2], backend.language, macros)
-        constant = [name for position, name in enumerate(arguments) if position in const]
+        flags, first = Flags(self.flags, self._flag_rules), self._sample_config()
+        bound = KernelArguments(*self.bound_arguments(), self._pointers)
+        codes = [self._read_code(launch, flags.for_config(first), bound.values) for launch in self.launches]
+        if self._is_plain:
+            wirings = [bound.wire_in_order(codes[0])]
+        else:
+            wirings = bound.wire_launches(self.launches, codes, self.readable_names(bound.values))
         constants = {name: _constant(name, value) for name, value in self.constants.items()}
-        problem = self.problem(function, arguments, layouts, read_only=constant, constants=constants)
+        repacked = bound.copy_views(self.strided, constants, spared=self.makers)
+        names = self.readable_names(bound.values)
+        launches = tuple(
+            WiredLaunch(code, wires, self._geometry(launch, code.backend.language, names))
+            for launch, code, wires in zip(self.launches, codes, wirings, strict=True)
+        )
+        solver = KernelSolver(
+            "+".join(code.function for code in codes),
+            codes[0].backend.name,
+            self.knobs,
+            self.where,
+            launches,
+            flags,
+            tuple(scratch.checked(name, names) for name, scratch in bound.scratch.items()),
+            self._pointers,
+            self._is_plain,
+        )
+        solver.check_arguments(bound.values, first)
+        read_only = bound.read_only(codes, wirings)
+        problem = self.problem(
+            solver.id, bound.values, bound.layouts, read_only=read_only, constants=constants
+        )
         self._warn_of_unused_knobs(solver, names)
-        return problem, solver
+        return replace(problem, repacked=repacked, flag_rule=flags.rule_hash()), solver
+
+    def read_source(self) -> tuple[KernelSource, Backend]:
+        """Its files as they are now."""
+        flags, name = (
+            Flags(self.flags, self._flag_rules).for_config(self._sample_config()),
+            self.launches[0].name,
+        )
+        return read_source(self.source, name.strip(), flags, self.include_dirs, self._home, self.constants)
+
+    def _sample_config(self) -> Config:
+        """One to read the kernel with. Finding a legal one may be slow, so only a rule that needs it does."""
+        if self._is_plain and not self._flag_rules and not self.makers:
+            return {knob.id: knob.default for knob in self.knobs}
+        return self._first_config(plain_numbers(self.args))
+
+    def _read_code(self, launch: Launch, flags: Sequence[str], arguments: Mapping[str, Any]) -> Code:
+        return read_code(
+            self.source,
+            launch.name.strip(),
+            knobs={knob.id: knob.choices for knob in self.knobs},
+            flags=flags,
+            include_dirs=self.include_dirs,
+            home=self._home,
+            constants=list(self.constants),
+            args=arguments,
+        )
 
     def _warn_of_unused_knobs(self, solver: KernelSolver, names: list[str]) -> None:
-        in_geometry = solver.geometry.names(names) if solver.geometry else set()
-        unused = unused_knobs(solver.source, {knob.id: knob.choices for knob in self.knobs})
+        used = solver.names(names).union(*map(required_names, self.makers.values()))
         found = [
-            f"{solver.id} never uses the knob {id}, so all its values give the same kernel."
-            for id in unused
-            if id not in in_geometry
+            f"{solver.id} never uses the knob {knob.id}, so all its values give the same kernel."
+            for knob in self.knobs
+            if knob.id not in used and all(knob.id in launch.code.unused for launch in solver.launches)
         ]
         for warning in found:
             if warning not in self.warnings:
                 warn(warning)
         self.warnings = found
 
-    def read_source(self) -> tuple[KernelSource, Backend]:
-        if isinstance(self.source, Path):
-            text, names = read_text(self.source), dict.fromkeys(BACKENDS, self.source.name)
-        else:
-            text, names = self.source, {name: each.language.filename for name, each in BACKENDS.items()}
-        text, headers = gather(text, [*names.values()], self._home, self.include_dirs)
-        backend = backend_of_source([text, *headers.values()])
-        source = KernelSource(names[backend.name], text, self.name, headers, flags=self.flags)
-        return backend.compiler.prepared(source, self.constants), backend
-
-    def _geometry(self, language: Language, names: list[str]) -> Geometry | None:
+    def _geometry(self, launch: Launch, language: Language, names: list[str]) -> Geometry | None:
+        given = {
+            what: getattr(self if getattr(launch, what) is None else launch, what)
+            for what in ("grid", "block", "shared")
+        }
         if not language.has_grid:
-            if (self.block, self.grid, self.shared) != (None, None, 0):
+            if [*given.values()] != [None, None, 0]:
                 raise Error(
                     "block, grid and shared are for CUDA, and this source has no __global__, so it is C."
                 )
             return None
-        if self.block is None or self.grid is None:
+        if given["block"] is None or given["grid"] is None:
             raise Error(
                 'A CUDA kernel needs block= and grid=, such as block="BLOCK", grid="ceil_div(n, BLOCK)".'
             )
-        return Geometry(
-            *(size_parts(what, getattr(self, what), names) for what in ("grid", "block", "shared"))
-        )
+        return Geometry(*(size_parts(what, value, names) for what, value in given.items()))
 
 
 def _check_defines(knob: Knob) -> None:
@@ -162,19 +196,8 @@ def _check_defines(knob: Knob) -> None:
             raise Error(f"Knob {knob.id!r}: the value {value!r} would not stay on its #define line.")
 
 
-def _split_flag(flag: Any) -> list[str]:
-    try:
-        return shlex.split(flag) if isinstance(flag, str) else [os.fspath(flag)]
-    except (TypeError, ValueError) as error:
-        raise Error(f"Cannot read the flag {flag!r}: {error}.") from None
-
-
-def _contiguous(value: Any) -> Any:
-    """A Fortran-ordered array keeps its order: the kernel was written for it."""
-    return np.ascontiguousarray(value) if isinstance(value, np.ndarray) and not value.flags.forc else value
-
-
 def _constant(name: str, value: Any) -> np.ndarray:
+    value = to_numpy(name, value) if is_array(value) else value
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
         raise Error(f"The constant {name!r} must be a NumPy array or scalar, not {type(value).__name__}.")
     return np.array(value, order="A")

@@ -6,16 +6,15 @@ which compares sizes.
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import Error, unknown
+from workbench.core.errors import unknown
 from workbench.engines.directives import blank_comments
 from workbench.tensors.dtypes import numpy_dtype
 from workbench.workloads.source.constness import PARENTHESES, points_to_const, read_typedefs
-from workbench.workloads.user.elements import fields, kind_of, limits_of
+from workbench.workloads.source.reading.parameters import Parameter
 
 _TYPES: dict[str, Any] = {
     "float": np.float32,
@@ -29,15 +28,6 @@ _TYPES: dict[str, Any] = {
 }
 _QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__", "__grid_constant__", "std"}
 _NOT_FUNCTIONS = ("if", "for", "while", "switch", "__launch_bounds__", "constexpr")
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    text: str
-    is_pointer: bool | None  # None for a type that is not known, which may hide a pointer
-    dtype: np.dtype | None
-    is_const: bool
 
 
 def read_parameters(text: str, entry: str, knobs: Collection[str]) -> list[Parameter] | None:
@@ -65,76 +55,6 @@ def read_parameters(text: str, entry: str, knobs: Collection[str]) -> list[Param
     )
     is_plain = all(re.fullmatch(r"\w+", p.name) and p.name not in (*aliases, *knobs) for p in parameters)
     return parameters if is_plain else None
-
-
-def fit_arguments(entry: str, parameters: list[Parameter] | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments in the kernel's order, as arrays and NumPy scalars."""
-    if parameters is None:
-        return {name: fit_argument(entry, None, name, value) for name, value in given.items()}
-    if len(given) != len(parameters):
-        declared = ", ".join(parameter.text for parameter in parameters)
-        raise Error(
-            f"{entry}({declared}) takes {len(parameters)} arguments, and args has {len(given)}: {[*given]}."
-        )
-    declared_names = [parameter.name for parameter in parameters]
-    order = declared_names if set(declared_names) == set(given) else list(given)
-    for name, declared in zip(order, declared_names, strict=True):
-        if name != declared and name in declared_names:
-            raise Error(
-                f"The argument {name!r} is in the place of {entry}'s parameter {declared!r}. Give args the "
-                f"parameters' names, or their order: {declared_names}."
-            )
-    return {
-        name: fit_argument(entry, p, name, given[name]) for name, p in zip(order, parameters, strict=True)
-    }
-
-
-def fit_argument(entry: str, parameter: Parameter | None, name: str, value: Any) -> np.ndarray | np.generic:
-    def refuse(reason: str) -> Error:
-        place = f"`{parameter.text}` of {entry}" if parameter else entry
-        return Error(f"The argument {name!r} does not fit {place}: {reason}.")
-
-    is_pointer, dtype = (parameter.is_pointer, parameter.dtype) if parameter else (None, None)
-    if not isinstance(value, np.ndarray | np.generic | int | float) or np.asarray(value).dtype.kind in "OUS":
-        raise refuse(f"it must be a NumPy array or scalar of numbers, not {type(value).__name__}")
-    for path, inner in fields(np.asarray(value).dtype):
-        if kind_of(inner) is None:
-            raise refuse(
-                f"{'.'.join([name, *path])} is of the dtype {inner}, whose values cannot be compared"
-            )
-    is_array = isinstance(value, np.ndarray)
-    if is_pointer is not None and is_pointer != is_array:
-        raise refuse("a pointer takes an array" if is_pointer else "a value takes a scalar, not an array")
-    if not isinstance(value, np.ndarray | np.generic):
-        if dtype is None:
-            raise refuse(
-                f"the size of {value!r} is not known; write it as np.int32(...), np.float32(...) or so"
-            )
-        if dtype.kind in "iu" and not (
-            isinstance(value, int) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
-        ):
-            raise refuse(f"{value!r} is not a value of {dtype}")
-        return dtype.type(value)
-    if not value.dtype.isnative:
-        raise refuse("its byte order is not this machine's")
-    if dtype is not None and not _is_compatible(value, dtype):
-        raise refuse(f"it is {value.dtype}, and the kernel reads {dtype}")
-    return value
-
-
-def _is_compatible(value: np.ndarray | np.generic, declared: np.dtype) -> bool:
-    """Besides equal types: either sign of an integer, and the usual ways to hold raw bits."""
-    given = value.dtype
-    if given == declared or (
-        given.kind in "iub" and declared.kind in "iub" and given.itemsize == declared.itemsize
-    ):
-        return True
-    if not isinstance(value, np.ndarray):
-        return False
-    if kind_of(given) == "complex":
-        return limits_of(given).dtype == declared
-    is_bits = declared.kind in "iu" and declared.itemsize == given.itemsize <= 2
-    return is_bits or given.names is not None
 
 
 def _aliases(code: str, knobs: Collection[str]) -> dict[str, str]:

@@ -1,113 +1,205 @@
-"""A user's kernel as a solver: its knobs become defines, and its launch geometry comes from expressions."""
+"""A user's kernel as a solver: its knobs become defines, and its launches come from expressions."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from workbench.core.errors import Error
-from workbench.engines.base import Function, Launch
+from workbench.core.units import round_up
+from workbench.engines.base import Function, KernelArgument, Launch
 from workbench.engines.device import Device
 from workbench.engines.sources import KernelSource
 from workbench.solvers.base import InvokeParams, Invoker, Solution
+from workbench.space.expressions import Expression
 from workbench.space.knobs import Config
-from workbench.workloads.source.macros import kernel_tuner_defines
-from workbench.workloads.source.signature import Parameter, fit_argument
-from workbench.workloads.user.geometry import Size, names_read, resolve_sizes, sizes_key
+from workbench.workloads.source.code import Code
+from workbench.workloads.source.fitting import fit_argument, struct_of
+from workbench.workloads.source.flags import Flags
+from workbench.workloads.source.launches import Geometry, ScratchSize
+from workbench.workloads.source.reading.parameters import Parameter
+from workbench.workloads.source.wiring import Pointers, Wire, with_addresses
+from workbench.workloads.user.geometry import names_read, sizes_key
 from workbench.workloads.user.layout import flat
 from workbench.workloads.user.problem import UserProblem
 from workbench.workloads.user.solver import UserSolver, plain_numbers
 
+_SCRATCH_ALIGNMENT = 256  # as cudaMalloc's
+_BLOCK_SIZES = ("block_size_x", "block_size_y", "block_size_z")
+
 
 @dataclass(frozen=True)
-class Geometry:
-    grid: tuple[Size, ...]
-    block: tuple[Size, ...]
-    shared: tuple[Size, ...]
-
-    @property
-    def key(self) -> tuple[Any, ...]:
-        return tuple(sizes_key(part) for part in (self.grid, self.block, self.shared))
+class WiredLaunch:
+    code: Code
+    wires: Sequence[Wire]
+    geometry: Geometry | None  # None for C
 
     def names(self, known: Collection[str]) -> set[str]:
-        return names_read((*self.grid, *self.block, *self.shared), known)
+        """The knobs and scalars that its expressions read."""
+        expressions = [wire.value for wire in self.wires if isinstance(wire.value, Expression)]
+        return names_read(expressions, known) | (self.geometry.names(known) if self.geometry else set())
 
-    def resolve(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        grid, block, shared = (
-            resolve_sizes(part, getattr(self, part), values) for part in ("grid", "block", "shared")
-        )
-        if len(shared) != 1 or shared[0] < 0:
-            raise Error(f"shared must be one number of bytes, 0 or more, not {shared}.")
-        return {"grid": grid, "block": block, "shared": shared[0]}
+    def resolve(self, numbers: Mapping[str, Any]) -> dict[str, Any]:
+        return self.geometry.resolve(numbers) if self.geometry else {}
+
+    def fit(self, arguments: Mapping[str, Any], numbers: Mapping[str, Any], config: Config) -> list[Any]:
+        """A value for each parameter. Those of arrays are only checked, and their addresses come later."""
+        values = []
+        for position, wire in enumerate(self.wires):
+            parameter, value = wire.parameter, arguments[wire.argument] if wire.argument else wire.value
+            value = value.value(numbers) if isinstance(value, Expression) else value
+            if (parameter is None or parameter.dtype is None) and type(value) in (bool, int, float):
+                exact = self.code.parameters_for(config) or ()  # its type follows a knob
+                parameter = exact[position] if len(exact) == len(self.wires) else parameter
+            values.append(fit_argument(self.code.function, parameter, wire.label, value))
+        return values
 
 
 @dataclass(frozen=True, eq=False)
 class KernelSolver(UserSolver):
-    source: KernelSource
-    geometry: Geometry | None  # None for C
+    launches: tuple[WiredLaunch, ...]
+    flags: Flags
+    scratch: tuple[ScratchSize, ...]
+    pointers: Pointers
+    is_plain: bool  # whether its arguments are just one function's parameters
+
+    @property
+    def source(self) -> KernelSource:
+        return self.launches[0].code.source
+
+    def names(self, known: Collection[str]) -> set[str]:
+        """The knobs and scalars that are read outside the source."""
+        in_sizes = names_read([size for each in self.scratch for size in each.shape], known)
+        in_flags = self.flags.names([knob.id for knob in self.knobs])
+        return in_sizes.union(in_flags, *(launch.names(known) for launch in self.launches))
+
+    def check_arguments(self, arguments: Mapping[str, Any], config: Config) -> None:
+        """Raises an Error unless they fit every launch in this config."""
+        scratch = {each.name: np.empty(0, each.dtype) for each in self.scratch}
+        for launch in self.launches:
+            launch.fit({**arguments, **scratch}, plain_numbers(arguments) | dict(config), config)
 
     def fit_scalar(self, name: str, usual: Any, value: Any) -> Any:
-        parameter = Parameter(name, f"{usual.dtype} {name}", False, usual.dtype, False)
-        return fit_argument(self.id, parameter, name, value)
+        value = super().fit_scalar(name, usual, value) if usual is None else value
+        if self.pointers.get(name) and isinstance(value, Mapping):  # its arrays are passed by their own names
+            value = {**dict.fromkeys(self.pointers[name]), **value}
+        if isinstance(usual, np.generic):
+            parameter = Parameter(name, f"{usual.dtype} {name}", False, usual.dtype, False)
+            fitted = fit_argument(self.id, parameter, name, value)
+            return fitted.view(usual.dtype) if usual.dtype.names else fitted
+        if (value is None) != (usual is None):
+            raise Error(f"{name!r} was {usual!r} when this plan was made, so it cannot be {value!r} now.")
+        return value
 
-    def specialise(self, config: Config) -> KernelSource:
+    def specialise(self, config: Config, launch: int = 0) -> KernelSource:
         knobs = self.settings(config)
-        name, bracket, template = self.source.entry.partition("<")
-        # A macro would also replace a template parameter's name, where that is declared.
-        declared = set(re.findall(r"\w+", " ".join(_template_headers(self.source, name)))) if bracket else ()
-        in_template = re.findall(r"\w+", template)
-        defines = {id: value for id, value in knobs.items() if not (id in in_template and id in declared)}
-        template = re.sub(r"\w+", lambda word: str(knobs.get(word[0], word[0])), template)
-        entry = name + bracket + template
-        return replace(self.source, entry=entry, defines=self._tuner_defines | defines, knobs=tuple(defines))
-
-    @cached_property
-    def _tuner_defines(self) -> dict[str, Any]:
-        return kernel_tuner_defines(self.source, [knob.id for knob in self.knobs])
+        flags = self.flags.for_config(knobs) if self.flags.rules else None
+        return self.launches[launch].code.specialise(knobs, flags)
 
     def launch_geometry(self, scalars: Mapping[str, Any], config: Config) -> dict[str, Any]:
-        return self.geometry.resolve(plain_numbers(scalars) | self.settings(config)) if self.geometry else {}
+        numbers = plain_numbers(scalars) | self.settings(config)
+        if self.is_plain:
+            return self.launches[0].resolve(numbers)
+        return {
+            "launches": [
+                {"name": each.code.source.entry, "args": [*map(str, each.wires)], **each.resolve(numbers)}
+                for each in self.launches
+            ]
+        }
 
     def solution(self, problem: UserProblem, device: Device, config: Config) -> Solution:
-        tuned = self.launch_geometry(problem.scalars, config)
-        order, array_names = list(problem.arguments), list(problem.arrays)
+        problem, knobs = problem.for_config(config), self.settings(config)
+        # Plans keep their invokers for good, so the closures below must not hold the problem's arrays.
         scalars, constants = problem.scalars, problem.constants
+        dtypes = {name: array.dtype for name, array in problem.arrays.items()}
+        tuned = _Call(self, scalars, dtypes, knobs)
+        sources = [self._source_for(config, number, each) for number, each in enumerate(tuned.geometries)]
+        # A function that is launched twice is loaded once, and so keeps its globals between the launches.
+        kernels = list({source.key: source for source in sources}.values())
+        places = [[kernel.key for kernel in kernels].index(source.key) for source in sources]
 
-        def factory(kernels: Sequence[Function]) -> Invoker:
-            (kernel,) = kernels
-            for name, values in constants.items():
-                kernel.set_constant(name, flat(values))
+        def factory(functions: Sequence[Function]) -> Invoker:
+            for function in functions:
+                for name, values in constants.items():
+                    function.set_constant(name, flat(values))
 
             def launches(params: InvokeParams) -> list[Launch]:
-                values = {**scalars, **params.scalars}
-                geometry = self.launch_geometry(values, config) if params.scalars else tuned
-                arguments = {**values, **dict(zip(array_names, params.inputs, strict=True))}
-                return [kernel.bind(*(arguments[name] for name in order), stream=params.stream, **geometry)]
+                call = _Call(self, {**scalars, **params.scalars}, dtypes, knobs) if params.scalars else tuned
+                if call.workspace_size > tuned.workspace_size:
+                    raise Error("These scalars need more scratch memory than the plan was made with.")
+                return call.bind([functions[place] for place in places], params)
 
             return Invoker(launches)
 
-        source = self.source_for(config, tuned)
+        facts = self.launch_geometry(problem.scalars, config)
+        facts |= {"scratch_bytes": tuned.scratch_bytes} if self.scratch else {}
         return Solution(
-            [source],
+            kernels,
             factory,
-            identity=problem.terms.identity(tuned),
-            geometry=tuned,
-            macros={**source.defines, **config},
+            workspace_size=tuned.workspace_size,
+            identity=problem.terms.identity(facts),
+            geometry=facts | ({"flags": list(self.flags.for_config(knobs))} if self.flags.rules else {}),
+            macros={name: value for source in sources for name, value in source.defines.items()}
+            | dict(config),
             # This solver is made anew for each plan, so the object would never match an earlier one.
-            captured=(self.geometry and self.geometry.key, problem.terms.constants),
+            captured=(
+                *(each.geometry and each.geometry.key for each in self.launches),
+                *(sizes_key(each.shape) for each in self.scratch),
+                repr(self.pointers),
+                problem.terms.constants,
+            ),
         )
 
-    def source_for(self, config: Config, geometry: Mapping[str, Any]) -> KernelSource:
+    def _source_for(self, config: Config, launch: int, geometry: Mapping[str, Any]) -> KernelSource:
         """Under Kernel Tuner, `block_size_y` is the block's height even where it is not tuned."""
-        source = self.specialise(config)
-        sizes = zip(
-            ("block_size_x", "block_size_y", "block_size_z"), (*geometry.get("block", ()), 1, 1), strict=False
-        )
-        launched = {name: size for name, size in sizes if geometry and name in self._tuner_defines}
+        source = self.specialise(config, launch)
+        sizes = zip(_BLOCK_SIZES, (*geometry.get("block", ()), 1, 1), strict=False)
+        launched = {
+            name: size for name, size in sizes if geometry and name in source.defines and name not in config
+        }
         return replace(source, defines={**source.defines, **launched})
 
 
-def _template_headers(source: KernelSource, name: str) -> list[str]:
-    pattern = rf"\btemplate\s*<([^;{{}}]*?)>[^;{{}}]*?\b{re.escape(name.rpartition('::')[2].strip())}\s*\("
-    return [header for text in source.files.values() for header in re.findall(pattern, text)]
+class _Call:
+    """A config's launches for one set of scalars, lacking only the addresses."""
+
+    def __init__(
+        self, solver: KernelSolver, scalars: Mapping[str, Any], dtypes: Mapping[str, np.dtype], knobs: Config
+    ) -> None:
+        self._solver, self._arrays = solver, list(dtypes)
+        numbers = plain_numbers(scalars) | knobs
+        self.geometries = [launch.resolve(numbers) for launch in solver.launches]
+        self.scratch_bytes = {each.name: each.nbytes(numbers) for each in solver.scratch}
+        self._offsets, self.workspace_size = {}, 0
+        for name, nbytes in self.scratch_bytes.items():
+            self._offsets[name] = round_up(self.workspace_size, _SCRATCH_ALIGNMENT)
+            self.workspace_size = self._offsets[name] + nbytes
+        pointed_to = {**dtypes, **{each.name: each.dtype for each in solver.scratch}}
+        arguments = {**scalars, **{name: np.empty(0, dtype) for name, dtype in pointed_to.items()}}
+        self._values = [launch.fit(arguments, numbers, knobs) for launch in solver.launches]
+
+    def bind(self, functions: Sequence[Function], params: InvokeParams) -> list[Launch]:
+        addresses = dict(zip(self._arrays, params.inputs, strict=True))
+        addresses |= {name: params.workspace + offset for name, offset in self._offsets.items()}
+        parts = zip(functions, self._solver.launches, self._values, self.geometries, strict=True)
+        return [
+            function.bind(
+                *(
+                    self._argument(wire, value, addresses)
+                    for wire, value in zip(launch.wires, values, strict=True)
+                ),
+                stream=params.stream,
+                **geometry,
+            )
+            for function, launch, values, geometry in parts
+        ]
+
+    def _argument(self, wire: Wire, value: Any, addresses: Mapping[str, int]) -> KernelArgument:
+        if value is None or wire.argument in addresses:
+            return addresses.get(wire.argument or "", 0)
+        if pointers := self._solver.pointers.get(wire.argument or ""):
+            value = with_addresses(value, pointers, addresses)
+        # C passes a struct in registers that depend on its members' types, so those must be the compiler's.
+        struct = struct_of(wire.parameter) if wire.parameter else None
+        return value if struct is None else np.frombuffer(value.tobytes(), struct)[0]

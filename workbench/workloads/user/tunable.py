@@ -85,7 +85,7 @@ class Tunable(ABC):
         return {
             name: value
             for name, value in self.args.items()
-            if names_any(value, ids if self.takes_functions else required_names(value))
+            if callable(value) and names_any(value, ids if self.takes_functions else required_names(value))
         }
 
     def readable_names(self, arguments: Mapping[str, Any]) -> list[str]:

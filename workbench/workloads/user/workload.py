@@ -3,14 +3,12 @@
 import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar
-
-import numpy as np
 
 from workbench.core.errors import Error
 from workbench.engines.base import Meter
 from workbench.engines.device import Device
+from workbench.engines.registry import get_backend
 from workbench.solvers.base import Solver
 from workbench.space.knobs import Config, format_config
 from workbench.space.space import Space
@@ -18,7 +16,7 @@ from workbench.workloads.base import Program, ProgramStep, Row, StoredTrials, Ta
 from workbench.workloads.bench import Bench
 from workbench.workloads.ports import Port
 from workbench.workloads.user.bench import UserBench
-from workbench.workloads.user.layout import order_of
+from workbench.workloads.user.ports import port_of
 from workbench.workloads.user.problem import UserProblem
 from workbench.workloads.user.scalars import ScalarChecker
 from workbench.workloads.user.solver import UserSolver
@@ -105,16 +103,14 @@ class UserProgram(Program):
         return self.solver.engine
 
     def ports(self) -> dict[str, Port]:
-        return {name: self._port(name, array) for name, array in self.problem.arrays.items()}
+        return self._ports(self.problem)
+
+    def ports_for(self, configs: Sequence[Config]) -> dict[str, Port]:
+        return self._ports(self.problem.with_values(configs[0], evaluate_expect=False))
 
     def scalar_checker(self, configs: Sequence[Config], device: Device) -> TakeScalars:
         return ScalarChecker(self.problem, self.solver, configs[0], device)
 
-    def _port(self, name: str, array: np.ndarray) -> Port:
-        problem = self.problem
-        order = tuple(range(array.ndim))[:: 1 if order_of(array) == "C" else -1]
-        is_read, may_write = name not in problem.poisoned, name in problem.writable
-        # A copy wherever the kernel may write, so that a call never changes the Kernel's own arguments.
-        default = partial(np.array, array, copy=may_write) if is_read else None
-        is_written = name in problem.checked
-        return Port(name, array.shape, array.dtype, order, is_written, is_read, default, may_write=may_write)
+    def _ports(self, problem: UserProblem) -> dict[str, Port]:
+        is_gpu = not get_backend(self.solver.engine).hardware.shares_host_memory
+        return {name: port_of(problem, name, can_use_gpu_arrays=is_gpu) for name in problem.arrays}
