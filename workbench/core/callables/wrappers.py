@@ -90,9 +90,13 @@ def _numba(dispatcher: Any) -> Recipe:
 
 def _triton_jit(jit: Any, **options: Any) -> Recipe:
     tree, namespace = ast.parse(jit.src), jit.fn.__globals__
-    # Triton compiles the text, which has the annotations of local variables. The bytecode lacks them.
-    annotations = [node.annotation for node in ast.walk(tree) if isinstance(node, ast.AnnAssign)]
-    names = [node.id for each in annotations for node in ast.walk(each) if isinstance(node, ast.Name)]
+    # Triton compiles the text, and so reads the names in annotations and defaults. The bytecode lacks them.
+    declarations = [
+        node.annotation if isinstance(node, ast.AnnAssign) else node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.AnnAssign | ast.arguments)
+    ]
+    names = [node.id for each in declarations for node in ast.walk(each) if isinstance(node, ast.Name)]
     read = {name: namespace[name] for name in names if name in namespace}
     text = Unfingerprinted((["\n"] * (jit.fn.__code__.co_firstlineno - 1) + jit.raw_src, jit.src))
     return _recipe(_make_triton_jit, type(jit), jit.fn, read, text, ast.dump(tree), **options)
