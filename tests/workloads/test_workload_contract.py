@@ -1,5 +1,6 @@
 """What sweeps and plans rely on, for every kind of Program and Workload."""
 
+import importlib
 import pickle
 
 import cloudpickle
@@ -14,6 +15,7 @@ from workbench.history.store.schema import SCHEMA
 from workbench.workloads.bench import Overrun, Wrong
 from workbench.workloads.registry import PROGRAMS, program_of, stored_workload
 from workbench.workloads.search_spaces import Request
+from workbench.workloads.triton.kernel import TritonKernel
 
 
 def doubling_graph():
@@ -23,17 +25,26 @@ def doubling_graph():
 
 
 # Each writes 2x into y. A kind that is registered without an example here fails every test.
-EXAMPLES = {wb.Graph: doubling_graph, wb.Kernel: lambda: doubling(expect=lambda x: 2 * x)}
+EXAMPLES = {
+    wb.Graph: doubling_graph,
+    wb.Kernel: lambda: doubling(expect=lambda x: 2 * x),
+    TritonKernel: lambda: importlib.import_module("workloads.triton_kernels.examples").doubling(),
+}
+NEEDS = {TritonKernel: pytest.mark.gpu}
 
 
-@pytest.fixture(params=PROGRAMS, ids=lambda kind: kind.__name__)
+@pytest.fixture(
+    params=[pytest.param(kind, marks=NEEDS.get(kind, ())) for kind in PROGRAMS],
+    ids=lambda kind: kind.__name__,
+)
 def make(request):
     return EXAMPLES[request.param]
 
 
 @pytest.fixture
 def task(make):
-    (task,) = Request.of(make(), "cpu").catalog(find_device("cpu")).tasks()
+    engine = program_of(make()).choose_engine(None) or "cpu"
+    (task,) = Request.of(make(), engine).catalog(find_device(engine)).tasks()
     return task
 
 
@@ -42,12 +53,13 @@ def solved(task):
     """A bench on which the first guess has just run, from a workload that has been sent to a worker."""
     workload = pickle.loads(cloudpickle.dumps(task.workload.with_expected()))
     meter, first = open_meter(task.device), task.search_spaces[0]
-    bench = workload.open_bench(meter)
     solution = first.solver.solution(workload.problem, task.device, first.guesses[0])
-    bench.restore()
-    invocation = solution.bind(meter.engine, compile_all(solution.kernels, task.device), bench.params)
-    meter.engine.run(invocation.launch, meter.stream)
-    return bench
+    with meter.engine.active():
+        bench = workload.open_bench(meter)
+        bench.restore()
+        invocation = solution.bind(meter.engine, compile_all(solution.kernels, task.device), bench.params)
+        meter.engine.run(invocation.launch, meter.stream)
+        yield bench
 
 
 def test_its_key_and_columns_are_the_same_each_time_and_fit_the_history(make):
@@ -55,7 +67,7 @@ def test_its_key_and_columns_are_the_same_each_time_and_fit_the_history(make):
     columns = one.columns()
     assert columns == other.columns() and columns["problem"] == one.key == str(one)
     assert {"operation", "check", "data_hash"} <= columns.keys() <= set(SCHEMA.names)
-    assert stored_workload(columns["operation"]) is type(one)
+    assert issubclass(stored_workload(columns["operation"]), type(one))
 
 
 def test_each_guess_is_in_its_solvers_space(task):
@@ -91,13 +103,13 @@ def test_its_steps_use_only_its_ports_and_intermediates(task):
 
 
 def test_a_sweeps_trials_hold_for_a_plan(make, task):
-    frame = sweep(make(), engine="cpu", budget=1).frame
+    frame = sweep(make(), engine=task.device.engine, budget=1).frame
     assert set(frame.status) == {"ok"}
     assert frame.is_baseline.any() == (task.workload.baseline(task.device) is not None)
     rows = wb.History().rows()
     assert task.workload.stored_trials(rows, task.device) == (rows, None)
     assert not any(map(task.workload.predates_a_check, rows))
-    plan, x = wb.plan(make(), engine="cpu"), np.arange(1000, dtype=np.float32)
+    plan, x = wb.plan(make(), engine=task.device.engine), np.arange(1000, dtype=np.float32)
     assert plan.origins == ["stored"]
     np.testing.assert_array_equal(plan(x=x)["y"], 2 * x)
 

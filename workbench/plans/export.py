@@ -10,7 +10,7 @@ from workbench.plans.choosing import Decision
 
 
 def as_json(decisions: Sequence[Decision]) -> str:
-    _warn_if_unchecked(decisions)
+    warn_if_unchecked(decisions)
     problems = [
         {
             "problem": decision.search_space.problem.key,
@@ -30,7 +30,7 @@ def as_json(decisions: Sequence[Decision]) -> str:
 def as_header(decisions: Sequence[Decision]) -> str:
     if len(decisions) != 1:
         raise Error(f"A header holds one config, and this plan has {len(decisions)} problems. Export JSON.")
-    _warn_if_unchecked(decisions)
+    warn_if_unchecked(decisions)
     (decision,) = decisions
     solver = decision.search_space.solver
     facts = [
@@ -50,7 +50,7 @@ def as_header(decisions: Sequence[Decision]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _warn_if_unchecked(decisions: Sequence[Decision]) -> None:
+def warn_if_unchecked(decisions: Sequence[Decision]) -> None:
     for each in decisions:
         if warning := each.doubt or each.search_space.workload.export_warning(each.config, each.trial):
             warn(warning, UncheckedWarning)

@@ -139,6 +139,11 @@ class Plan:
         """The config as `#define` lines, to compile the kernel with elsewhere."""
         return export.as_header(self._decisions)
 
+    def to_triton_config(self) -> Any:
+        """A Triton kernel's config, as a `triton.Config`."""
+        export.warn_if_unchecked(self._decisions)
+        return self._program.triton_config(self.configs)
+
     def export(self, path: PathLike) -> None:
         """Writes JSON or a header, as the file's suffix says."""
         target = Path(path)

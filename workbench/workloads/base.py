@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
+from workbench.core.errors import Error
 from workbench.engines.base import Meter
 from workbench.engines.device import Device
 from workbench.graph.buffers import BufferId
@@ -120,6 +121,10 @@ class Program(ABC):
     def scalar_checker(self, configs: Sequence[Config], device: Device) -> TakeScalars:
         """For a plan that has these configs, one for each step."""
         return lambda arguments: {}
+
+    def triton_config(self, configs: Sequence[Config]) -> Any:
+        """For a plan that has these configs."""
+        raise Error(f"{self.name} is not a Triton kernel, so it has no triton.Config.")
 
     def graph_json(self) -> str | None:
         """The graph to store with its trials, if it has one."""

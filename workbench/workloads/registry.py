@@ -9,8 +9,14 @@ from workbench.workloads.base import Program, Workload
 from workbench.workloads.graph.workload import GraphProgram, GraphWorkload
 from workbench.workloads.source.kernel import Kernel
 from workbench.workloads.source.workload import KernelProgram, KernelWorkload
+from workbench.workloads.triton.kernel import TritonKernel
+from workbench.workloads.triton.program import TritonProgram
 
-PROGRAMS: dict[type, Callable[[Any], Program]] = {Graph: GraphProgram, Kernel: KernelProgram}
+PROGRAMS: dict[type, Callable[[Any], Program]] = {
+    Graph: GraphProgram,
+    TritonKernel: TritonProgram,
+    Kernel: KernelProgram,
+}
 # By the `operation` column. Every other value of it names an operation of a graph.
 _STORED_WORKLOADS: dict[str | None, type[Workload]] = {Kernel.operation: KernelWorkload}
 
@@ -23,7 +29,7 @@ def program_of(subject: Any) -> Program:
     for kind, make in PROGRAMS.items():
         if isinstance(subject, kind):
             return make(subject)
-    known = " or ".join(f"a wb.{kind.__name__}" for kind in PROGRAMS)
+    known = " or ".join(f"a wb.{kind.__name__}" for kind in PROGRAMS if kind is not TritonKernel)
     raise Error(f"Expected {known}, not {type(subject).__name__}.")
 
 

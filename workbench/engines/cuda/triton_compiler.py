@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -86,6 +87,7 @@ class TritonCompiler(Compiler):
         from triton.compiler import ASTSource
         from triton.experimental.gluon._runtime import GluonASTSource
 
+        warnings.simplefilter("ignore")  # they would be taken for the compiler's diagnostics
         function, wanted = (part.load() for part in source.payload)
         tree = (GluonASTSource if function.is_gluon() else ASTSource)(
             function, wanted.signature, wanted.constants, wanted.attributes

@@ -23,6 +23,8 @@ from workbench.workloads.source.includes import split_include_flags
 from workbench.workloads.source.launches import Geometry, Launch
 from workbench.workloads.source.solver import KernelSolver, WiredLaunch
 from workbench.workloads.source.wiring import lift_pointers
+from workbench.workloads.triton.function import is_triton_function
+from workbench.workloads.triton.kernel import TritonKernel
 from workbench.workloads.user.geometry import size_parts
 from workbench.workloads.user.libraries import is_array, to_numpy
 from workbench.workloads.user.makers import required_names
@@ -35,13 +37,17 @@ from workbench.workloads.user.tunable import Tunable, listed, named
 class Kernel(Tunable):
     """A CUDA or C function to tune, or several that run in turn. docs/kernels.md describes every option.
 
+    A Triton function gives a TritonKernel, which counts as a Kernel.
     Files are read again for each sweep and plan, so an edit is never answered from a cache.
     """
+
+    def __new__(cls, source: Any = None, *rest: Any, **options: Any) -> Any:
+        return TritonKernel(source, *rest, **options) if is_triton_function(source) else super().__new__(cls)
 
     def __init__(
         self,
         source: PathLike,
-        name: str | Launch | Sequence[str | Launch],
+        name: str | Launch | Sequence[str | Launch] = "",
         *,
         args: Mapping[str, Any],
         expect: Any = None,
@@ -62,7 +68,9 @@ class Kernel(Tunable):
         bytes: Any = None,
     ) -> None:
         if not isinstance(source, str | os.PathLike):
-            raise Error(f"source must be the kernel's text or a Path, not {type(source).__name__}.")
+            raise Error(
+                f"source must be text, a Path or a @triton.jit function, not {type(source).__name__}."
+            )
         launches = name if isinstance(name, list | tuple) else [name]
         if not launches:
             raise Error("name is an empty list, so there is nothing to launch.")
@@ -188,6 +196,9 @@ class Kernel(Tunable):
                 'A CUDA kernel needs block= and grid=, such as block="BLOCK", grid="ceil_div(n, BLOCK)".'
             )
         return Geometry(*(size_parts(what, value, names) for what, value in given.items()))
+
+
+Kernel.register(TritonKernel)
 
 
 def _check_defines(knob: Knob) -> None:
