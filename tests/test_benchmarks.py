@@ -13,6 +13,7 @@ OPTIONAL = {
     "import pycuda": "pycuda.driver",
     "import cupy": "cupy",
     "\nimport torch": "torch",
+    "\nimport triton": "triton",
     "lab_page": "playwright",
 }
 
