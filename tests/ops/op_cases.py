@@ -164,6 +164,11 @@ CASES = {
         [IMAGE], lambda x: np.einsum("abc->cab", x), {"axes": (2, 0, 1)}, [{"axes": (2, 1, 0)}]
     ),
     "reshape": OpCase([IMAGE], lambda x: x.reshape(8, 9), {"shape": (8, -1)}, [{"shape": (9, 8)}]),
+    "rotary": OpCase(
+        [MATRIX, (MATRIX[0], 3), (MATRIX[0], 3)],
+        lambda x, cos, sin: np.hstack([(z := (x[:, :3] + 1j * x[:, 3:]) * (cos + 1j * sin)).real, z.imag]),
+        changes=[{"interleaved": True}, {"rotary_dim": 2, "operands": [MATRIX, (1,), (1,)]}],
+    ),
     "slice": OpCase(
         [IMAGE],
         lambda x: x[:, :, :7],

@@ -7,6 +7,7 @@ import zlib
 import ml_dtypes
 import numpy as np
 import pytest
+from glue_cases import GLUE
 from image_cases import IMAGE_CASES, LAYERS
 from solver_cases import CHAINS, MATMULS, made_up_gpu, product
 from type_cases import TYPED
@@ -22,7 +23,7 @@ from workbench.solvers.registry import BUILT_IN
 
 # Whether a solver applies depends on nothing else about a device.
 HOPPER = Device("cuda", "Hopper", "sm_90a", 132, 2**36, "", capability=90, shared_memory=232448)
-CASES = MATMULS | CHAINS | IMAGE_CASES | TYPED
+CASES = MATMULS | CHAINS | IMAGE_CASES | TYPED | GLUE
 # Attention has a contract of its own.
 SOLVERS = [solver for solver in BUILT_IN if not isinstance(solver, AttentionSolver)]
 
@@ -81,6 +82,11 @@ TEAMWORK = [
         ],
     ),
     ("ragged-ab-ba", tile(192, 48, cluster_k=3)),
+    *itertools.product(
+        ["gated-k-major", "gated-split-bias"],
+        [tile(128, 128, cluster_m=2), tile(64, 128, pingpong=1), tile(64, 256, cluster_k=4)],
+    ),
+    ("gated-k-major", tile(128, 96, cluster_k=3)),
     ("fp8", tile(64, 64, cluster_k=2)),
     ("deep", tile(64, 128, cluster_k=8, split_k=3)),
     ("deep", tile(256, 16)),
@@ -133,6 +139,7 @@ def test_fp16_alt_rounds_operands_to_bfloat16(solver, name):
         ),
         *("train", "backward-through-relu", "sum-of-a-chain", "batchnorm-inference"),
         *("f64", "tf32", "s8-bias", "fp8", "s4-grouped-odd", "decode-s4"),
+        *("gated-split-bias", "gated-misaligned", "rotary-partial", "sliced-operands"),
     ],
 )
 def test_sweeps_accept_every_solver_and_baseline(engine, name):
@@ -160,13 +167,14 @@ CLAIMS = {
         ["ragged-ba-ab", "bias-gelu", "conv-1d", "dgrad-grouped", "wgrad-3d", "tf32", "s8-bias", "fp8"],
     ),
     "cuda_mma": (TENSOR_CORES, ["ragged-ba-ab", "bias-gelu", "dgrad-uneven", "tf32", "s8-bias"]),
-    "cuda_skinny": (TENSOR_CORES, ["decode-fp8", "decode-s4"]),
+    "cuda_skinny": (TENSOR_CORES, ["decode-fp8", "decode-s4", "gated-decode"]),
     "cuda_simt": (EVERY, ["ragged-ba-ab", "bias-gelu", "wgrad-f32", "f64", "fp8-mixed"]),
     "cuda_repack": (TENSOR_CORES, ["conv-channels-first"]),
     "cuda_im2col": (EVERY, ["conv-f32"]),
     "cuda_depthwise": (EVERY, ["conv-depthwise"]),
     "cuda_direct": (EVERY, ["dgrad-f32", "avg-pool-inside"]),
     "cuda_channels": (EVERY, ["train", "backward-through-relu"]),
+    "cuda_rotary": (EVERY, ["rotary-partial"]),
     "cuda_pointwise": (EVERY, ["functions", "casts"]),
 }
 

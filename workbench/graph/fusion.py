@@ -7,13 +7,16 @@ also take a node whose value is needed later, and store that value as a further 
 
 import itertools
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.core.errors import Error
 from workbench.graph.buffers import BufferId, Stored, as_part
-from workbench.graph.graph import Graph, Tensor
+from workbench.graph.gating import Gates
+from workbench.graph.graph import Graph, Output, Tensor
 from workbench.graph.problem import Problem
 from workbench.ops.base import PREVIOUS, Anchor, Argument, Step, View
+from workbench.ops.matmul import GATED_MATMUL
 from workbench.ops.pointwise import IDENTITY, POINTWISE
 from workbench.ops.registry import find_anchor
 from workbench.ops.view import Concat, Statistic
@@ -62,16 +65,18 @@ class _Fuser:
         self._statistics: dict[Tensor, list[Tensor]] = defaultdict(list)
         self._numbers = itertools.count()
         self._constants = {name for name, node in graph.inputs.items() if node.attributes["constant"]}
-        for name, output in graph.outputs.items():
+        gates = Gates(list(graph.nodes.values()), graph.outputs).with_weights_sliced()
+        self._partners = gates.pairs()
+        for name, output in gates.outputs.items():
             self._outputs[output.tensor].append(name)
-        needed = self._find_needed(graph)
+        needed = self._find_needed(gates.nodes)
         self._anchors = {node: op for node in needed if isinstance(op := node.definition, Anchor)}
         self._views = {node: op for node in needed if isinstance(op := node.definition, View)}
         self._saved: set[Tensor] = set()
         groups = self._group(needed)
         self._direct: dict[Tensor, Stored] = {}
         self._dense_copies: dict[Stored, Stored] = {}
-        self._place_results(graph, needed)
+        self._place_results(gates.outputs, needed)
 
         for node in needed:
             if not node.operands:
@@ -83,12 +88,12 @@ class _Fuser:
             elif node in groups:
                 self._stored[node] = self._target(node, self._anchor_op(groups[node]))
                 self._emit(groups[node], self._stored[node])
-        for name, output in graph.outputs.items():
+        for name, output in gates.outputs.items():
             self._copy_unless_there(self._stored[output.tensor], Stored(name, output.spec))
 
-    def _find_needed(self, graph: Graph) -> list[Tensor]:
+    def _find_needed(self, nodes: Sequence[Tensor]) -> list[Tensor]:
         needed = []
-        for node in reversed(graph.nodes.values()):
+        for node in reversed(nodes):
             if self._outputs[node] or self._consumers[node] or self._statistics[node]:
                 needed.append(node)
                 readers = self._statistics if isinstance(node.definition, Statistic) else self._consumers
@@ -181,11 +186,12 @@ class _Fuser:
             return True
         # An anchor whose result is then broadcast would be computed once for every copy.
         is_same_shape = node.shape == group[-1].shape
-        return self._anchors[node].takes_epilogue and is_same_shape and self._anchors.keys().isdisjoint(group)
+        rivals = (self._anchors.keys() & group) - {self._partners.get(node)}
+        return self._anchors[node].takes_epilogue and is_same_shape and not rivals
 
-    def _place_results(self, graph: Graph, needed: list[Tensor]) -> None:
+    def _place_results(self, outputs: Mapping[str, Output], needed: list[Tensor]) -> None:
         """Finds the nodes that can store straight into an output, or into their part of a concat."""
-        for name, output in graph.outputs.items():
+        for name, output in outputs.items():
             self._write_directly(output.tensor, Stored(name, output.spec))
         for node in reversed(needed):
             if isinstance(op := node.definition, Concat):
@@ -237,6 +243,15 @@ class _Fuser:
             self._copy(stored, self._dense_copies[stored])
         return self._dense_copies[stored]
 
+    def _with_equal_strides(self, first: Stored, second: Stored) -> list[Stored]:
+        """Two weights that the graph computes may be laid out alike, and yet be stored differently."""
+        if first.spec.has_strides(second.spec.strides):
+            return [first, second]
+        copies = [Stored(next(self._numbers), each.spec.row_major()) for each in (first, second)]
+        for source, target in zip((first, second), copies, strict=True):
+            self._copy(source, target)
+        return copies
+
     def _anchor_op(self, group: list[Tensor]) -> Anchor:
         return next((self._anchors[node] for node in group if node in self._anchors), IDENTITY)
 
@@ -274,18 +289,27 @@ class _Fuser:
 
         anchor = next((node for node in group if node in self._anchors), None)
         own = {p: read(anchor, p) for p in self._anchors[anchor].loaded_operands(anchor)} if anchor else {}
+        second = self._partners[anchor] if anchor and self._partners.get(anchor) in group else None
+        if second:
+            gated = (*own.values(), read(second, 1))
+            inputs[1:] = self._with_equal_strides(*inputs[1:])
+            (names[second, False],) = GATED_MATMUL.further_values
         constants = {
             name
-            for name, each in zip(own.values(), inputs, strict=True)
+            for name, each in zip(own.values(), inputs, strict=False)
             if as_part(each.buffer).buffer in self._constants
         }
         first = anchor if anchor and not self._anchors[anchor].takes_prologue else None
         steps: list[Step] = []
         saved: dict[str, Stored] = {}
         for node in sorted(group, key=lambda member: member is not first):
+            if node is second:
+                continue
             positions = range(len(node.operands))
             arguments = tuple(own[p] if node is anchor and p in own else argument(node, p) for p in positions)
             own_steps = node.definition.steps(node, arguments, constants)
+            if second and node is anchor:
+                own_steps = GATED_MATMUL.steps(node, gated, constants)
             # Every reader of a saved value sees it as it is stored, as they would without fusion.
             if node in self._saved and node.dtype not in ("f32", node.attributes.get("dtype")):
                 own_steps.append(Step("cast", (PREVIOUS,), (node.dtype,)))
@@ -299,7 +323,7 @@ class _Fuser:
         saved_specs = tuple((name, stored.spec) for name, stored in saved.items())
         problem = Problem(tuple(stored.spec for stored in inputs), tuple(steps), target.spec, op, saved_specs)
         statistics = tuple(self._place_statistic(node, which) for node in group for which in node.statistics)
-        buffers, members = tuple(each.buffer for each in inputs), tuple(node.name for node in group)
+        buffers, members = tuple(each.buffer for each in inputs), tuple(dict.fromkeys(n.name for n in group))
         saved_in = tuple(stored.buffer for stored in saved.values())
         self.stages.append(Stage(problem, buffers, target.buffer, statistics, members, saved_in))
 

@@ -48,6 +48,7 @@ def bounds_of_outputs(problem: Problem, inputs: Sequence[np.ndarray], allowed: T
             ]
             if step is problem.anchor:
                 result, *statistics = problem.op.reference(problem.call, arguments, allowed)
+                values |= {name: statistics.pop(0) for name in problem.op.further_values}
             else:
                 result = POINTWISE[step.op].reference(step, arguments, allowed.step, number)
             values[f"t{index}"] = result

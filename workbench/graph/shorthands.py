@@ -70,6 +70,19 @@ class Shorthands(ABC):
             "attention", q, k, v, *optional, name=name, causal=causal, scale=scale, window=window
         )
 
+    def rotary(
+        self,
+        x: Tensor,
+        cos: Tensor,
+        sin: Tensor,
+        interleaved: bool = False,
+        *,
+        rotary_dim: int | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """x is (batch, heads, sequence, d). cos and sin are ([batch,] sequence, d / 2 or d)."""
+        return self.node("rotary", x, cos, sin, name=name, interleaved=interleaved, rotary_dim=rotary_dim)
+
     def conv(
         self,
         x: Tensor,

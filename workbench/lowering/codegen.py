@@ -49,6 +49,8 @@ def problem_header(gemm: GemmDescriptor, is_wide: bool) -> str:
         "ACCUMULATOR_IS_INTEGER": int(gemm.accumulator == "s32"),
         **_quantisation_macros(gemm),
         "SPLITS": gemm.splits,
+        "B_COUNT": gemm.b_count,
+        "B_POINTER(tensors, which)": _b_pointer(gemm),
         "TypeOut": out.dtype,
         "OUT_OFFSET(batch, m, n)": spell(out.offset, axes),
         "OUT_INSIDE(batch, m, n)": _inside(out, axes),
@@ -119,6 +121,14 @@ def _quantisation_macros(gemm: GemmDescriptor) -> dict[str, Any]:
     if gemm.scales:
         value = f"({value} * WIDEN(TypeScale, B_SCALE(tensors, batch, n, k)))"
     return macros | {"DEQUANTISED(value, tensors, batch, n, k)": value}
+
+
+def _b_pointer(gemm: GemmDescriptor) -> str:
+    """The pointer from which B_OFFSET finds the elements of the first B, or of a gated matmul's second."""
+    if not gemm.second_b:
+        return "(tensors).B_TENSOR"
+    shift = gemm.second_b.start - gemm.operands[1].start
+    return f"((which) ? (tensors).{gemm.second_b.name} + {shift} : (tensors).B_TENSOR)"
 
 
 def _inside(tensor: Access, axes: Axes) -> str:

@@ -43,7 +43,7 @@ class GemmDescriptor:
     out: Access
     epilogue: tuple[tuple[str, Step], ...] = ()  # a reduction's kernel may run these steps as its prologue
     result: str = "t0"  # the epilogue's value; t0 is the anchor's
-    # A batchnorm's parameters and statistics, which its kernel indexes by channel.
+    # Tensors that a kernel indexes itself: a batchnorm's parameters and statistics, or rotary's angles.
     per_channel: tuple[Access, ...] = ()
     # Kernels want N contiguous in the output, so a column-major product is computed as its transpose.
     is_swapped: bool = False
@@ -57,6 +57,8 @@ class GemmDescriptor:
     scales: Access | None = None
     zeros: Access | float = 0.0
     may_prepack: bool = False
+    # A gated matmul multiplies A by this too. It differs from B only in where it lies.
+    second_b: Access | None = None
     combine: str = "PRODUCTS"  # how the direct kernels combine the terms along K
     reduces_n: bool = False  # whether a reduction sums along N and keeps M, rather than the reverse
 
@@ -77,6 +79,20 @@ class GemmDescriptor:
     @property
     def dequantises(self) -> bool:
         return bool(self.scales or self.zeros)
+
+    @property
+    def factors(self) -> tuple[Access, ...]:
+        """The operands, and any second B."""
+        return (*self.operands, self.second_b) if self.second_b else self.operands
+
+    @property
+    def b_count(self) -> int:
+        return 2 if self.second_b else 1
+
+    @property
+    def b_columns(self) -> int:
+        """The columns that are multiplied, which a tile's `block_n` counts."""
+        return self.b_count * self.n
 
     @property
     def sums_over_pixels(self) -> bool:
@@ -105,7 +121,7 @@ class GemmDescriptor:
     @property
     def tensors(self) -> list[Access]:
         """In the order of the kernel's `Tensors` struct: inputs, then outputs."""
-        every = (*self.operands, *self.quantisation, *self.epilogue_inputs, self.out, *self.per_channel)
+        every = (*self.factors, *self.quantisation, *self.epilogue_inputs, self.out, *self.per_channel)
         return sorted(
             every, key=lambda tensor: (tensor.name.startswith("out"), len(tensor.name), tensor.name)
         )
@@ -151,6 +167,7 @@ class GemmDescriptor:
             operands=tuple(map(widen, self.operands, (axis != "n", axis != "m"))),
             epilogue_inputs=tuple(widen(tensor, axis != "k") for tensor in self.epilogue_inputs),
             out=widen(self.out, axis != "k"),
+            second_b=widen(self.second_b, axis != "m"),
             scales=widen(self.scales, axis != "m"),
             zeros=widen(self.zeros, axis != "m"),
         )

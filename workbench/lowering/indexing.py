@@ -96,6 +96,8 @@ class Access:
     coordinates: tuple[Coordinate, ...]
     scratch_at: int | None = None  # set if it lies in the workspace instead: its offset in bytes
     start: int = 0  # the elements between its pointer and its first element
+    # The start of a tensor that kernels address through this one's offsets, and whose alignment thus counts.
+    twin_start: int = 0
 
     @staticmethod
     def of(
@@ -168,7 +170,7 @@ class Access:
     def alignment(self, axis: LoopIndices) -> int:
         """The power of two, up to 16, that divides the offset of every contiguous extent along an axis."""
         others = self.offset.without(self._inner_loops(axis))
-        return math.gcd(VECTOR_BYTES, others.start, *(step for _, step in others.steps))
+        return math.gcd(VECTOR_BYTES, others.start, self.twin_start, *(step for _, step in others.steps))
 
     def is_vectorisable(self, axis: LoopIndices, nbytes: int = VECTOR_BYTES) -> bool:
         """Whether it is contiguous along an axis, and made of aligned vectors of this many bytes."""

@@ -56,8 +56,9 @@ def as_matrices(gemm: GemmDescriptor, dtypes: tuple[str, str] | None, *, aligns:
     )
     for axis in dict.fromkeys(along):
         gemm = _padded_to(gemm, axis, max(vector_bytes // itemsize(wanted[0]), 1))
-    operands, copies, nbytes = list(gemm.operands), [], 0
-    for index, tensor in enumerate(gemm.operands):
+    operands, copies, nbytes = list(gemm.factors), [], 0
+    for place, tensor in enumerate(gemm.factors):
+        index = min(place, 1)
         rows, depth, dequantises = gemm.rows(index), gemm.axes.k, index == 1 and gemm.dequantises
         outer, inner = (rows, depth) if along[index] == "k" else (depth, rows)
         is_matrix = not tensor.limits and tensor.is_plain(rows) and tensor.is_plain(depth)
@@ -72,12 +73,13 @@ def as_matrices(gemm: GemmDescriptor, dtypes: tuple[str, str] | None, *, aligns:
                 Coordinate(AffineExpr.of(*outer), extent(outer), pitch),
                 Coordinate(AffineExpr.of(*inner), extent(inner), 1),
             )
-            operands[index] = Access(tensor.name, wanted[index], rows_and_columns, nbytes)
-            copy = _copy(tensor, operands[index], outer, inner)
+            operands[place] = Access(tensor.name, wanted[index], rows_and_columns, nbytes)
+            copy = _copy(tensor, operands[place], outer, inner)
             copy = _dequantising(copy, gemm) if dequantises else copy
             copies.append(copy if gemm.pixel_axis else _by_sectors(copy))
             nbytes += round_up(extent(outer) * pitch * itemsize(wanted[index]), ALIGNMENT)
-    product = replace(gemm, operands=tuple(operands), pixel_axis=None, scales=None, zeros=0.0)
+    product = replace(gemm, operands=tuple(operands[:2]), second_b=operands[2] if gemm.second_b else None)
+    product = replace(product, pixel_axis=None, scales=None, zeros=0.0)
     return Packed(product, tuple(copies), nbytes)
 
 

@@ -11,12 +11,14 @@ from workbench.lowering.matmul import MatmulLowering
 from workbench.lowering.pointwise import PointwiseLowering
 from workbench.lowering.pool import AvgPoolLowering, MaxPoolLowering
 from workbench.lowering.reduce import BatchnormLowering, SumLowering
+from workbench.lowering.rotary import RotaryLowering
 from workbench.lowering.sliding import DataGradient, FilterGradient, Forward
 
 LOWERINGS: Registry[str, Lowering] = Registry(
     "lowering for the operation {}",
     {
         "matmul": MatmulLowering(),
+        "gated_matmul": MatmulLowering(is_gated=True),
         "conv": ConvLowering(Forward),
         "conv_dgrad": ConvLowering(DataGradient),
         "conv_wgrad": ConvLowering(FilterGradient),
@@ -25,6 +27,7 @@ LOWERINGS: Registry[str, Lowering] = Registry(
         "batchnorm": BatchnormLowering(),
         "batchnorm_backward": BatchnormLowering(),
         "sum": SumLowering(),
+        "rotary": RotaryLowering(),
         "pointwise": PointwiseLowering(),
     },
 )

@@ -159,6 +159,8 @@ class Anchor(Op):
     # A contraction sums the products of its first two operands, so tensor cores and tiles apply to it.
     is_contraction: bool = False
     counts_fused_flops: bool = True  # whether each fused step adds one FLOP for each element
+    # The names under which its epilogue reads the values that it computes beside its result.
+    further_values: tuple[str, ...] = ()
     # A key begins with this many of the operands that it loads, and lists the others later. None means all.
     main_operands: int | None = None
 
@@ -174,7 +176,7 @@ class Anchor(Op):
 
     @abstractmethod
     def reference(self, call: Call, arguments: Sequence[Estimate], allowed: Tolerance) -> list[Estimate]:
-        """The result and then any statistics, in float64, each with the error that a kernel may have."""
+        """The result, any further values and any statistics, in float64, each with its allowed error."""
 
     def must_be_stored(self, position: int) -> bool:
         return position > 0 or not self.takes_prologue

@@ -1,4 +1,4 @@
-"""Matmul, with and without scales and zero points for its second operand."""
+"""Matmul, with and without scales and zero points for its second operand, and the gated pair of matmuls."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -178,6 +178,47 @@ class ScaledMatmul(Matmul):
         if dtype is None and spec.dtype in INTEGERS and scales != 1:
             spec = replace(spec, dtype="f32")
         return spec, attributes
+
+
+class GatedMatmul(Matmul):
+    """Two products of one `a`, which its epilogue reads as t0 and u0. Graphs have no such node.
+
+    The fuser makes it from two matmuls whose `b` have the same shape, dtype and strides.
+    """
+
+    name = "gated_matmul"
+    operands = ("a", "b", "second_b")
+    further_values = ("u0",)
+    main_operands = 3
+
+    def takes(self, node: Node) -> bool:
+        """Whether a matmul can be one of its products: unscaled, and of one of the usual float dtypes."""
+        return len(node.operands) == 2 and {spec.dtype for spec in node.operand_specs} in [
+            {dtype} for dtype in COMMON
+        ]
+
+    def are_alike(self, first: Node, second: Node) -> bool:
+        ours, theirs = first.operand_specs[1], second.operand_specs[1]
+        is_same_math = first.attributes.get("fpmath") == second.attributes.get("fpmath")
+        return is_same_math and ours.shape == theirs.shape and ours.has_strides(theirs.strides)
+
+    def steps(self, node: Node, arguments: tuple[Argument, ...], constants: Collection[str]) -> list[Step]:
+        """`node` is the first of the matmuls."""
+        (product,) = super().steps(node, arguments[:2], constants)
+        return [Step(self.name, arguments, product.attributes)]
+
+    def read_key(self, specs: Sequence[TensorSpec], words: Mapping[str, str]) -> tuple[Step, Shape]:
+        return self._first_step(len(specs), ()), super().read_key(specs, words)[1]
+
+    def flops(self, call: Call) -> int:
+        return 2 * super().flops(call)
+
+    def reference(self, call: Call, arguments: Sequence[Estimate], allowed: Tolerance) -> list[Estimate]:
+        a, *weights = arguments
+        return [Matmul.reference(self, call, [a, b], allowed)[0] for b in weights]
+
+
+GATED_MATMUL = GatedMatmul()
 
 
 def dequantised(call: Call, operands: Sequence[np.ndarray]) -> np.ndarray:

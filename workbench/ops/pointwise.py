@@ -31,6 +31,7 @@ class Pointwise(Op):
     non_negative: Collection[int] = ()
     keeps_integers: bool = False  # whether whole operands give a whole result
     is_costly: bool = False  # whether a GPU computes it on its special function units
+    gates: bool = True  # whether two products that meet in it are a gated matmul, rather than a mere sum
 
     takes_numbers = True
 
@@ -224,8 +225,8 @@ def _relu_terms(x: np.ndarray, negative_slope: float, lower_clip: float, upper_c
 _BINARY = ("a", "b")
 _CLIPS = {"negative_slope": 0.0, "lower_clip": 0.0, "upper_clip": math.inf}
 _OPERATIONS = (
-    Pointwise("add", np.add, _BINARY, keeps_integers=True),
-    Pointwise("sub", np.subtract, _BINARY, keeps_integers=True),
+    Pointwise("add", np.add, _BINARY, keeps_integers=True, gates=False),
+    Pointwise("sub", np.subtract, _BINARY, keeps_integers=True, gates=False),
     Pointwise("mul", np.multiply, _BINARY, keeps_integers=True),
     _Divide("div", np.divide, _BINARY, is_costly=True),
     Pointwise("min", np.minimum, _BINARY, keeps_integers=True),

@@ -116,7 +116,17 @@ class Binding:
 
     def _sharer(self, name: str, view: np.ndarray) -> str | None:
         """Host and device memory have one address space, so their views are compared alike."""
-        return next((n for n, other in self._views.items() if n != name and _overlap(view, other)), None)
+        others = (n for n in self._views if n != name and not self._is_in_place(n, name))
+        return next((n for n in others if _overlap(view, self._views[n])), None)
+
+    def _is_in_place(self, part: str, whole: str) -> bool:
+        """Whether an input is the very part of an output that it is copied to, as with a growing cache."""
+        port, array = self._ports[part], self._arrays[part]
+        if port.copied_to is None or port.copied_to[0] != whole:
+            return False
+        target = self._arrays[whole]
+        are_laid_out = array.is_laid_out_as(port) and target.is_laid_out_as(self._ports[whole])
+        return are_laid_out and array.pointer == target.pointer + port.copied_to[1]
 
 
 def workspace_pointer(workspace: Any, needed: int, binding: Binding) -> int:

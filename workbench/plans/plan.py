@@ -25,6 +25,8 @@ from workbench.space.knobs import Config, format_config
 from workbench.space.tiles import LoweringConfig
 from workbench.workloads.base import Program
 
+_ALREADY_THERE = Invoker(lambda params: ())
+
 
 class Plan:
     """`problems`, `solvers`, `configs`, `origins` and `tiles` list each problem, in running order."""
@@ -203,7 +205,15 @@ class Plan:
             )
 
         shared = replace(call, workspace=call.workspace + program.intermediate_bytes)
-        return [
-            (invoker, replace(shared, inputs=locate(ins), outputs=locate(outs), dependent_launch=index > 0))
-            for index, (invoker, (_, ins, outs)) in enumerate(zip(self._invokers, program.steps, strict=True))
-        ]
+        written = {as_part(buffer).buffer for step in program.steps for buffer in step.outputs}
+        invocations, has_launched = [], False
+        for invoker, (workload, inputs, outputs) in zip(self._invokers, program.steps, strict=True):
+            params = replace(shared, inputs=locate(inputs), outputs=locate(outputs))
+            if workload.is_plain_copy and params.inputs == params.outputs:
+                invoker = _ALREADY_THERE
+            elif has_launched:
+                ready = tuple(i for i, each in enumerate(inputs) if as_part(each).buffer not in written)
+                params = replace(params, dependent_launch=True, ready_inputs=ready)
+            invocations.append((invoker, params))
+            has_launched |= invoker is not _ALREADY_THERE
+        return invocations

@@ -25,6 +25,8 @@ class InvokeParams:
     # The launch before is a kernel of the same plan. A first kernel that calls `pdl_wait` before it touches
     # memory may pass this to `Function.bind`, and so start while that one drains.
     dependent_launch: bool = False
+    # The positions of the inputs that no step of the plan writes, which it may read even before `pdl_wait`.
+    ready_inputs: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

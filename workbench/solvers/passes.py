@@ -29,13 +29,19 @@ def pack_tensors(gemm: GemmDescriptor, params: InvokeParams) -> bytes:
 def one_cuda_kernel(
     source: KernelSource, gemm: GemmDescriptor, *, blocks: int, threads: int, **options: Any
 ) -> Solution:
-    """For a kernel that takes only the descriptor's tensors. The options are `Function.bind`'s."""
+    """For a kernel that takes only the descriptor's tensors. The options are `Function.bind`'s.
+
+    A source that defines DEPENDENT_LAUNCH calls `pdl_wait`, so a plan may start it early.
+    """
+    waits = bool(source.defines.get("DEPENDENT_LAUNCH"))
     geometry: dict[str, Any] = {"grid": (blocks,), "block": (threads,), **options}
 
     def factory(kernels: Sequence[Function]) -> Invoker:
-        return Invoker(
-            lambda call: [kernels[0].bind(pack_tensors(gemm, call), stream=call.stream, **geometry)]
-        )
+        def launches(call: InvokeParams) -> list[Launch]:
+            early = {"dependent_launch": True} if waits and call.dependent_launch else {}
+            return [kernels[0].bind(pack_tensors(gemm, call), stream=call.stream, **geometry | early)]
+
+        return Invoker(launches)
 
     return Solution([source], factory)
 

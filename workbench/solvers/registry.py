@@ -24,6 +24,7 @@ from workbench.solvers.gemm.cuda_wgmma import CudaWgmma
 from workbench.solvers.gemm.packed import CpuIm2col, CudaIm2col, CudaRepack
 from workbench.solvers.pointwise.cpu_pointwise import CpuPointwise
 from workbench.solvers.pointwise.cuda_pointwise import CudaPointwise
+from workbench.solvers.pointwise.rotary import CpuRotary, CudaRotary
 from workbench.solvers.reduce.channels import CpuChannels, CudaChannels
 
 ENTRY_POINT_GROUP = "workbench.solvers"
@@ -39,6 +40,7 @@ BUILT_IN: tuple[Solver, ...] = (
     CudaDirect(),
     CudaChannels(),
     CudaPointwise(),
+    CudaRotary(),
     CudaAttentionGeneral(),
     CpuTiled(),
     CpuIm2col(),
@@ -46,6 +48,7 @@ BUILT_IN: tuple[Solver, ...] = (
     CpuDirect(),
     CpuChannels(),
     CpuPointwise(),
+    CpuRotary(),
     CpuAttention(),
 )
 

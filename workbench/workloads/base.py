@@ -43,6 +43,7 @@ class Workload(ABC):
     key: str  # histories find their rows by it, so it is permanent
     nbytes: int  # the memory that its buffers take
     takes_tiles = False
+    is_plain_copy = False  # whether it would change nothing if its input and output were the same memory
     has_views = False  # whether a tensor of its problem is not dense
     needs_fp16_alt = True  # False if the FP16_ALT mode cannot change its result
     needs_reference_config = (

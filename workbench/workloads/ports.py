@@ -26,6 +26,8 @@ class Port:
     limits: tuple[int, int] | None = None  # of 4-bit values, which have a byte each
     may_write: bool = False  # a kernel's pointer that is not const, whether or not it holds a result
     view: TensorSpec | None = None  # set if it is not dense, but a view of a larger buffer
+    # The output, and the byte in it, that this input is copied to unchanged. It may lie there already.
+    copied_to: tuple[str, int] | None = None
 
     @cached_property
     def nbytes(self) -> int:

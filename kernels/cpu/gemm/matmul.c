@@ -6,6 +6,7 @@
 //   TILE_M x TILE_N    the tile of accumulators that stays in registers
 //   BLOCK_K            how much of K is packed at a time
 // The solver also defines THREADS, the vector width LANES, and SCRATCH_ELEMENTS, the size of each thread's workspace.
+// A gated matmul's two Bs are packed as one of B_COLUMNS columns, which come from each in turn.
 #include "epilogue.h"
 #include "k_range.h"
 #include "threads.h"
@@ -13,6 +14,7 @@
 typedef Accumulator Vector __attribute__((vector_size(sizeof(Accumulator) * LANES), aligned(4), may_alias));
 
 #define VECTORS (TILE_N / LANES)
+#define B_COLUMNS (B_COUNT * N)
 enum {
   PADDED_M = ROUND_UP(BLOCK_M, TILE_M),
   PADDED_N = ROUND_UP(BLOCK_N, TILE_N),
@@ -28,6 +30,7 @@ enum {
 #define PACKED_B_AT ((long)PADDED_M * ROW_PITCH)
 #define ACC_AT (PACKED_B_AT + (long)PADDED_N * ROW_PITCH)
 _Static_assert(ACC_AT + (long)PADDED_M * ACC_PITCH <= SCRATCH_ELEMENTS, "the workspace is too small");
+_Static_assert(BLOCK_N % B_COUNT == 0 && TILE_N % B_COUNT == 0, "a tile holds both products of a gated output");
 _Static_assert(TILE_N % LANES == 0, "a row of the register tile is made of whole vectors");
 
 typedef struct {
@@ -66,10 +69,13 @@ static void pack_a(Accumulator* restrict packed, const TypeA* restrict tensor, O
 }
 
 INLINE void pack_b_line(Accumulator* restrict packed, const Tensors* tensors, Origin at, long n, long k, long width) {
-  const TypeB* restrict tensor = tensors->B_TENSOR;
   Accumulator* line = packed + n * ROW_PITCH + k * TILE_N;
-  for (long j = 0; j < width; j++)
-    line[j] = DEQUANTISED(ELEMENT(B, read_b, 0, at.n + n + j, at.k + k), *tensors, at.batch, at.n + n + j, at.k + k);
+  const long first = (at.n + n) / B_COUNT;
+  for (int b = 0; b < B_COUNT; b++) {
+    const TypeB* restrict tensor = B_POINTER(*tensors, b);
+    for (long j = 0; j < width / B_COUNT; j++)
+      line[B_COUNT * j + b] = DEQUANTISED(ELEMENT(B, read_b, 0, first + j, at.k + k), *tensors, at.batch, first + j, at.k + k);
+  }
   for (long j = width; j < TILE_N; j++) line[j] = 0;
 }
 
@@ -124,10 +130,10 @@ __attribute__((noinline)) static void multiply_tile(Accumulator* restrict acc, c
 
 static void multiply_block(const void* context, long task, int thread) {
   const Job* job = context;
-  const long block_rows = CEIL_DIV(M, BLOCK_M), block_columns = CEIL_DIV(N, BLOCK_N);
+  const long block_rows = CEIL_DIV(M, BLOCK_M), block_columns = CEIL_DIV(B_COLUMNS, BLOCK_N);
   const long batch = task / (block_rows * block_columns);
   const long first_m = task % block_rows * BLOCK_M, first_n = task / block_rows % block_columns * BLOCK_N;
-  const long rows = SMALLER(BLOCK_M, M - first_m), columns = SMALLER(BLOCK_N, N - first_n);
+  const long rows = SMALLER(BLOCK_M, M - first_m), columns = SMALLER(BLOCK_N, B_COLUMNS - first_n);
   Accumulator* packed_a = job->scratch + thread * (long)SCRATCH_ELEMENTS;
   Accumulator *packed_b = packed_a + PACKED_B_AT, *acc = packed_a + ACC_AT;
 
@@ -143,10 +149,11 @@ static void multiply_block(const void* context, long task, int thread) {
       for (long m = 0; m < rows; m += TILE_M)
         multiply_tile(acc + m * ACC_PITCH + n, packed_a + m * ROW_PITCH, packed_b + n * ROW_PITCH, depth, k > steps.first);
   }
-  for (long m = 0; m < rows; m++) store_row_with_epilogue(job->tensors, acc + m * ACC_PITCH, batch, first_m + m, first_n, columns);
+  for (long m = 0; m < rows; m++)
+    store_row_with_epilogue(job->tensors, acc + m * ACC_PITCH, batch, first_m + m, first_n / B_COUNT, columns / B_COUNT);
 }
 
 void matmul(const Tensors* tensors, RunTasks run_tasks, char* workspace) {
   const Job job = {tensors, (Accumulator*)(workspace + -(uintptr_t)workspace % 64)};
-  run_tasks(multiply_block, &job, BATCH * CEIL_DIV(M, BLOCK_M) * CEIL_DIV(N, BLOCK_N), THREADS);
+  run_tasks(multiply_block, &job, BATCH * CEIL_DIV(M, BLOCK_M) * CEIL_DIV(B_COLUMNS, BLOCK_N), THREADS);
 }

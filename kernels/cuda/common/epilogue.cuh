@@ -26,8 +26,10 @@ template <class T> INLINE Accumulator round_if_fp16_alt(Accumulator operand) {
 #endif
 
 // Applies the epilogue in place to COUNT results of the anchor operation, which lie in one row from column `first`.
-// They must all be within M by N.
-template <int COUNT> INLINE void apply_epilogue(Real (&values)[COUNT], const Tensors& tensors, Index batch, Index m, Index first) {
+// They must all be within M by N. A gated matmul passes its second product's results as `seconds`.
+template <int COUNT, class Value = Real>
+INLINE void apply_epilogue(Real (&values)[COUNT], const Tensors& tensors, Index batch, Index m, Index first,
+                           const Value* seconds = nullptr) {
 #define LOAD(name, type, offset, inside, ...)                   \
   Real name##_values[COUNT];                                    \
   gather<__VA_ARGS__>(name##_values, tensors.name, [&](int i) { \
@@ -39,6 +41,9 @@ template <int COUNT> INLINE void apply_epilogue(Real (&values)[COUNT], const Ten
   for (int i = 0; i < COUNT; i++) {
 #if READS_ANCHOR
     const Real t0 = values[i];
+#endif
+#if B_COUNT == 2
+    const Real u0 = seconds[i];
 #endif
 #define PICK(name, ...) const Real name = name##_values[i];
     FOR_EACH_INPUT(PICK)
@@ -67,14 +72,15 @@ INLINE void store_outputs(const Value (&values)[COUNT], const Tensors& tensors, 
 
 // Applies the epilogue to consecutive columns and stores them, skipping any that lie outside M by N.
 template <class Value, int COUNT>
-INLINE void store_with_epilogue(const Value (&values)[COUNT], const Tensors& tensors, Index batch, Index m, Index n) {
+INLINE void store_with_epilogue(const Value (&values)[COUNT], const Tensors& tensors, Index batch, Index m, Index n,
+                                const Value* seconds = nullptr) {
   if (m >= M) return;
   if (n + COUNT <= N) {
 #if HAS_EPILOGUE
     Real results[COUNT];
 #pragma unroll
     for (int i = 0; i < COUNT; i++) results[i] = values[i];
-    apply_epilogue(results, tensors, batch, m, n);
+    apply_epilogue(results, tensors, batch, m, n, seconds);
     store_outputs(results, tensors, batch, m, n);
 #else
     store_outputs(values, tensors, batch, m, n);
@@ -83,7 +89,7 @@ INLINE void store_with_epilogue(const Value (&values)[COUNT], const Tensors& ten
 #pragma unroll
     for (int i = 0; i < N % COUNT; i++) {
       const Value one[1] = {values[i]};
-      if (n < N) store_with_epilogue(one, tensors, batch, m, n + i);
+      if (n < N) store_with_epilogue(one, tensors, batch, m, n + i, seconds + i);
     }
   }
 }

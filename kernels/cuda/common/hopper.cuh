@@ -67,6 +67,11 @@ template <class Multicast> INLINE void tma_load(unsigned target, const TensorMap
                  ::"r"(target), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"(Multicast::mask()) : "memory");
 }
 
+// Brings one box into L2.
+INLINE void tma_prefetch(const TensorMap& map, int x, int y, int z) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(x), "r"(y), "r"(z) : "memory");
+}
+
 // Where an im2col load starts. Its box has the pixels that one filter tap reads at consecutive positions of the window.
 // The spatial axes are listed innermost first.
 template <int AXES> struct Im2colCoordinates { int channel, position[AXES], image; unsigned short tap[AXES]; };

@@ -18,7 +18,11 @@ template <class T> using Bits = typename BitsOf<sizeof(T)>::Type;
 // predicated instruction and no branch has to wait for memory.
 template <class T> INLINE void load_bits(T& target, const void* address, bool inside = true) {
   Bits<T> bits = {};
+#if COHERENT_LOADS
+  if (inside) bits = *(const Bits<T>*)address;  // ptxas is free to move a __ldg above pdl_wait
+#else
   if (inside) bits = __ldg((const Bits<T>*)address);
+#endif
   memcpy(&target, &bits, sizeof(T));
 }
 

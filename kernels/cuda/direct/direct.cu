@@ -37,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) direct(const Tensors tenso
   Accumulator acc[VECTOR], count = 0;
 #pragma unroll
   for (int i = 0; i < VECTOR; i++) acc[i] = identity;
-  if constexpr (COMBINE == SUM) prefetch_epilogue_inputs(tensors, batch, m, n), pdl_wait();
+  if constexpr (COMBINE == SUM) pdl_launch_dependents(), prefetch_epilogue_inputs(tensors, batch, m, n), pdl_wait();
   const KRange steps = k_range_of(batch, 1);
 #pragma unroll UNROLL
   for (Index k = steps.first + lane; k < steps.end; k += K_LANES) {

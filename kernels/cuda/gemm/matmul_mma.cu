@@ -25,7 +25,7 @@ template <class Operand, int ROWS> struct Slice {
   // 16 bytes of padding put the eight lines of an ldmatrix in different banks.
   static constexpr int PITCH = 16 * CHUNKS_PER_LINE + 16, BYTES = LINES * PITCH;
 
-  static INLINE void copy(unsigned shared, const typename Operand::Type* tensor, Index batch, Index first_row, int step) {
+  static INLINE void copy(unsigned shared, const Tensors& tensors, Index batch, Index first_row, int step) {
     constexpr int CHUNKS = LINES * CHUNKS_PER_LINE;
 #pragma unroll
     for (int i = 0; i < ceil_div(CHUNKS, THREADS); i++) {
@@ -37,7 +37,7 @@ template <class Operand, int ROWS> struct Slice {
       const bool inside = (Operand::ROWS % ROWS == 0 || row < Operand::ROWS) && (K % BLOCK_K == 0 || k < K) && place.inside;
       // A source size of 0 fills the chunk with zeros, which pads every ragged edge and every image.
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared + line * PITCH + along * (16 / CHUNK)),
-                   "l"(tensor + (inside ? place.offset : 0)), "r"(inside ? 16 : 0) : "memory");
+                   "l"(Operand::tensor(tensors, row) + (inside ? place.offset : 0)), "r"(inside ? 16 : 0) : "memory");
     }
   }
 
@@ -60,14 +60,14 @@ template <class Operand, int ROWS> struct Slice {
 };
 
 using SliceA = Slice<OperandA, BLOCK_M>;
-using SliceB = Slice<OperandB, BLOCK_N>;
+using SliceB = Slice<InterleavedB<8>, BLOCK_N>;  // the instruction takes 8 columns
 
 extern "C" __global__ void __launch_bounds__(THREADS) matmul_mma(const Tensors tensors) {
   extern __shared__ __align__(16) char shared_memory[];  // each stage holds A's slice and then B's
   const unsigned shared = __cvta_generic_to_shared(shared_memory);
   constexpr int STAGE = SliceA::BYTES + SliceB::BYTES;
 
-  const Tile tile = tile_at<ceil_div(M, BLOCK_M), ceil_div(N, BLOCK_N), 8>(blockIdx.x);
+  const Tile tile = tile_at<ceil_div(M, BLOCK_M), ceil_div(B_COUNT * N, BLOCK_N), 8>(blockIdx.x);
   const Index first_m = (Index)tile.row * BLOCK_M, first_n = (Index)tile.column * BLOCK_N;
   const KRange steps = k_range_of(tile.batch, BLOCK_K);
   const int step_count = steps.end - steps.first;
@@ -77,8 +77,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) matmul_mma(const Tensors t
   // Every step commits a group, even an empty one, so that wait_group can count steps.
   auto start_copy = [&](int step) {
     if (step < step_count) {
-      SliceA::copy(shared + step % STAGES * STAGE, tensors.A_TENSOR, tile.batch, first_m, steps.first + step);
-      SliceB::copy(shared + step % STAGES * STAGE + SliceA::BYTES, tensors.B_TENSOR, tile.batch, first_n, steps.first + step);
+      SliceA::copy(shared + step % STAGES * STAGE, tensors, tile.batch, first_m, steps.first + step);
+      SliceB::copy(shared + step % STAGES * STAGE + SliceA::BYTES, tensors, tile.batch, first_n, steps.first + step);
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
   };
@@ -112,9 +112,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) matmul_mma(const Tensors t
 #pragma unroll
     for (int half = 0; half < 2; half++)
 #pragma unroll
-      for (int j = 0; j < WARP_N / 8; j++) {
+      for (int j = 0; j < WARP_N / 8; j += B_COUNT) {
         const Accumulator pair[2] = {acc[i][j][2 * half], acc[i][j][2 * half + 1]};
         store_with_epilogue(pair, tensors, tile.batch, first_m + warp_m + 16 * i + 8 * half + lane / 4,
-                            first_n + warp_n + 8 * j + lane % 4 * 2);
+                            (first_n + warp_n + 8 * j) / B_COUNT + lane % 4 * 2, acc[i][j + B_COUNT - 1] + 2 * half);
       }
 }

@@ -8,6 +8,7 @@
 constexpr int THREADS_M = BLOCK_M / TILE_M, THREADS_N = BLOCK_N / TILE_N, THREADS = THREADS_M * THREADS_N;
 
 static_assert(BLOCK_M % TILE_M == 0 && BLOCK_N % TILE_N == 0, "the threads' tiles must tile the block's");
+static_assert(TILE_N % B_COUNT == 0, "a thread holds both products of a gated output");
 static_assert(THREADS <= 1024, "a block has at most 1024 threads");
 
 __host__ __device__ constexpr int vector_width(int count) { return count % 4 == 0 ? 4 : count % 2 == 0 ? 2 : 1; }
@@ -28,7 +29,6 @@ template <class Operand, int ROWS> struct Slice {
   static constexpr bool PREFETCH = PER_THREAD * WIDTH * sizeof(Accumulator) <= 128;
 
   const Tensors& tensors;
-  const T* tensor;
   Index batch, first_row;
   Accumulator prefetched[PREFETCH ? PER_THREAD : 1][WIDTH];
 
@@ -39,7 +39,7 @@ template <class Operand, int ROWS> struct Slice {
     const Index row = first_row + row_of(vector), k = (Index)step * BLOCK_K + k_of(vector);
     const bool inside = (VECTORS % THREADS == 0 || vector < VECTORS) && (EXTENT % ROWS == 0 || row < EXTENT) && (K % BLOCK_K == 0 || k < K);
     const Place place = Operand::at(batch, row, k);
-    load_vector<Operand::STRIDE, Operand::ALIGN, WIDTH>(values, tensor + place.offset, inside && place.inside);
+    load_vector<Operand::STRIDE, Operand::ALIGN, WIDTH>(values, Operand::tensor(tensors, row) + place.offset, inside && place.inside);
     if constexpr (DEQUANTISES && same_type<Operand, OperandB>) {
 #pragma unroll
       for (int i = 0; i < WIDTH; i++)
@@ -94,15 +94,15 @@ template <int LANES, int TILE> INLINE void read_fragment(Accumulator (&fragment)
 }
 
 using SliceA = Slice<OperandA, BLOCK_M>;
-using SliceB = Slice<OperandB, BLOCK_N>;
+using SliceB = Slice<InterleavedB<1>, BLOCK_N>;
 
 extern "C" __global__ void __launch_bounds__(THREADS) matmul_simt(const Tensors tensors) {
   extern __shared__ __align__(16) Accumulator shared[];  // each of the two stages holds A's slice and then B's
   constexpr int STAGE = SliceA::ELEMENTS + SliceB::ELEMENTS;
 
-  const Tile tile = tile_at<ceil_div(M, BLOCK_M), ceil_div(N, BLOCK_N), 8>(blockIdx.x);
-  SliceA a{tensors, tensors.A_TENSOR, tile.batch, (Index)tile.row * BLOCK_M};
-  SliceB b{tensors, tensors.B_TENSOR, tile.batch, (Index)tile.column * BLOCK_N};
+  const Tile tile = tile_at<ceil_div(M, BLOCK_M), ceil_div(B_COUNT * N, BLOCK_N), 8>(blockIdx.x);
+  SliceA a{tensors, tile.batch, (Index)tile.row * BLOCK_M};
+  SliceB b{tensors, tile.batch, (Index)tile.column * BLOCK_N};
   const int lane_m = threadIdx.x / THREADS_N, lane_n = threadIdx.x % THREADS_N;
   Accumulator acc[TILE_M][TILE_N] = {};
 
@@ -133,10 +133,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) matmul_simt(const Tensors 
   for (int i = 0; i < TILE_M; i++)
 #pragma unroll
     for (int j = 0; j < TILE_N; j += WIDTH) {
-      Accumulator vector[WIDTH];
+      Accumulator products[B_COUNT][WIDTH / B_COUNT];
 #pragma unroll
-      for (int r = 0; r < WIDTH; r++) vector[r] = acc[i][j + r];
-      store_with_epilogue(vector, tensors, tile.batch, a.first_row + position_of<TILE_M, THREADS_M>(lane_m, i),
-                          b.first_row + position_of<TILE_N, THREADS_N>(lane_n, j));
+      for (int r = 0; r < WIDTH; r++) products[r % B_COUNT][r / B_COUNT] = acc[i][j + r];
+      store_with_epilogue(products[0], tensors, tile.batch, a.first_row + position_of<TILE_M, THREADS_M>(lane_m, i),
+                          (b.first_row + position_of<TILE_N, THREADS_N>(lane_n, j)) / B_COUNT, products[B_COUNT - 1]);
     }
 }

@@ -10,14 +10,18 @@
 //   Operand    the 16-bit type that the tensor cores multiply
 //   PREPACKED  whether pack_nibbles.cu has packed B
 //   GROUP_K    how much of a step shares one scale and one zero point
+// In a gated matmul, each mma.sync takes 8 columns of the first B and the same 8 of the second.
+#define COHERENT_LOADS 1
 #include "operands.cuh"
 #include "dependent_launch.cuh"
 #include "mma.cuh"
 
-constexpr int TILES = BLOCK_N / 16, TOKEN_TILES = ceil_div(M, 8), COLUMNS = ceil_div(N, BLOCK_N);
+constexpr int TILE_N = BLOCK_N / B_COUNT;  // the columns of the output that a block computes
+constexpr int TILES = BLOCK_N / 16, TOKEN_TILES = ceil_div(M, 8), COLUMNS = ceil_div(N, TILE_N);
 constexpr int CHUNKS = PREPACKED ? 4 : 2 / sizeof(TypeB);  // a lane's 16 bytes hold this many chunks of 8 weights
 constexpr int STEP = 32 * CHUNKS, GROUPS = STEP / GROUP_K;
 constexpr int PITCH = BLOCK_N + 4;  // of the warps' partial sums; the padding avoids bank conflicts
+constexpr int EARLY_STEPS = ceil_div(64, TILES * WARPS);  // about 64 KiB for each block
 
 static_assert(sizeof(TypeA) == 2 && sizeof(TypeB) <= 2, "A has 16-bit elements, and B's are no wider");
 static_assert(BLOCK_N % 16 == 0, "one mma.sync takes 16 columns of B");
@@ -56,8 +60,8 @@ struct Lane {
   int row, quarter;
 
   INLINE Index column(int tile, int half) const {
-    const Index n = first_n + 16 * tile + 8 * half + row;
-    return N % BLOCK_N ? min(n, N - 1) : n;
+    const Index n = first_n + (B_COUNT == 2 ? 8 * tile : 16 * tile + 8 * half) + row;
+    return N % TILE_N ? min(n, N - 1) : n;
   }
   INLINE Index k_of(Index step, int chunk) const {
     return step * STEP + (PREPACKED ? 32 * chunk + 8 * quarter : 8 * (CHUNKS * quarter + chunk));
@@ -65,7 +69,7 @@ struct Lane {
 
   INLINE const void* weights_at(const Tensors& tensors, Index step, int tile, int half) const {
     const Index n = column(tile, half);
-    if constexpr (!PREPACKED) return tensors.B_TENSOR + B_OFFSET(batch, 0, n, k_of(step, 0));
+    if constexpr (!PREPACKED) return B_POINTER(tensors, half) + B_OFFSET(batch, 0, n, k_of(step, 0));
     const long long strip = batch % (BATCH / SPLITS) * ceil_div(N, 16) + n / 16;
     return (const uint4*)tensors.B_TENSOR + ((strip * ceil_div(K, STEP) + step) * 2 + half) * 32 + threadIdx.x % 32;
   }
@@ -150,12 +154,17 @@ struct Stage {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS) matmul_skinny(const Tensors tensors) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS) matmul_skinny(const Tensors tensors, bool starts_early) {
   extern __shared__ float shared[];  // each warp's partial sums, M by PITCH
-  if constexpr (SPLITS > 1) pdl_launch_dependents();
+  pdl_launch_dependents();
   const int warp = threadIdx.x / 32;
-  const Lane lane = {Index(blockIdx.x / COLUMNS), Index(blockIdx.x % COLUMNS) * BLOCK_N, int(threadIdx.x % 32 / 4), int(threadIdx.x % 4)};
+  const Lane lane = {Index(blockIdx.x / COLUMNS), Index(blockIdx.x % COLUMNS) * TILE_N, int(threadIdx.x % 32 / 4), int(threadIdx.x % 4)};
   const KRange steps = k_range_of(lane.batch, STEP);
+
+  // While the previous kernel drains, the weights start on their way into L2.
+  for (int i = 0; starts_early && i < EARLY_STEPS; i++)
+    if (steps.first + warp + i * WARPS < steps.end) lane.prefetch(tensors, steps.first + warp + i * WARPS);
+  pdl_wait();
 
   Stage stages[STAGES];
   float acc[TILES][TOKEN_TILES][4] = {};
@@ -179,10 +188,13 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) matmul_skinny(const Ten
       if (const int m = i / 4 * 8 + 2 * lane.quarter + i % 2; m < M)
         shared[(warp * M + m) * PITCH + 16 * tile + i % 4 / 2 * 8 + lane.row] = acc[tile][i / 4][i % 4];
   __syncthreads();
-  for (int i = threadIdx.x; i < M * BLOCK_N; i += 32 * WARPS) {
-    float total[1] = {};
+  for (int i = threadIdx.x; i < M * TILE_N; i += 32 * WARPS) {
+    const int m = i / TILE_N, n = i % TILE_N, column = B_COUNT == 2 ? n / 8 * 16 + n % 8 : n;
+    float totals[B_COUNT][1] = {};
 #pragma unroll
-    for (int each = 0; each < WARPS; each++) total[0] += shared[(each * M + i / BLOCK_N) * PITCH + i % BLOCK_N];
-    store_with_epilogue(total, tensors, lane.batch, i / BLOCK_N, lane.first_n + i % BLOCK_N);
+    for (int each = 0; each < WARPS; each++)
+#pragma unroll
+      for (int b = 0; b < B_COUNT; b++) totals[b][0] += shared[(each * M + m) * PITCH + column + 8 * b];
+    store_with_epilogue(totals[0], tensors, lane.batch, m, lane.first_n + n, totals[B_COUNT - 1]);
   }
 }

@@ -19,7 +19,7 @@
 //   PROMOTES          whether each step's result is promoted, that is, added in f32 outside the tensor cores
 //   STORE_COLUMNS     the columns that the epilogue stages in shared memory at a time, or 0 to store from registers
 //   STORES_BY_TMA     whether TMA stores the staged columns
-//   DEPENDENT_LAUNCH  whether the kernel starts by programmatic dependent launch, while its operands are being copied
+//   DEPENDENT_LAUNCH  whether the kernel may start, by programmatic dependent launch, while the one before it is running
 #include "dependent_launch.cuh"
 #include "wgmma.cuh"
 #include "wgmma_producer.cuh"
@@ -137,7 +137,7 @@ INLINE void consume(unsigned shared, const Tensors& tensors, const TensorMap& ou
     Accumulators& own = acc;
 #else
     if (rows_of(0).m >= M) break;
-    Accumulator own[STRIPS][OWN_COLUMNS / 2];
+    OwnAccumulators own[STRIPS];
     reduce_across_cluster(own, acc, is_empty, shared + DSMEM_BUFFERS + warp * DSMEM_BUFFER_BYTES, shared + DSMEM_BARRIERS + 8 * warp);
 #endif
 #pragma unroll
@@ -154,17 +154,17 @@ extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
 #if CLUSTER_M * CLUSTER_N * CLUSTER_K > 1
 __cluster_dims__(CLUSTER_SIZE, 1, 1)
 #endif
-matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, const __grid_constant__ TensorMap out,
-             const Tensors tensors) {
+matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ MapsOfB b, const __grid_constant__ TensorMap out,
+             const Tensors tensors, bool b_is_ready) {
   extern __shared__ __align__(1024) char shared_memory[];  // the swizzle repeats every 1024 bytes
   const unsigned shared = __cvta_generic_to_shared(shared_memory);
   // The shuffle tells the compiler that the value is the same across the warp.
   const int warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
 
-  if constexpr (SPLITS > 1) pdl_launch_dependents();
+  if constexpr (SPLITS > 1 || DEPENDENT_LAUNCH) pdl_launch_dependents();
   if (threadIdx.x == 0) {
     tma_prefetch_map(a);
-    tma_prefetch_map(b);
+    for (const TensorMap& map : b.each) tma_prefetch_map(map);
     if (STORES_BY_TMA) tma_prefetch_map(out);
     for (int stage = 0; stage < STAGES; stage++) {
       mbarrier_init(shared + FULL_BARRIERS + 8 * stage, 1);
@@ -179,12 +179,12 @@ matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ Tensor
   if constexpr (CLUSTER_SIZE > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
   if (CLUSTER_SIZE > 1 && (MULTICAST_SIZE > 1 || warp > 0)) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 
-  if constexpr (DEPENDENT_LAUNCH) pdl_wait();
   if (warp < 4) {
     if constexpr (REALLOCATES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x == 0) produce(shared, a, b);
+    if (threadIdx.x == 0) produce(shared, a, b, b_is_ready);
   } else {
     if constexpr (REALLOCATES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if constexpr (DEPENDENT_LAUNCH) pdl_wait();
     consume(shared, tensors, out, warp - 4);
   }
 }

@@ -15,6 +15,7 @@ struct OperandA : MajorAxis<A_ALONG_MAJOR> {
   static constexpr bool K_MAJOR = A_K_MAJOR;
   static constexpr Index ROWS = M;
   static INLINE Place at(Index batch, Index row, Index k) { return Place(A_OFFSET(batch, row, 0, k), A_INSIDE(batch, row, 0, k)); }
+  static INLINE const Type* tensor(const Tensors& tensors, Index) { return tensors.A_TENSOR; }
 };
 
 struct OperandB : MajorAxis<B_ALONG_MAJOR> {
@@ -22,4 +23,22 @@ struct OperandB : MajorAxis<B_ALONG_MAJOR> {
   static constexpr bool K_MAJOR = B_K_MAJOR;
   static constexpr Index ROWS = N;
   static INLINE Place at(Index batch, Index row, Index k) { return Place(B_OFFSET(batch, 0, row, k), B_INSIDE(batch, 0, row, k)); }
+  static INLINE const Type* tensor(const Tensors& tensors, Index) { return tensors.B_TENSOR; }
 };
+
+#if B_COUNT == 1
+template <int RUN> using InterleavedB = OperandB;
+#else
+// A gated matmul's two Bs as one operand, in which RUN columns of the first alternate with the same columns of the
+// second. A kernel picks the RUN that gives both products of an output to one thread.
+template <int RUN> struct InterleavedB : OperandB {
+  static constexpr Index ROWS = 2 * RUN * ceil_div(N, RUN);
+  static constexpr int VECTOR_WIDTH = K_MAJOR ? OperandB::VECTOR_WIDTH : smaller(RUN, OperandB::VECTOR_WIDTH);
+  static INLINE Place at(Index batch, Index row, Index k) {
+    const Index n = (Count)row / (2 * RUN) * RUN + (Count)row % RUN;
+    const Place place = OperandB::at(batch, n, k);
+    return Place(place.offset, place.inside && (N % RUN == 0 || n < N));
+  }
+  static INLINE const Type* tensor(const Tensors& tensors, Index row) { return B_POINTER(tensors, (Count)row / RUN % 2); }
+};
+#endif

@@ -19,20 +19,21 @@ template <int COLUMNS> INLINE void store_from_shared(unsigned buffer, const Tens
 // Stores a warp's 16 rows. In wgmma's layout, accumulators 2p and 2p + 1 are in row lane / 4 + 8 (p % 2), starting at
 // column 8 (p / 2) + 2 (lane % 4).
 template <int COLUMNS>
-INLINE void store_rows(Accumulator (&acc)[OWN_COLUMNS / 2], bool is_empty, const Tensors& tensors, const TensorMap& out, Origin origin,
+INLINE void store_rows(OwnAccumulators& acc, bool is_empty, const Tensors& tensors, const TensorMap& out, Origin origin,
                        int own_n, unsigned buffers, unsigned& buffer_index) {
   // A tile with no steps is all zeros. They are substituted here, because ptxas serialises every wgmma if ordinary
   // instructions write to the accumulators.
   auto value = [&](int i) { return is_empty ? Accumulator(0) : acc[i]; };
+  auto second = [&](int i) { return value((B_COUNT - 1) * OWN_COLUMNS / 2 + i); };
   const int lane = threadIdx.x % 32;
   auto row_of = [&](int p) { return origin.m + lane / 4 + p % 2 * 8; };
   auto column_of = [&](int p) { return origin.n + p / 2 * 8 + lane % 4 * 2; };
-  auto is_own = [&](int column) { return N % (BLOCK_N * CLUSTER_N) == 0 || origin.n + column >= own_n; };
+  auto is_own = [&](int column) { return N % (TILE_N * CLUSTER_N) == 0 || origin.n + column >= own_n; };
   if constexpr (COLUMNS == 0) {
 #pragma unroll
     for (int p = 0; p < OWN_COLUMNS / 4; p++) {
-      const Accumulator pair[2] = {value(2 * p), value(2 * p + 1)};
-      if (is_own(p / 4 * 16)) store_with_epilogue(pair, tensors, origin.batch, row_of(p), column_of(p));
+      const Accumulator pair[2] = {value(2 * p), value(2 * p + 1)}, seconds[2] = {second(2 * p), second(2 * p + 1)};
+      if (is_own(p / 4 * 16)) store_with_epilogue(pair, tensors, origin.batch, row_of(p), column_of(p), seconds);
     }
   } else {
     // Each warp has its own buffers and issues its own stores, so the epilogue needs no block-wide barrier.
@@ -51,9 +52,10 @@ INLINE void store_rows(Accumulator (&acc)[OWN_COLUMNS / 2], bool is_empty, const
         for (int i = 0; i < 4; i++) {
           const int p = (piece + column) / 4 + i;
           Real pair[2] = {(Real)value(2 * p), (Real)value(2 * p + 1)};
+          const Accumulator seconds[2] = {second(2 * p), second(2 * p + 1)};
           // The store skips whatever lies outside the output, but the epilogue's loads do not, so they are clamped.
           apply_epilogue(pair, tensors, origin.batch, M % 16 ? min(row_of(p), int(M) - 1) : row_of(p),
-                         N % (BLOCK_N * CLUSTER_N) ? min(column_of(p), int(N) - 2) : column_of(p));
+                         N % (TILE_N * CLUSTER_N) ? min(column_of(p), int(N) - 2) : column_of(p), seconds);
           packed[i] = narrow_pair<TypeOut>(pair[0], pair[1]);
         }
         stmatrix(buffer + swizzle<2 * COLUMNS>(2 * (lane % 16 * COLUMNS + column + lane / 16 * 8)), packed);
@@ -69,9 +71,9 @@ INLINE void store_rows(Accumulator (&acc)[OWN_COLUMNS / 2], bool is_empty, const
 // Reduces the accumulators of the blocks that split K, through distributed shared memory. Each block stores OWN_COLUMNS
 // of the tile. A warp sends every block that block's columns, and then adds up what it has received. It adds in the
 // order of the senders' ranks, so the result is deterministic.
-INLINE void reduce_across_cluster(Accumulator (&own)[STRIPS][OWN_COLUMNS / 2], Accumulators& acc, bool is_empty, unsigned buffer,
+INLINE void reduce_across_cluster(OwnAccumulators (&own)[STRIPS], Accumulators& acc, bool is_empty, unsigned buffer,
                                   unsigned barrier) {
-  constexpr int SHARE = OWN_COLUMNS / 2;
+  constexpr int PER_PRODUCT = OWN_COLUMNS / 2, SHARE = B_COUNT * PER_PRODUCT;
   static_assert(CLUSTER_K == 1 || DSMEM_BUFFER_BYTES == 32 * sizeof(Accumulators), "the barrier waits for exactly one warp's accumulators");
   auto slot = [&](int sender, int strip, int i) { return buffer + ((sender * STRIPS + strip) * SHARE + i) * 128 + threadIdx.x % 32 * 16; };
 #pragma unroll
@@ -80,7 +82,8 @@ INLINE void reduce_across_cluster(Accumulator (&own)[STRIPS][OWN_COLUMNS / 2], A
     for (int i = 0; i < BLOCK_N / 2; i += 4) {
       unsigned words[4] = {};
       if (!is_empty) memcpy(words, &acc[strip][i], 16);
-      dsmem_store_async(slot(AlongK::index(), strip, i % SHARE), barrier, AlongK::rank_of(i / SHARE), words);
+      const int product = i / (TILE_N / 2), owner = i / PER_PRODUCT % CLUSTER_K;
+      dsmem_store_async(slot(AlongK::index(), strip, product * PER_PRODUCT + i % PER_PRODUCT), barrier, AlongK::rank_of(owner), words);
     }
   if (threadIdx.x % 32 == 0) mbarrier_expect_bytes(barrier, DSMEM_BUFFER_BYTES);
   mbarrier_wait(barrier, 0);

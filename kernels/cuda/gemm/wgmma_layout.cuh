@@ -9,9 +9,12 @@ constexpr int CONSUMERS_PER_TILE = PINGPONG ? 1 : CONSUMERS;  // the consumer wa
 constexpr int STRIPS = BLOCK_M / 64 / CONSUMERS_PER_TILE;     // a consumer computes this many strips of 64 rows
 constexpr int ROUNDING_BARRIER = 1, PINGPONG_BARRIERS = 2;    // named barriers; __syncthreads uses number 0
 constexpr int MULTICAST_SIZE = CLUSTER_M * CLUSTER_N, CLUSTER_SIZE = MULTICAST_SIZE * CLUSTER_K;
-constexpr int CLUSTER_ROWS = ceil_div(M, BLOCK_M * CLUSTER_M), CLUSTER_COLUMNS = ceil_div(N, BLOCK_N * CLUSTER_N);
+// The columns of the output in a tile. In a gated matmul, B's tile holds them for the first B and then for the second,
+// so that one wgmma computes both products, and a thread finds an output's two in its own accumulators.
+constexpr int TILE_N = BLOCK_N / B_COUNT;
+constexpr int CLUSTER_ROWS = ceil_div(M, BLOCK_M * CLUSTER_M), CLUSTER_COLUMNS = ceil_div(N, TILE_N * CLUSTER_N);
 constexpr unsigned TILES = BATCH * CLUSTER_ROWS * CLUSTER_COLUMNS;
-constexpr int OWN_COLUMNS = BLOCK_N / CLUSTER_K;  // the columns of the tile that this block stores
+constexpr int OWN_COLUMNS = TILE_N / CLUSTER_K;  // the columns of the tile that this block stores
 using AlongM = Peers<CLUSTER_M, 1, CLUSTER_SIZE>;
 using AlongN = Peers<CLUSTER_N, CLUSTER_M, CLUSTER_SIZE>;
 using AlongK = Peers<CLUSTER_K, MULTICAST_SIZE, CLUSTER_SIZE>;
@@ -23,15 +26,17 @@ constexpr bool MAY_BE_EMPTY = SPLITS * CLUSTER_K > K / BLOCK_K FOR_EACH_TAP_AXIS
 constexpr bool REALLOCATES_REGISTERS = CONSUMERS == 2 && (1 + PROMOTES) * STRIPS * BLOCK_N / 2 > 96;
 
 using Accumulators = Accumulator[STRIPS][BLOCK_N / 2];
+using OwnAccumulators = Accumulator[B_COUNT * OWN_COLUMNS / 2];  // of one strip
+struct MapsOfB { TensorMap each[B_COUNT]; };
 
 static_assert(sizeof(TypeA) == sizeof(TypeB), "wgmma takes operands of one width");
 static_assert(sizeof(TypeA) == 2 || (A_K_MAJOR && B_K_MAJOR), "only 16-bit operands can be MN-major");
-static_assert(B_K_MAJOR || BLOCK_N % 64 == 0, "an MN-major tile is made of boxes 64 elements wide");
+static_assert(B_K_MAJOR || TILE_N % 64 == 0, "an MN-major tile is made of boxes 64 elements wide");
 static_assert(BLOCK_M == 64 * STRIPS * CONSUMERS_PER_TILE, "the consumers' strips must cover the tile");
 static_assert(!PINGPONG || (CONSUMERS == 2 && !PROMOTES), "ping-pong has two consumers, and only the plain main loop");
 static_assert(CLUSTER_SIZE <= 8, "a portable cluster has at most 8 blocks");
 static_assert(CLUSTER_K == 1 || (MULTICAST_SIZE == 1 && !PINGPONG), "a cluster that splits K computes a single tile");
-static_assert(BLOCK_N % (16 * CLUSTER_K) == 0, "the epilogue stores 16 columns at a time");
+static_assert(TILE_N % (16 * CLUSTER_K) == 0, "the epilogue stores 16 columns at a time");
 static_assert(STAGES >= 2, "one stage is filled while another is read");
 
 // workbench/solvers/gemm/wgmma_layout.py lays out the shared memory. It defines the byte offsets STAGE_BUFFERS,
@@ -69,10 +74,10 @@ template <Index SIZE, int TILE, int CLUSTERED, int MULTIPLE> INLINE int shifted_
 
 INLINE Work work_of(unsigned index) {
   const Tile tile = tile_at<CLUSTER_ROWS, CLUSTER_COLUMNS, ceil_div(GROUP_M, CLUSTER_M)>(index);
-  const int m = (tile.row * CLUSTER_M + AlongM::index()) * BLOCK_M, n = (tile.column * CLUSTER_N + AlongN::index()) * BLOCK_N;
+  const int m = (tile.row * CLUSTER_M + AlongM::index()) * BLOCK_M, n = (tile.column * CLUSTER_N + AlongN::index()) * TILE_N;
   // A shift is a multiple of what the epilogue stores at a time, and keeps an MN-major tile aligned to cache lines.
   constexpr int MULTIPLE_M = A_K_MAJOR ? 16 : 64, MULTIPLE_N = !B_K_MAJOR ? 64 : STORE_COLUMNS ? STORE_COLUMNS : 16;
-  return {{tile.batch, shifted_inside<M, BLOCK_M, CLUSTER_M, MULTIPLE_M>(m), shifted_inside<N, BLOCK_N, CLUSTER_N, MULTIPLE_N>(n)},
+  return {{tile.batch, shifted_inside<M, BLOCK_M, CLUSTER_M, MULTIPLE_M>(m), shifted_inside<N, TILE_N, CLUSTER_N, MULTIPLE_N>(n)},
           {tile.batch, m, n}};
 }
 

@@ -6,6 +6,7 @@
 //   K_EXTENT      the length of the map's K axis
 //   OUTER_STRIDE  the stride of its outer axis, in elements
 #pragma once
+#include "dependent_launch.cuh"
 #include "wgmma_layout.cuh"
 
 // A tap that lies outside the tensor gets the outer coordinate -1, so that TMA fills its box with zeros.
@@ -51,19 +52,55 @@ INLINE void load_slice(unsigned target, const TensorMap& map, unsigned full, int
 
 static_assert(STAGE_BYTES == (A_ROWS + BLOCK_N) * BLOCK_K * sizeof(TypeA), "a full barrier waits for exactly the bytes that are loaded");
 
-INLINE void produce(unsigned shared, const TensorMap& a, const TensorMap& b) {
+INLINE void load_b(unsigned stage, const MapsOfB& b, unsigned full, Origin origin, int step) {
+#pragma unroll
+  for (int i = 0; i < B_COUNT; i++)
+    load_slice<OperandB, TILE_N, AlongM>(stage + A_BYTES + i * TILE_N * 128, b.each[i], full, origin.batch, origin.n, step * BLOCK_K);
+}
+
+// Fills the pipeline with weights while the previous kernel is still running, so that memory does not idle between the
+// two. Only A has to wait for that kernel. Returns the number of steps that it has loaded.
+INLINE int load_b_before_waiting(unsigned shared, const TensorMap& a, const MapsOfB& b) {
+  const Origin origin = work_of(blockIdx.x / CLUSTER_SIZE).start;
+  const KRange steps = own_k_range(origin.batch);
+  const int count = min(STAGES, int(steps.end - steps.first));
+#pragma unroll 1
+  for (int i = 0; i < count; i++) {
+    mbarrier_expect_bytes(shared + FULL_BARRIERS + 8 * i, STAGE_BYTES);
+    load_b(shared + STAGE_BUFFERS + i * STAGE_BYTES, b, shared + FULL_BARRIERS + 8 * i, origin, steps.first + i);
+  }
+#if B_K_MAJOR && CLUSTER_M == 1 && EARLY_STEPS && !defined(B_IM2COL)
+#pragma unroll 1
+  for (int step = steps.first + count; step < min(steps.first + count + EARLY_STEPS, steps.end); step++)
+    for (int i = 0; i < B_COUNT; i++)
+      tma_prefetch(b.each[i], step * BLOCK_K, origin.n, (Count)OperandB::at(origin.batch, 0, 0).offset / B_OUTER_STRIDE);
+#endif
+  pdl_wait();
+#pragma unroll 1
+  for (int i = 0; i < count; i++)
+    load_slice<OperandA, A_ROWS, AlongN>(shared + STAGE_BUFFERS + i * STAGE_BYTES, a, shared + FULL_BARRIERS + 8 * i, origin.batch,
+                                         origin.m, (steps.first + i) * BLOCK_K);
+  return count;
+}
+
+INLINE void produce(unsigned shared, const TensorMap& a, const MapsOfB& b, bool b_is_ready) {
   PipelineState pipeline;
-  for (unsigned index = blockIdx.x / CLUSTER_SIZE; index < TILES; index += gridDim.x / CLUSTER_SIZE) {
+  int loaded = 0;
+  if constexpr (DEPENDENT_LAUNCH) {
+    if (b_is_ready) pipeline.skip(loaded = load_b_before_waiting(shared, a, b));
+    else pdl_wait();
+  }
+  for (unsigned index = blockIdx.x / CLUSTER_SIZE; index < TILES; index += gridDim.x / CLUSTER_SIZE, loaded = 0) {
     const Origin origin = work_of(index).start;
     const KRange steps = own_k_range(origin.batch);
 #pragma unroll 1
-    for (int step = steps.first; step < steps.end; step++, pipeline.advance()) {
+    for (int step = steps.first + loaded; step < steps.end; step++, pipeline.advance()) {
       const unsigned stage = shared + STAGE_BUFFERS + pipeline.stage * STAGE_BYTES;
       const unsigned full = shared + FULL_BARRIERS + 8 * pipeline.stage;
       mbarrier_wait(shared + EMPTY_BARRIERS + 8 * pipeline.stage, pipeline.phase ^ 1);
       mbarrier_expect_bytes(full, STAGE_BYTES);
       load_slice<OperandA, A_ROWS, AlongN>(stage, a, full, origin.batch, origin.m, step * BLOCK_K);
-      load_slice<OperandB, BLOCK_N, AlongM>(stage + A_BYTES, b, full, origin.batch, origin.n, step * BLOCK_K);
+      load_b(stage, b, full, origin, step);
     }
   }
   // The other blocks' consumers still arrive on this block's barriers, so it must not exit before they have.

@@ -3,7 +3,9 @@
 //
 // Knobs: a block has THREADS threads, and each of them computes UNROLL vectors of VECTOR elements.
 // The solver also defines IS_COPY, which is set if the kernel copies an operand into the workspace for a later kernel.
-// Such copies overlap each other by programmatic dependent launch.
+// Such copies overlap each other by programmatic dependent launch. Otherwise it defines DEPENDENT_LAUNCH, and the kernel
+// may start while the one before it in a plan is running.
+#define COHERENT_LOADS DEPENDENT_LAUNCH
 #include "epilogue.cuh"
 #include "dependent_launch.cuh"
 
@@ -13,7 +15,8 @@ constexpr Index TAIL = N % VECTOR;
 static_assert(M == 1 && !READS_ANCHOR, "the rows are the batch, and every value comes from an input");
 
 extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const Tensors tensors) {
-  if constexpr (IS_COPY) pdl_launch_dependents();
+  pdl_launch_dependents();
+  if constexpr (!IS_COPY) pdl_wait();
   if constexpr (VECTORS > 0) {
     const Count first = (Count)blockIdx.x * THREADS * UNROLL + threadIdx.x;
     // If a thread stays in one column, the compiler loads an input that the rows share, such as a bias, only once.

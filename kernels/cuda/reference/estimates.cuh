@@ -84,7 +84,8 @@ template <class Op, class... Operands> INLINE Estimate apply(double unit, Operan
   return propagate<Op>(unit, Estimate(operands)...);
 }
 
-__device__ __noinline__ Estimate epilogue_at(Estimate anchor, const Tensors& tensors, const Bounds& bounds, Index batch, Index m, Index n) {
+__device__ __noinline__ Estimate epilogue_at(Estimate anchor, const Tensors& tensors, const Bounds& bounds, Index batch, Index m, Index n,
+                                             [[maybe_unused]] Estimate u0 = 0) {
 #if READS_ANCHOR
   const Estimate t0 = anchor;
 #endif

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.solvers.pointwise.cpu_pointwise import CpuPointwise
 
 
 def view_graph(dtype="f32", start=8):
@@ -32,3 +33,30 @@ def test_a_call_reads_and_writes_views_and_leaves_their_gaps(engine, start):
 def test_every_solver_and_the_baseline_pass_the_check_on_views(engine):
     frame = wb.sweep(view_graph("bf16"), engine=engine, budget=6, progress=False).frame
     assert frame.is_baseline.any() and set(frame.status) <= {"ok", "pruned"}, frame.message.tolist()
+
+
+def test_an_input_may_be_its_own_part_of_a_concatenated_output(engine):
+    g, cache = wb.Graph("cache"), np.arange(2 * 6 * 8, dtype=np.float32).reshape(2, 6, 8)
+    past, new = g.tensor("past", (2, 4, 8), strides=(48, 8, 1)), g.tensor("new", (2, 1, 8))
+    whole = g.output("cache", g.concat([past, -new], 1), strides=(48, 8, 1))
+    g.output("y", whole + 1)
+    plan, expected, ones = wb.plan(g, engine=engine), cache.copy(), np.ones((2, 1, 8), np.float32)
+    expected[:, 4] = -1
+    np.testing.assert_array_equal(plan(past=cache[:, :4], new=ones)["cache"], expected[:, :5])
+    np.testing.assert_array_equal(
+        plan(past=cache[:, :4], new=ones, cache=cache[:, :5])["y"], expected[:, :5] + 1
+    )
+    np.testing.assert_array_equal(cache, expected)
+    with pytest.raises(wb.Error, match="'cache' shares memory with 'past'"):
+        plan(past=cache[:, 1:5], new=ones, cache=cache[:, :5])
+    if engine == "cpu":
+        bound = plan.bind(past=cache[:, :4], new=ones, cache=cache[:, :5], y=np.empty((2, 5, 8), np.float32))
+        assert sorted(time > 0 for time in bound.kernel_times_us()) == [False, True, True]
+
+
+def test_a_solver_that_knows_nothing_of_views_is_not_given_one(monkeypatch):
+    monkeypatch.setattr(CpuPointwise, "takes_views", wb.Solver.takes_views)
+    g = wb.Graph()
+    g.output("y", g.tensor("x", (4, 4), strides=(8, 1)) + 1)
+    with pytest.raises(wb.Error, match="cpu_pointwise: it takes only dense tensors"):
+        wb.plan(g, engine="cpu")

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.engines.base import Buffer, Launch
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
 from workbench.ops.base import Step
+from workbench.ops.matmul import GATED_MATMUL
 from workbench.solvers.base import InvokeParams
 
 
@@ -36,6 +37,15 @@ class Baseline(ABC):
         """The ways to solve the problem. A later tier is slower, and is tried if no earlier call is right."""
 
 
+class Products(NamedTuple):
+    first: Any
+    second: Any
+
+
 def run_steps(steps: Sequence[tuple[str, Step]], values: dict[str, Any], apply: Callable[..., Any]) -> None:
+    """A gated matmul's step gives `Products`."""
     for name, step in steps:
-        values[name] = apply(step, *(values[a] if isinstance(a, str) else a for a in step.arguments))
+        value = apply(step, *(values[a] if isinstance(a, str) else a for a in step.arguments))
+        if isinstance(value, Products):
+            value, values[GATED_MATMUL.further_values[0]] = value
+        values[name] = value

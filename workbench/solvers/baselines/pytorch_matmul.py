@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.engines.base import Launch
 from workbench.ops.matmul import MatmulAttributes
-from workbench.solvers.baselines.call import LibraryCall
+from workbench.solvers.baselines.call import LibraryCall, Products
 from workbench.solvers.baselines.column_major import describe
 from workbench.solvers.baselines.cublas import DATA_TYPES, gemm_ex, lt_matmuls
 from workbench.solvers.baselines.epilogues import Epilogue, epilogues, has_quantised_weights, weight_scales
@@ -144,3 +144,15 @@ class MatmulCalls:
 
         name = f"copies, then {name}" if operands.copies else name
         return self._eager.call(name, anchor, 1 + epilogue.length, is_single=is_final and not operands.copies)
+
+
+def gated_calls(eager: Eager) -> list[list[LibraryCall]]:
+    """Two products, or one with the weights side by side. A model stores them so, so that is not timed."""
+    torch, (a, first, second) = eager.torch, eager.inputs[:3]
+    torch.backends.cuda.matmul.allow_tf32 = MatmulAttributes(*eager.problem.attributes).fpmath in NARROW_MODES
+    fused = torch.cat([first.mT, second.mT], -2).mT
+    ways = {
+        "two torch.matmul": lambda: Products(a @ first, a @ second),
+        "torch.matmul": lambda: Products(*(a @ fused).tensor_split(2, -1)),
+    }
+    return [[eager.call(name, multiply, is_single=False) for name, multiply in ways.items()]]

@@ -17,9 +17,10 @@ from workbench.ops.conv import CONVOLUTIONS
 from workbench.ops.matmul import dequantised
 from workbench.ops.pointwise import POINTWISE
 from workbench.ops.pool import POOLS
+from workbench.ops.rotary import rotary_terms
 from workbench.solvers.base import InvokeParams
 from workbench.solvers.baselines.attention import SdpaCalls, numpy_attention
-from workbench.solvers.baselines.call import Baseline, LibraryCall, run_steps
+from workbench.solvers.baselines.call import Baseline, LibraryCall, Products, run_steps
 from workbench.solvers.baselines.epilogues import has_quantised_weights, weight_scales
 from workbench.solvers.baselines.labels import SDPA, STEP_BY_STEP
 from workbench.tensors.dtypes import COMMON, numpy_dtype, rounded
@@ -32,7 +33,7 @@ SingleCall = tuple[Callable[..., Any] | None, tuple[float, ...]]
 class NumpyBaseline(Baseline):
     """One NumPy call for each step. `anchor` takes the problem's `Call` and the anchor step's arguments."""
 
-    def __init__(self, anchor: Callable[..., np.ndarray]) -> None:
+    def __init__(self, anchor: Callable[..., Any]) -> None:
         self._anchor = anchor
 
     def id(self, problem: Problem, has_single_call: bool) -> str:
@@ -219,10 +220,12 @@ def _batchnorm_backward(call: Call, grad: Any, x: Any, scale: Any, mean: Any, in
 NUMPY_BASELINES: dict[str, Baseline] = {
     "matmul": _Matmul(),
     "attention": _Attention(numpy_attention),
+    "gated_matmul": NumpyBaseline(lambda call, a, first, second: Products(a @ first, a @ second)),
     **{name: NumpyBaseline(op.evaluate) for name, op in CONVOLUTIONS.items()},
     **{name: NumpyBaseline(op.evaluate) for name, op in POOLS.items()},
     "batchnorm": NumpyBaseline(_batchnorm),
     "batchnorm_backward": NumpyBaseline(_batchnorm_backward),
     "sum": _Sum(),
+    "rotary": NumpyBaseline(lambda call, *operands: np.add(*rotary_terms(call, *operands))),
     "pointwise": _Pointwise(),
 }

@@ -7,14 +7,15 @@ from typing import Any
 from workbench.core.errors import Unsupported
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
+from workbench.ops.rotary import table_shape
 from workbench.solvers.base import InvokeParams
 from workbench.solvers.baselines import pytorch_images as images
 from workbench.solvers.baselines.attention import SdpaCalls
 from workbench.solvers.baselines.call import Baseline, LibraryCall
 from workbench.solvers.baselines.epilogues import has_quantised_weights
-from workbench.solvers.baselines.labels import SDPA
+from workbench.solvers.baselines.labels import SDPA, STEP_BY_STEP
 from workbench.solvers.baselines.pytorch_eager import EAGER_STEPS, Eager
-from workbench.solvers.baselines.pytorch_matmul import MatmulCalls
+from workbench.solvers.baselines.pytorch_matmul import MatmulCalls, gated_calls
 from workbench.tensors.dtypes import HALVES
 
 
@@ -64,9 +65,27 @@ def _sum(eager: Eager) -> list[list[LibraryCall]]:
     return _step_by_step(eager, lambda x: x.sum(axes, dtype=out.dtype).reshape(out.shape) if axes else x)
 
 
+def _rotary(eager: Eager) -> list[list[LibraryCall]]:
+    """PyTorch has no call for it, so these are the steps that models take."""
+    torch, (interleaved, turned) = eager.torch, eager.problem.attributes
+    x, *tables = eager.inputs[:3]
+    cos, sin = (table.reshape(table_shape(x.shape, table.shape)) for table in tables)
+    # With this shape, the two of a pair lie along `axis`.
+    pairs, axis = ((-1, 2), -1) if interleaved else ((2, -1), -2)
+    cos, sin = (t.unflatten(-1, pairs).unbind(axis) if t.shape[-1] == turned else (t, t) for t in (cos, sin))
+
+    def rotate() -> Any:
+        a, b = x[..., :turned].unflatten(-1, pairs).unbind(axis)
+        result = torch.stack([a * cos[0] - b * sin[0], b * cos[1] + a * sin[1]], axis).flatten(-2)
+        return result if turned == x.shape[-1] else torch.cat([result, x[..., turned:]], -1)
+
+    return [[eager.call(STEP_BY_STEP, rotate, is_single=False)]]
+
+
 PYTORCH_BASELINES: dict[str, Baseline] = {
     "matmul": _Cublas(lambda eager: MatmulCalls(eager).tiers()),
     "attention": _Sdpa(lambda eager: SdpaCalls(eager.torch, eager.problem, eager.inputs, eager.out).tiers()),
+    "gated_matmul": _Cublas(gated_calls),
     "conv": _Cudnn(images.forward_calls),
     "conv_dgrad": _Cudnn(partial(images.gradient_calls, images.data_gradient)),
     "conv_wgrad": _Cudnn(partial(images.gradient_calls, images.filter_gradient)),
@@ -75,6 +94,7 @@ PYTORCH_BASELINES: dict[str, Baseline] = {
     "batchnorm": PytorchBaseline(partial(images.batchnorm_calls, images.batchnorm)),
     "batchnorm_backward": PytorchBaseline(partial(images.batchnorm_calls, images.batchnorm_backward)),
     "sum": PytorchBaseline(_sum),
+    "rotary": PytorchBaseline(_rotary),
     "pointwise": PytorchBaseline(_step_by_step),
 }
 

@@ -13,7 +13,7 @@ from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.packing import Packed
 from workbench.lowering.registry import LOWERINGS, descriptor_of
 from workbench.ops.conv import CONVOLUTIONS
-from workbench.solvers.base import ShippedSolver, Solution
+from workbench.solvers.base import InvokeParams, ShippedSolver, Solution
 from workbench.solvers.direct import common as direct
 from workbench.solvers.passes import one_after_another
 from workbench.space.knobs import Config, Knob, config_json
@@ -26,6 +26,7 @@ from workbench.tensors.dtypes import itemsize
 
 GUESSES = 12
 SPLITS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+EVEN_TILES = Rule("block_n % 2 == 0 and tile_n % 2 == 0", "a tile holds both products of each gated output")
 
 Settings = dict[str, Any]
 
@@ -33,7 +34,7 @@ Settings = dict[str, Any]
 class GemmSolver(ShippedSolver):
     """An implicit-GEMM kernel. `packed` gives its descriptor of a problem, and any copies that it needs."""
 
-    operations: tuple[str, ...] = ("matmul", *CONVOLUTIONS)
+    operations: tuple[str, ...] = ("matmul", "gated_matmul", *CONVOLUTIONS)
     scope = "matmuls and convolutions"
     workspace_knobs: tuple[str, ...] | None = ("split_k",)
     gained_knobs = MappingProxyType({"split_k": 1})
@@ -151,13 +152,23 @@ def split_rule(parts: str = "split_k") -> Rule:
     )
 
 
+def gated_rules(gemm: GemmDescriptor, *rules: Rule) -> tuple[Rule, ...]:
+    """The rules that only a gated matmul has, in which half of a tile's columns are each product's."""
+    return (*rules, Rule("split_k == 1", "a gated matmul stores no partial sums")) if gemm.second_b else ()
+
+
 def split_constants(gemm: GemmDescriptor, most_blocks: int) -> dict[str, int]:
-    return {"batch": gemm.batch, "m": gemm.m, "n": gemm.n, "most_blocks": most_blocks}
+    return {"batch": gemm.batch, "m": gemm.m, "n": gemm.b_columns, "most_blocks": most_blocks}
 
 
 def split_cycles(gemm: GemmDescriptor, split_k: Any) -> Any:
     """The cost of a second launch, and of writing the partial sums to L2 and reading them back."""
     return (split_k > 1) * (3000 + split_k * (gemm.batch * gemm.m * gemm.n / 280))
+
+
+def b_is_ready(gemm: GemmDescriptor, params: InvokeParams) -> bool:
+    """Whether a kernel may read B while the kernel before it is still running."""
+    return all(b.scratch_at is None and int(b.name[1:]) in params.ready_inputs for b in gemm.factors[1:])
 
 
 def has_f16_operand(problem: Problem) -> bool:
@@ -166,7 +177,7 @@ def has_f16_operand(problem: Problem) -> bool:
 
 def tile_count(gemm: GemmDescriptor, block_m: Any, block_n: Any) -> Any:
     """The block sizes may be arrays, as in the cost models."""
-    return gemm.batch * ceil_div(gemm.m, block_m) * ceil_div(gemm.n, block_n)
+    return gemm.batch * ceil_div(gemm.m, block_m) * ceil_div(gemm.b_columns, block_n)
 
 
 def waves(tiles: Any, device: Device) -> Any:

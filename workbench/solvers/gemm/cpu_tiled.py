@@ -51,21 +51,26 @@ class CpuTiled(GemmSolver):
                 "block_m", _BLOCKS_M, "Rows of a thread's block", choices=covering(_BLOCKS_M, gemm.m)[-7:]
             ),
             self.knob(
-                "block_n", _BLOCKS_N, "Columns of that block", choices=covering(_BLOCKS_N, gemm.n)[-6:]
+                "block_n",
+                _BLOCKS_N,
+                "Columns of that block",
+                choices=covering(_BLOCKS_N, gemm.b_columns)[-6:],
             ),
             self.knob(
                 "tile_m", _TILES_M, "Rows of the register tile", choices=covering(_TILES_M, gemm.m)[-6:]
             ),
-            self.knob("tile_n", _TILES_N, "Columns of that tile", choices=covering(whole_vectors, gemm.n)),
+            self.knob(
+                "tile_n", _TILES_N, "Columns of that tile", choices=covering(whole_vectors, gemm.b_columns)
+            ),
             self.knob("block_k", _BLOCKS_K, "The reduction step", choices=covering(_BLOCKS_K, gemm.k)[-5:]),
         ]
-        return Space(knobs, _RULES)
+        return Space(knobs, (*_RULES, common.EVEN_TILES) if gemm.second_b else _RULES)
 
     def cycles(self, gemm: GemmDescriptor, device: Device, **knobs: Any) -> Any:
         block_m, block_n, tile_m, tile_n, block_k = (
             knobs[name] for name in ("block_m", "block_n", "tile_m", "tile_n", "block_k")
         )
-        rows, columns = np.minimum(block_m, gemm.m), np.minimum(block_n, gemm.n)
+        rows, columns = np.minimum(block_m, gemm.m), np.minimum(block_n, gemm.b_columns)
         vectors = tile_n / np.gcd(tile_n, _lanes(gemm, device))
         spare = device.vector_registers - (tile_m + 1) * vectors - 1
         spills = (spare < 0) + 0.08 * (spare == 0)  # a compiler rarely makes do with the last register

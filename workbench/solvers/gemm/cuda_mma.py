@@ -61,7 +61,10 @@ class CudaMma(GemmSolver):
         knobs = [
             self.knob("block_m", _BLOCKS, "Rows of a block's tile", choices=covering(_BLOCKS, gemm.m)[-4:]),
             self.knob(
-                "block_n", _BLOCKS, "Columns of a block's tile", choices=covering(_BLOCKS, gemm.n)[-4:]
+                "block_n",
+                _BLOCKS,
+                "Columns of a block's tile",
+                choices=covering(_BLOCKS, gemm.b_columns)[-4:],
             ),
             self.knob("warp_m", _WARP_TILES, "Rows of a warp's tile"),
             self.knob("warp_n", _WARP_TILES, "Columns of a warp's tile"),
@@ -69,7 +72,7 @@ class CudaMma(GemmSolver):
             self.knob("stages", (2, 3, 4, 6), "Steps in flight"),
             self.split_knob(gemm, common.SPLITS, 256),
         ]
-        return Space(knobs, _RULES, _constants(gemm, device))
+        return Space(knobs, (*_RULES, *common.gated_rules(gemm)), _constants(gemm, device))
 
     def cycles(self, gemm: GemmDescriptor, device: Device, **knobs: Any) -> Any:
         block_m, block_n, warp_m, warp_n, block_k, stages, split_k = (

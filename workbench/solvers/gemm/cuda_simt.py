@@ -52,7 +52,9 @@ class CudaSimt(GemmSolver):
     def space_of(self, gemm: GemmDescriptor, device: Device) -> Space:
         knobs = [
             self.knob("block_m", _BLOCKS, "Rows of a block's tile", choices=covering(_BLOCKS, gemm.m)),
-            self.knob("block_n", _BLOCKS, "Columns of a block's tile", choices=covering(_BLOCKS, gemm.n)),
+            self.knob(
+                "block_n", _BLOCKS, "Columns of a block's tile", choices=covering(_BLOCKS, gemm.b_columns)
+            ),
             self.knob("tile_m", _TILES, "Rows of a thread's tile", choices=_TILES[:4]),
             self.knob("tile_n", _TILES, "Columns of a thread's tile", choices=_TILES[1:4]),
             self.knob("block_k", _STEPS, "The reduction step", choices=covering(_STEPS[1:], gemm.k)),
@@ -62,7 +64,7 @@ class CudaSimt(GemmSolver):
             "shared_memory": device.shared_memory,
             "accumulator_bytes": itemsize(gemm.accumulator),
         }
-        return Space(knobs, _RULES, constants)
+        return Space(knobs, (*_RULES, *common.gated_rules(gemm, common.EVEN_TILES)), constants)
 
     def cycles(self, gemm: GemmDescriptor, device: Device, **knobs: Any) -> Any:
         block_m, block_n, tile_m, tile_n, block_k, split_k = (

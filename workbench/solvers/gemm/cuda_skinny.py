@@ -53,7 +53,7 @@ _RULES = (
 class CudaSkinny(GemmSolver):
     id = "cuda_skinny"
     engine = "cuda"
-    operations = ("matmul",)
+    operations = ("matmul", "gated_matmul")
     scope = "matmuls"
     priority = 38
     tile_families = ("skinny",)
@@ -82,7 +82,9 @@ class CudaSkinny(GemmSolver):
 
     def space_of(self, gemm: GemmDescriptor, device: Device) -> Space:
         knobs = [
-            self.knob("block_n", _BLOCKS_N, "Columns of a block's tile", choices=covering(_BLOCKS_N, gemm.n)),
+            self.knob(
+                "block_n", _BLOCKS_N, "Columns of a block's tile", choices=covering(_BLOCKS_N, gemm.b_columns)
+            ),
             self.knob("warps", (1, 2, 4, 8, 16), "Warps that share a block's K", choices=(2, 4, 8, 16)),
             self.knob("stages", (1, 2, 3, 4, 8), "Steps in flight for each warp", choices=(1, 2, 4, 8)),
             self.split_knob(gemm, common.SPLITS, _LEAST_DEPTH),
@@ -93,7 +95,7 @@ class CudaSkinny(GemmSolver):
                 choices=(0, 1)[: 1 + (gemm.operands[1].itemsize == 1)],
             ),
         ]
-        return Space(knobs, _RULES, _constants(gemm, device))
+        return Space(knobs, (*_RULES, *common.gated_rules(gemm)), _constants(gemm, device))
 
     def cycles(self, gemm: GemmDescriptor, device: Device, **knobs: Any) -> Any:
         block_n, warps, stages, split_k = (knobs[name] for name in ("block_n", "warps", "stages", "split_k"))
@@ -103,7 +105,7 @@ class CudaSkinny(GemmSolver):
         queued = common.waves(common.tile_count(gemm, gemm.m, block_n) * split_k, device)
         steps, chunks = ceil_div(ceil_div(gemm.k, constants["step"]), split_k), constants["step"] // 32
         # The three costs are memory bandwidth, memory latency for each round of stages, and an SM's own work.
-        nbytes = gemm.batch * ceil_div(gemm.n, 16) * steps * split_k * 1024
+        nbytes = gemm.batch * ceil_div(gemm.b_columns, 16) * steps * split_k * 1024
         moving = nbytes / (12 * device.sm_count) * (1 + 0.1 * prefetch)
         rounds = ceil_div(steps, warps * stages) * (1 - 0.2 * prefetch) + 1
         waiting = ceil_div(queued, resident) * rounds * 1170
@@ -135,7 +137,12 @@ class CudaSkinny(GemmSolver):
             def launches(params: InvokeParams) -> list[Launch]:
                 if gemm.may_prepack:
                     params = replace(params, inputs=(params.inputs[0], params.prepacked, *params.inputs[2:]))
-                return [kernels[-1].bind(pack_tensors(gemm, params), stream=params.stream, **geometry)]
+                # The weights' loads are not coherent, so the kernel before must not be writing them.
+                early = params.dependent_launch and common.b_is_ready(gemm, params)
+                arguments = (pack_tensors(gemm, params), np.bool_(early))
+                return [
+                    kernels[-1].bind(*arguments, stream=params.stream, dependent_launch=early, **geometry)
+                ]
 
             def prepack(params: InvokeParams) -> list[Launch]:
                 launching: dict[str, Any] = {"grid": (pieces,), "block": (256,), "stream": params.stream}

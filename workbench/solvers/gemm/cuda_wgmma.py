@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from workbench.core.errors import Error
 from workbench.engines.base import Function, Launch
 from workbench.engines.device import Device
@@ -30,6 +32,7 @@ from workbench.space.tiles import LoweringConfig
 from workbench.space.tiling import Tiling
 from workbench.tensors.dtypes import FP8, HALVES, itemsize
 
+EARLY_BYTES = 64 << 10
 _BLOCKS_M = (64, 128, 192, 256)
 _BLOCKS_N = tuple(range(16, 257, 16))
 _STAGES = tuple(range(2, 13))
@@ -62,6 +65,12 @@ _RULES = (
     ),
     common.split_rule("cluster_k * split_k"),
 )
+_GATED_RULES = (
+    Rule("b_k_major or block_n % 128 == 0", "each of two Bs that are contiguous along N takes 64 columns"),
+    Rule(
+        "block_n % (32 * cluster_k) == 0", "a block stores a multiple of 16 columns, each from two products"
+    ),
+)
 
 
 class CudaWgmma(GemmSolver):
@@ -80,8 +89,8 @@ class CudaWgmma(GemmSolver):
 
     def space_of(self, gemm: GemmDescriptor, device: Device) -> Space:
         gemm = tma_load_plan(gemm).padded
-        step = 16 if gemm.is_k_major(1) else 64
-        widths = covering([n for n in _BLOCKS_N if n % step == 0], gemm.n)
+        step = gemm.b_count * (16 if gemm.is_k_major(1) else 64)
+        widths = covering([n for n in _BLOCKS_N if n % step == 0], gemm.b_columns)
         has_rows, fewest_tiles = gemm.m > 64, common.tile_count(gemm, 128, 256)
         # A persistent block is alone on its SM, so the best split just fills one wave.
         splits = tuple(sorted({device.sm_count // tiles for tiles in range(1, device.sm_count + 1)}))
@@ -123,7 +132,7 @@ class CudaWgmma(GemmSolver):
                 choices=(0, 1)[: 1 + may_alternate],
             ),
         ]
-        return Space(knobs, _RULES, _constants(gemm, device))
+        return Space(knobs, (*_RULES, *common.gated_rules(gemm, *_GATED_RULES)), _constants(gemm, device))
 
     def cycles(self, gemm: GemmDescriptor, device: Device, **knobs: Any) -> Any:
         return wgmma_costs.cycles(tma_load_plan(gemm).padded, device, knobs, _promotes(gemm))
@@ -138,15 +147,14 @@ class CudaWgmma(GemmSolver):
         layout, shared = layout_defines(values), SHARED_BYTES.value(values)
         store_columns = layout["STORE_COLUMNS"]
         map_a, for_a = loads.operand(0, layout["A_ROWS"], cluster_n)
-        map_b, for_b = loads.operand(1, block_n, cluster_m)
+        map_b, for_b = loads.operand(1, block_n // gemm.b_count, cluster_m)
         out, (_, m, n, _) = gemm.out, gemm.axes
         stores_by_tma = bool(store_columns) and out.is_plain(m) and out.is_plain(n) and not out.limits
         map_out, out_stride = tiled_map(out, n, m, (store_columns, 16)) if stores_by_tma else (None, 1)
-        # A dependent launch places blocks on whichever SMs come free first. That scatters the blocks that
-        # share operands, which costs a large product more than the launch gap would.
-        is_dependent = scratch_at > 0 and gemm.batch * gemm.m * gemm.n * gemm.k <= 2**30
+        follows_copies, is_dependent = scratch_at > 0, _gains_by_dependent_launch(gemm, scratch_at)
         defines = common.defines_of(knobs, alt) | layout | for_a | for_b | _instruction(gemm, alt)
         defines |= {"PROMOTES": _promotes(gemm), "DEPENDENT_LAUNCH": int(is_dependent)}
+        defines |= {"EARLY_STEPS": EARLY_BYTES // (128 * block_n)}
         defines |= {"STORES_BY_TMA": int(stores_by_tma), "OUT_OUTER_STRIDE": out_stride}
         cluster, threads = cluster_m * cluster_n * cluster_k, 128 * (layout["CONSUMERS"] + 1)
         tiles = common.tile_count(gemm, block_m * cluster_m, block_n * cluster_n)
@@ -157,19 +165,18 @@ class CudaWgmma(GemmSolver):
             if cluster > 2:
                 resident = max(kernels[0].most_clusters(cluster, threads, shared), 1)
             grid = (cluster * (tiles if cluster_k > 1 else min(tiles, resident)),)
-            geometry: dict[str, Any] = {
-                "block": (threads,),
-                "shared": shared,
-                "dependent_launch": is_dependent,
-            }
+            geometry: dict[str, Any] = {"grid": grid, "block": (threads,), "shared": shared}
 
             def launches(params: InvokeParams) -> list[Launch]:
-                maps = [
-                    each.encode(pointer_to(tensor, params)) if each else bytes(128)
-                    for each, tensor in zip((map_a, map_b, map_out), (*gemm.operands, out), strict=True)
-                ]
-                tensors = pack_tensors(gemm, params)
-                return [kernels[0].bind(*maps, tensors, grid=grid, stream=params.stream, **geometry)]
+                a, *bs = gemm.factors
+                maps = (
+                    map_a.encode(pointer_to(a, params)),
+                    b"".join(map_b.encode(pointer_to(b, params)) for b in bs),
+                    map_out.encode(pointer_to(out, params)) if map_out else bytes(128),
+                )
+                arguments = (*maps, pack_tensors(gemm, params), np.bool_(common.b_is_ready(gemm, params)))
+                early = is_dependent and (follows_copies or params.dependent_launch)
+                return [kernels[0].bind(*arguments, stream=params.stream, dependent_launch=early, **geometry)]
 
             return Invoker(launches)
 
@@ -200,7 +207,18 @@ def _constants(gemm: GemmDescriptor, device: Device) -> dict[str, int]:
         "b_k_major": gemm.is_k_major(1),
         "stores_vectors": gemm.out.dtype in HALVES and gemm.out.is_vectorisable(gemm.axes.n),
         "promotes": _promotes(gemm),
+        "b_count": gemm.b_count,
     }
+
+
+def _gains_by_dependent_launch(gemm: GemmDescriptor, scratch_at: int) -> bool:
+    """Such a launch places blocks on whichever SMs come free first.
+
+    That scatters the blocks that share operands, which costs a large product more than the launch gap would.
+    With a single row of tiles, no two blocks share weights.
+    """
+    is_small = gemm.batch * gemm.m * gemm.n * gemm.k <= 2**30
+    return is_small if scratch_at else gemm.pixel_axis is None and (is_small or gemm.m <= _BLOCKS_M[0])
 
 
 def _promotes(gemm: GemmDescriptor) -> bool:

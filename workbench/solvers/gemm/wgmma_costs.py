@@ -47,7 +47,7 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any], promotes
     )
     rows, columns = (
         ceil_div(size, knobs[f"block_{axis}"] * knobs[f"cluster_{axis}"]) * knobs[f"cluster_{axis}"]
-        for axis, size in (("m", gemm.m), ("n", gemm.n))
+        for axis, size in (("m", gemm.m), ("n", gemm.b_columns))
     )
     blocks = gemm.batch * rows * columns * cluster_k * split_k
     # Larger clusters leave some SMs of each GPC unused.
@@ -65,11 +65,11 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any], promotes
     loop = ceil_div(ceil_div(gemm.k, step_of(gemm)), cluster_k * split_k) * step
 
     accumulators = loaded[0] * block_n
-    store = accumulators / cluster_k * _ACCUMULATOR_STORED * _epilogue_weight(gemm)
+    store = accumulators / (cluster_k * gemm.b_count) * _ACCUMULATOR_STORED * _epilogue_weight(gemm)
     # Ping-pong hides an epilogue behind the next main loop, but leaves it to half as many warps.
     overlapped = rounds * np.maximum(loop, loop / 2 + _PINGPONG_STORE * store)
     work = np.where(pingpong, overlapped + _LAST_PINGPONG_STORE * store, rounds * (loop + store))
-    read, written = sum(map(_span_bytes, gemm.operands)), _span_bytes(gemm.out)
+    read, written = sum(map(_span_bytes, gemm.factors)), _span_bytes(gemm.out)
     moving = (read * _BYTE_FROM_MEMORY + written * _BYTE_TO_MEMORY) / device.sm_count
     return (
         _slowest(3, work, moving)

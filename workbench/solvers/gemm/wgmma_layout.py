@@ -14,7 +14,7 @@ ACCUMULATORS_PER_THREAD = Expression(f"(1 + promotes) * {WARPGROUP_ROWS.text} * 
 
 # TMA takes longer to zero-fill a row than to load one, so a short A is loaded only as far as it goes.
 _A_ROWS = "(min(block_m, ceil_div(m, 8 * cluster_n) * 8 * cluster_n) if a_k_major else block_m)"
-_OWN = "(block_n // cluster_k)"  # the columns that one block stores
+_OWN = "(block_n // (cluster_k * b_count))"  # the columns that one block stores
 _WIDEST_STORE = f"(64 if {_OWN} % 64 == 0 else 32 if {_OWN} % 32 == 0 else 16)"
 _STORE_COLUMNS = f"stores_vectors * (split_k == 1) * {_WIDEST_STORE}"
 _CONSUMER_WARPS = f"4 * {CONSUMERS.text}"

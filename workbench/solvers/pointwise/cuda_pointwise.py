@@ -38,7 +38,8 @@ class CudaPointwise(PointwiseSolver):
     def kernel(self, gemm: GemmDescriptor, config: Config) -> Solution:
         knobs = self.settings(config)
         vectors = gemm.batch * max(gemm.n // knobs["vector"], 1)
-        defines = self.defines(config) | {"IS_COPY": int(gemm.out.scratch_at is not None)}
+        is_copy = gemm.out.scratch_at is not None
+        defines = self.defines(config) | {"IS_COPY": int(is_copy), "DEPENDENT_LAUNCH": int(not is_copy)}
         return one_cuda_kernel(
             specialised_source("cuda/pointwise/pointwise.cu", "pointwise", gemm, defines),
             gemm,

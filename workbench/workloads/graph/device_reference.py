@@ -15,6 +15,7 @@ from workbench.lowering.codegen import specialised_source
 from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.pointwise import PointwiseLowering
 from workbench.lowering.registry import descriptor_of
+from workbench.lowering.rotary import rotary_source
 from workbench.ops.conv import Convolution
 from workbench.ops.windows import Window
 from workbench.solvers.attention.common import tensors_of
@@ -81,6 +82,11 @@ class _Pool(_Convolution):
         return Convolution(problem.inputs[0], taps, problem.output, windows, 1)
 
 
+class _Rotary(DeviceReference):
+    def sources(self, problem: Problem) -> list[KernelSource]:
+        return [rotary_source("cuda/reference/reference_rotary.cu", "reference", problem, {})]
+
+
 class _Attention(DeviceReference):
     def tensors(self, problem: Problem, params: InvokeParams) -> bytes:
         return tensors_of(attention_of(problem), params)
@@ -95,6 +101,8 @@ DEVICE_REFERENCES: Registry[tuple[str, str], DeviceReference] = Registry(
     {
         ("matmul", "cuda"): DeviceReference(),
         ("attention", "cuda"): _Attention(),
+        ("gated_matmul", "cuda"): DeviceReference(),
+        ("rotary", "cuda"): _Rotary(),
         ("conv", "cuda"): _Convolution(),
         ("conv_dgrad", "cuda"): _Convolution(),
         ("conv_wgrad", "cuda"): _FilterGradient(),

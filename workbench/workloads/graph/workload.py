@@ -5,6 +5,7 @@ from dataclasses import replace
 from workbench.core.errors import Error
 from workbench.engines.base import Meter
 from workbench.engines.device import Device
+from workbench.graph.buffers import as_part
 from workbench.graph.fusion import fuse
 from workbench.graph.graph import Graph
 from workbench.graph.memory import place_intermediates
@@ -33,6 +34,7 @@ class GraphWorkload(Workload):
         self.problem: Problem = problem
         self.key, self.nbytes = problem.key, problem.nbytes
         self.takes_tiles, self.needs_fp16_alt = problem.op.is_contraction, has_f16_operand(problem)
+        self.is_plain_copy = not problem.steps and problem.inputs == problem.outputs
         self.has_views = any(spec.is_view for spec in (*problem.inputs, *problem.outputs))
 
     def columns(self, reference_config: str | None = None) -> Row:
@@ -69,6 +71,10 @@ class GraphProgram(Program):
     def ports(self) -> dict[str, Port]:
         inputs, outputs = self._graph.inputs, self._graph.outputs
         ports = {name: _port(name, tensor.spec, is_output=False) for name, tensor in inputs.items()}
+        for workload, sources, targets in self.steps:
+            (source, *_), (whole, start) = sources, as_part(targets[0])
+            if workload.is_plain_copy and source in inputs and isinstance(whole, str):
+                ports[str(source)] = replace(ports[str(source)], copied_to=(whole, start))
         return ports | {name: _port(name, output.spec, is_output=True) for name, output in outputs.items()}
 
     def graph_json(self) -> str:
