@@ -17,6 +17,7 @@ from workbench.tuning.sweep import sweep
 
 _OPTIONAL = {
     "torch": ("cuBLAS", "the GPU baselines run through PyTorch: pip install torch"),
+    "triton": ("Triton", "to tune Triton kernels: pip install triton"),
     "pynvml": ("clocks", "rows will lack GPU clocks: pip install nvidia-ml-py"),
     "distributed": ("Dask", "for sweeps over many GPUs: pip install distributed"),
 }

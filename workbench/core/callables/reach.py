@@ -199,6 +199,8 @@ def library_name(value: Any) -> str | None:
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
     if not (isinstance(module, str) and isinstance(name, str) and modules.is_library(module)):
         return None
+    if type(value).__module__.startswith("triton.") and not module.startswith("triton."):
+        return None  # sent whole, a library's Triton kernel compiles without importing it, or its PyTorch
     found: Any = sys.modules.get(module)
     for part in name.split("."):
         found = getattr(found, part, None)

@@ -125,7 +125,8 @@ def _refusal(source: KernelSource, error: BaseException) -> Error:
         if not any(repr(cause) in earlier for earlier in chain):
             chain.append(f"{type(cause).__name__}: {cause}")
         cause = cause.__cause__
-    words = "\n".join([*chain, _diagnostics(2)]).strip()
+    # The command names temporary files that are gone.
+    words = re.sub(r"Repro command: .*", "", "\n".join([*chain, _diagnostics(2)])).strip()
     if is_machine_trouble(words) or is_short_of_memory(words):
         return compiler_trouble(source, words)
     return (LimitError if _OVER_A_LIMIT.search(words) else CompileError)(words)

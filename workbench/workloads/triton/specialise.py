@@ -58,7 +58,7 @@ class Specialiser:
             bound, kinds, options = binder(**given)
             _, signature, constants, attributes = function._pack_args(backend, given, bound, kinds, options)
         except Exception as error:  # Triton checks its options by assertions
-            raise LimitError(f"Triton refuses this launch: {error}") from None
+            raise LimitError(f"Triton refuses this launch: {error!r}") from None
         if options.get("launch_cooperative_grid"):
             raise Unsupported("A cooperative grid needs Triton's launcher, so tune a wb.Function.")
         options = {name: value for name, value in options.items() if value is not None}

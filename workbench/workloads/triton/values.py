@@ -31,7 +31,7 @@ def plain(value: Any) -> Any:
 def label(value: Any) -> str:
     """The same in every process."""
     value = plain(value)
-    if type(value) is tuple:
+    if isinstance(value, tuple) and not hasattr(value, "_fields"):
         return f"({', '.join(map(label, value))}{',' * (len(value) == 1)})"
     if is_triton(value, "dtype"):
         return f"tl.{value.codegen_name()}"
