@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from glue_cases import GLUE
 from image_cases import IMAGE_CASES, LAYERS
+from row_cases import ROW_CASES
 from solver_cases import CHAINS, MATMULS, made_up_gpu, product
 from type_cases import TYPED
 
@@ -23,7 +24,7 @@ from workbench.solvers.registry import BUILT_IN
 
 # Whether a solver applies depends on nothing else about a device.
 HOPPER = Device("cuda", "Hopper", "sm_90a", 132, 2**36, "", capability=90, shared_memory=232448)
-CASES = MATMULS | CHAINS | IMAGE_CASES | TYPED | GLUE
+CASES = MATMULS | CHAINS | IMAGE_CASES | ROW_CASES | TYPED | GLUE
 # Attention has a contract of its own.
 SOLVERS = [solver for solver in BUILT_IN if not isinstance(solver, AttentionSolver)]
 
@@ -175,6 +176,7 @@ CLAIMS = {
     "cuda_direct": (EVERY, ["dgrad-f32", "avg-pool-inside"]),
     "cuda_channels": (EVERY, ["train", "backward-through-relu"]),
     "cuda_rotary": (EVERY, ["rotary-partial"]),
+    "cuda_rows": (EVERY, ["add-rms-norm", "softmax-channels"]),
     "cuda_pointwise": (EVERY, ["functions", "casts"]),
 }
 

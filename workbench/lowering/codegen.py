@@ -4,7 +4,7 @@ Tensors are called x0, x1 and so on in it, so no name from a user reaches a comp
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -37,10 +37,6 @@ def problem_header(gemm: GemmDescriptor, is_wide: bool) -> str:
     """`is_wide` makes indices 64-bit whatever the sizes."""
     axes, out = gemm.axes, gemm.out
     members = [f"{'const ' * (not t.name.startswith('out'))}{t.dtype}* {t.name};" for t in gemm.tensors]
-    inputs = [
-        f"X({t.name}, {t.dtype}, {spell(t.offset, axes)}, {_inside(t, axes)}, {_along(t, axes.n)})"
-        for t in gemm.epilogue_inputs
-    ]
     macros: dict[str, Any] = {
         **{name: f"((Index){getattr(gemm, name.lower())})" for name in ("BATCH", "M", "N", "K")},
         "READS_ANCHOR": int(_reads_anchor(gemm)),
@@ -54,13 +50,12 @@ def problem_header(gemm: GemmDescriptor, is_wide: bool) -> str:
         "TypeOut": out.dtype,
         "OUT_OFFSET(batch, m, n)": spell(out.offset, axes),
         "OUT_INSIDE(batch, m, n)": _inside(out, axes),
-        "OUT_ALONG_N": _along(out, axes.n),
-        "FOR_EACH_INPUT(X)": " ".join(inputs),
-        "FOR_EACH_STEP(X)": " ".join(
-            f"X({name}, {_call(step, gemm.arithmetic)})" for name, step in gemm.epilogue
-        ),
+        "OUT_ALONG_N": _along_n(out, gemm),
+        "FOR_EACH_INPUT(X)": _input_list(gemm.epilogue_inputs, gemm),
+        "FOR_EACH_STEP(X)": _step_list(gemm.epilogue, gemm),
         "RESULT": gemm.result,
         "FOR_EACH_TAP_AXIS(X)": " ".join(_tap_axes(gemm)),
+        **_prologue_macros(gemm),
     }
     for index, (letter, operand) in enumerate(zip("AB", gemm.operands, strict=False)):
         macros |= {
@@ -104,6 +99,34 @@ def spell(expr: AffineExpr, axes: Axes) -> str:
     return f"({' + '.join(terms) or 0})"
 
 
+def _input_list(tensors: Iterable[Access], gemm: GemmDescriptor) -> str:
+    return " ".join(f"X({tensor.name}, {_addressing(tensor, gemm)})" for tensor in tensors)
+
+
+def _step_list(steps: Iterable[tuple[str, Step]], gemm: GemmDescriptor) -> str:
+    return " ".join(f"X({name}, {_call(step, gemm.arithmetic)})" for name, step in steps)
+
+
+def _addressing(tensor: Access, gemm: GemmDescriptor) -> str:
+    offset, inside = spell(tensor.offset, gemm.axes), _inside(tensor, gemm.axes)
+    return f"{tensor.dtype}, {offset}, {inside}, {_along_n(tensor, gemm)}"
+
+
+def _prologue_macros(gemm: GemmDescriptor) -> dict[str, Any]:
+    if gemm.prologue is None:
+        return {}
+    inputs, steps, result, saved = gemm.prologue
+    return {
+        "HAS_PROLOGUE_STEPS": int(bool(steps)),
+        "FOR_EACH_PROLOGUE_INPUT(X)": _input_list(inputs, gemm),
+        "FOR_EACH_PROLOGUE_STEP(X)": _step_list(steps, gemm),
+        "FOR_EACH_SAVED(X)": " ".join(f"X({t.name}, {value}, {_addressing(t, gemm)})" for value, t in saved),
+        "PROLOGUE_RESULT": result,
+        "PEELS": int(gemm.peel is not None),
+        **({"ROW_START(m)": spell(gemm.peel[0], gemm.axes)} if gemm.peel else {}),
+    }
+
+
 def _quantisation_macros(gemm: GemmDescriptor) -> dict[str, Any]:
     macros: dict[str, Any] = {"DEQUANTISES": int(gemm.dequantises)}
     for name, given, absent in (("Zero", gemm.zeros, "s32"), ("Scale", gemm.scales, "f32")):
@@ -139,6 +162,11 @@ def _inside(tensor: Access, axes: Axes) -> str:
 def _along(tensor: Access, axis: LoopIndices) -> str:
     """The STRIDE, ALIGN and VECTOR_WIDTH that vectors.cuh takes."""
     return f"{tensor.stride(axis)}, {tensor.alignment(axis)}, {tensor.vector_width(axis)}"
+
+
+def _along_n(tensor: Access, gemm: GemmDescriptor) -> str:
+    along = gemm.axes.n
+    return f"{tensor.stride(along)}, {gemm.alignment_along_n(tensor)}, {tensor.vector_width(along)}"
 
 
 def _unchecked_extent(tensor: Access, axis: LoopIndices) -> int:

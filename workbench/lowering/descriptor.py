@@ -1,5 +1,6 @@
 """The implicit-GEMM descriptor: BATCH matrices of M by N, each element a sum over K, and their addresses."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -33,6 +34,15 @@ class Axes(NamedTuple):
         return Axes(*(tuple(loop for loop in axis if loop.size != 1) for axis in (batch, m, n, k)))
 
 
+class Prologue(NamedTuple):
+    """The steps before an anchor that has an epilogue too."""
+
+    inputs: tuple[Access, ...]
+    steps: tuple[tuple[str, Step], ...]
+    result: str
+    saved: tuple[tuple[str, Access], ...]  # the values that it stores, by name
+
+
 @dataclass(frozen=True)
 class GemmDescriptor:
     """A problem as kernels see it. A pointwise problem has M = 1, and its rows are the batch."""
@@ -61,6 +71,9 @@ class GemmDescriptor:
     second_b: Access | None = None
     combine: str = "PRODUCTS"  # how the direct kernels combine the terms along K
     reduces_n: bool = False  # whether a reduction sums along N and keeps M, rather than the reverse
+    prologue: Prologue | None = None
+    # Where one tensor's rows start, and a number of elements. Vectors along N start at its multiples there.
+    peel: tuple[AffineExpr, int] | None = None
 
     @staticmethod
     def with_epilogue(
@@ -122,6 +135,10 @@ class GemmDescriptor:
     def tensors(self) -> list[Access]:
         """In the order of the kernel's `Tensors` struct: inputs, then outputs."""
         every = (*self.factors, *self.quantisation, *self.epilogue_inputs, self.out, *self.per_channel)
+        if self.prologue:
+            read = {tensor.name for tensor in every}
+            every += tuple(tensor for tensor in self.prologue.inputs if tensor.name not in read)
+            every += tuple(tensor for _, tensor in self.prologue.saved)
         return sorted(
             every, key=lambda tensor: (tensor.name.startswith("out"), len(tensor.name), tensor.name)
         )
@@ -129,6 +146,14 @@ class GemmDescriptor:
     def oriented(self, pair: tuple[int, int]) -> tuple[int, int]:
         """Turns sizes for the user's M and N into the kernel's, or back."""
         return (pair[1], pair[0]) if self.is_swapped else pair
+
+    def alignment_along_n(self, tensor: Access) -> int:
+        """After peeling, a tensor is aligned as far as its rows keep in step with those that were peeled."""
+        if self.peel is None:
+            return tensor.alignment(self.axes.n)
+        row_start, vector = self.peel
+        shift = tensor.offset.without(self.axes.n) + row_start * -1
+        return math.gcd(vector, shift.start, *(step for _, step in shift.steps))
 
     def is_k_major(self, operand: int) -> bool:
         return self.operands[operand].stride(self.axes.k) == 1

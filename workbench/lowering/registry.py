@@ -12,6 +12,7 @@ from workbench.lowering.pointwise import PointwiseLowering
 from workbench.lowering.pool import AvgPoolLowering, MaxPoolLowering
 from workbench.lowering.reduce import BatchnormLowering, SumLowering
 from workbench.lowering.rotary import RotaryLowering
+from workbench.lowering.rows import NormLowering, RowsLowering
 from workbench.lowering.sliding import DataGradient, FilterGradient, Forward
 
 LOWERINGS: Registry[str, Lowering] = Registry(
@@ -28,6 +29,11 @@ LOWERINGS: Registry[str, Lowering] = Registry(
         "batchnorm_backward": BatchnormLowering(),
         "sum": SumLowering(),
         "rotary": RotaryLowering(),
+        "mean": RowsLowering(),
+        "amax": RowsLowering(),
+        "softmax": NormLowering(),
+        "rms_norm": NormLowering(),
+        "layer_norm": NormLowering(),
         "pointwise": PointwiseLowering(),
     },
 )

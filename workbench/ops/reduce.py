@@ -46,6 +46,9 @@ class RowWise(_OverAxes):
     def must_be_stored(self, position: int) -> bool:
         return False
 
+    def reads_view(self, spec: TensorSpec) -> bool:
+        return True
+
 
 class _Reduction(_OverAxes):
     attributes = MappingProxyType({"axes": None, "keepdims": False, "dtype": None})

@@ -26,6 +26,8 @@ from workbench.solvers.pointwise.cpu_pointwise import CpuPointwise
 from workbench.solvers.pointwise.cuda_pointwise import CudaPointwise
 from workbench.solvers.pointwise.rotary import CpuRotary, CudaRotary
 from workbench.solvers.reduce.channels import CpuChannels, CudaChannels
+from workbench.solvers.rows.cpu_rows import CpuRows
+from workbench.solvers.rows.cuda_rows import CudaRows
 
 ENTRY_POINT_GROUP = "workbench.solvers"
 
@@ -39,6 +41,7 @@ BUILT_IN: tuple[Solver, ...] = (
     CudaDepthwise(),
     CudaDirect(),
     CudaChannels(),
+    CudaRows(),
     CudaPointwise(),
     CudaRotary(),
     CudaAttentionGeneral(),
@@ -47,6 +50,7 @@ BUILT_IN: tuple[Solver, ...] = (
     CpuDepthwise(),
     CpuDirect(),
     CpuChannels(),
+    CpuRows(),
     CpuPointwise(),
     CpuRotary(),
     CpuAttention(),

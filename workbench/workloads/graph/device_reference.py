@@ -22,6 +22,7 @@ from workbench.solvers.attention.common import tensors_of
 from workbench.solvers.base import InvokeParams
 from workbench.solvers.passes import pack_tensors
 from workbench.solvers.reduce.channels import REDUCTIONS
+from workbench.solvers.rows.common import ROW_KERNELS, row_defines
 from workbench.tensors.specs import TensorSpec
 from workbench.workloads.graph.gaps import allocate_bounds
 
@@ -55,6 +56,12 @@ class _Reduction(DeviceReference):
         reduction = REDUCTIONS[problem.operation]
         path = f"cuda/reference/reference_{reduction.kernel}.cu"
         return [specialised_source(path, "reference", self.descriptor(problem), reduction.defines(problem))]
+
+
+class _Rows(DeviceReference):
+    def sources(self, problem: Problem) -> list[KernelSource]:
+        path = f"cuda/reference/reference_{problem.operation}.cu"
+        return [specialised_source(path, "reference", self.descriptor(problem), row_defines(problem))]
 
 
 class _Convolution(DeviceReference):
@@ -111,6 +118,7 @@ DEVICE_REFERENCES: Registry[tuple[str, str], DeviceReference] = Registry(
         ("batchnorm", "cuda"): _Reduction(),
         ("batchnorm_backward", "cuda"): _Reduction(),
         ("sum", "cuda"): _Reduction(),
+        **{(operation, "cuda"): _Rows() for operation in ROW_KERNELS},
         ("pointwise", "cuda"): DeviceReference(),
     },
 )

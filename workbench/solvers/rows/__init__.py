@@ -1,0 +1,1 @@
+"""The kernels for softmax, the norms, amax and mean."""
