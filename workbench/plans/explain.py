@@ -45,9 +45,10 @@ class Explanation:
         return f"<div>{title}{listed(self.levels)}{self.svg}{loops}{listed(self._figures())}</div>"
 
     def _figures(self) -> list[str]:
-        memory = [f"Memory for {what}: {format_bytes(count)}." for what, count in self.memory.items()]
+        # The keys of `memory` were released with the word "sums".
+        memory = {what.replace("sums", "accumulators"): count for what, count in self.memory.items()}
         return [
-            *memory,
+            *(f"Memory for {what}: {format_bytes(count)}." for what, count in memory.items()),
             f"Waste at the edges: {self.waste:.1%} of the multiply-adds are padding.",
             *self.notes,
         ]

@@ -52,7 +52,7 @@ class Nest(ABC):
         return [
             f"Level 1: {output} is cut into {block_m}×{block_n} blocks, {self.block_owner}: "
             f"{self.blocks} in all.",
-            f"Level 2: a block's parallel loops are cut into {tile_m}×{tile_n} tiles of sums in registers, "
+            f"Level 2: a block's parallel loops are cut into {tile_m}×{tile_n} tiles of accumulators, "
             f"{self._tile_owner}: {tiles} a block.",
             f"Level 3: the reduction over K = {self.k} goes in steps of {step}: "
             f"{ceil_div(self.k, step)} in all.",
@@ -136,7 +136,7 @@ class GpuNest(Nest):
         block, _, slices = self.memory().values()
         return [
             Capacity("Shared memory, for the slices of A and B", slices, device.shared_memory),
-            Capacity("Registers, for a block's sums", block, _REGISTER_FILE),
+            Capacity("Registers, for a block's accumulators", block, _REGISTER_FILE),
         ]
 
     def _computed(self, pad_every_block: bool = True) -> tuple[int, int, int]:
@@ -156,8 +156,8 @@ class CpuNest(Nest):
         block, tile, slices = self.memory().values()
         registers = 4 * device.vector_lanes * device.vector_registers
         return [
-            Capacity("Vector registers, for a tile's sums", tile, registers),
-            Capacity("L2 cache, for the slices and a block's sums", slices + block, device.l2_bytes),
+            Capacity("Vector registers, for a tile's accumulators", tile, registers),
+            Capacity("L2 cache, for the slices and a block's accumulators", slices + block, device.l2_bytes),
         ]
 
     def _computed(self, pad_every_block: bool = True) -> tuple[int, int, int]:
