@@ -5,10 +5,14 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from workbench.core.errors import Error
+from workbench.core.units import ceil_div
 from workbench.ops.attributes import parse_flag, parse_reduced_axes
 from workbench.ops.base import Anchor, Call, Inferred, Node, Step
 from workbench.ops.bounds import Estimate, Tolerance, summation_tolerance
+from workbench.ops.hard_rows import HARD_ROWS, plant_hard_rows
 from workbench.ops.pointwise import estimate_of
 from workbench.tensors.dtypes import dtype_name
 from workbench.tensors.specs import Shape, TensorSpec, format_shape, read_shape, row_major
@@ -48,6 +52,13 @@ class RowWise(_OverAxes):
 
     def reads_view(self, spec: TensorSpec) -> bool:
         return True
+
+    def stress_rounds(self, call: Call) -> int:
+        rows = math.prod(call.attributes.shape) // max(self.reduction_length(call), 1)
+        return ceil_div(len(HARD_ROWS), rows) if rows else 0
+
+    def stress(self, call: Call, inputs: Sequence[np.ndarray], turn: int, rng: np.random.Generator) -> str:
+        return plant_hard_rows(inputs, call.attributes.shape, call.attributes.axes, turn, rng)
 
 
 class _Reduction(_OverAxes):

@@ -43,12 +43,16 @@ class Eager:
             is_single and not rest,
         )
 
-    def step_by_step(self, anchor: Callable[..., Any] | None = None) -> LibraryCall:
-        """`anchor` takes its step's operands."""
-        problem, steps = self.problem, self.problem.steps
+    def step_by_step(
+        self, anchor: Callable[..., Any] | None = None, named: Sequence[tuple[str, Step]] = ()
+    ) -> LibraryCall:
+        """`anchor` takes its step's operands. `named` replaces the problem's steps."""
+        problem = self.problem
+        named = named or [(f"t{index}", step) for index, step in enumerate(problem.steps)]
+        steps = [step for _, step in named]
 
         def apply(step: Step, *operands: Any) -> Any:
-            if anchor and step is problem.anchor:
+            if anchor and step.op == problem.operation:
                 return anchor(*map(self._computable, operands))
             return self._apply(step, *operands)
 
@@ -57,7 +61,7 @@ class Eager:
         is_one_call = all(EAGER_STEPS[s.op].is_one_call(*s.attributes) for _, s in problem.fused_steps)
         is_single = is_plain and problem.output.dtype in COMMON and len(steps) <= 1 and is_one_call
         name = (f"torch {steps[0].op}" if steps else "torch copy") if is_single else STEP_BY_STEP
-        return self._bind(name, [(f"t{index}", step) for index, step in enumerate(steps)], apply, is_single)
+        return self._bind(name, named, apply, is_single)
 
     def per_channel(self, *tensors: Any) -> list[Any]:
         """The tensors as flat f32. A model stores them that way, so converting an input is not timed."""

@@ -19,6 +19,7 @@ from workbench.ops.pointwise import POINTWISE
 from workbench.ops.pool import POOLS
 from workbench.ops.rotary import rotary_terms
 from workbench.solvers.base import InvokeParams
+from workbench.solvers.baselines import rows
 from workbench.solvers.baselines.attention import SdpaCalls, numpy_attention
 from workbench.solvers.baselines.call import Baseline, LibraryCall, Products, run_steps
 from workbench.solvers.baselines.epilogues import has_quantised_weights, weight_scales
@@ -110,14 +111,13 @@ class _Attention(NumpyBaseline):
         return list(SdpaCalls(torch, problem, [*map(tensor, inputs)], tensor(out)).tiers())
 
 
-class _Sum(NumpyBaseline):
-    def __init__(self) -> None:
-        super().__init__(lambda call, x: x.sum(call.attributes.axes, np.float64).reshape(call.output.shape))
+class _Reduction(NumpyBaseline):
+    """NumPy has one call for it, with the operation's name."""
 
     def tiers(self, problem: Problem, device: Device, params: InvokeParams) -> list[list[LibraryCall]]:
         ((call,),) = super().tiers(problem, device, params)
         is_single = not problem.fused_steps and _is_native(problem)
-        return [[replace(call, name="numpy.sum", is_single=True) if is_single else call]]
+        return [[replace(call, name=f"numpy.{problem.operation}", is_single=True) if is_single else call]]
 
 
 class _Matmul(NumpyBaseline):
@@ -225,7 +225,12 @@ NUMPY_BASELINES: dict[str, Baseline] = {
     **{name: NumpyBaseline(op.evaluate) for name, op in POOLS.items()},
     "batchnorm": NumpyBaseline(_batchnorm),
     "batchnorm_backward": NumpyBaseline(_batchnorm_backward),
-    "sum": _Sum(),
     "rotary": NumpyBaseline(lambda call, *operands: np.add(*rotary_terms(call, *operands))),
+    "sum": _Reduction(lambda call, x: x.sum(call.attributes.axes, np.float64).reshape(call.output.shape)),
+    "mean": _Reduction(rows.numpy_mean),
+    "amax": _Reduction(rows.numpy_amax),
+    "softmax": NumpyBaseline(rows.numpy_softmax),
+    "rms_norm": NumpyBaseline(rows.numpy_rms_norm),
+    "layer_norm": NumpyBaseline(rows.numpy_layer_norm),
     "pointwise": _Pointwise(),
 }

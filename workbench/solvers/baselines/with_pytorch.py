@@ -10,6 +10,7 @@ from workbench.graph.problem import Problem
 from workbench.ops.rotary import table_shape
 from workbench.solvers.base import InvokeParams
 from workbench.solvers.baselines import pytorch_images as images
+from workbench.solvers.baselines import rows
 from workbench.solvers.baselines.attention import SdpaCalls
 from workbench.solvers.baselines.call import Baseline, LibraryCall
 from workbench.solvers.baselines.epilogues import has_quantised_weights
@@ -95,6 +96,11 @@ PYTORCH_BASELINES: dict[str, Baseline] = {
     "batchnorm_backward": PytorchBaseline(partial(images.batchnorm_calls, images.batchnorm_backward)),
     "sum": PytorchBaseline(_sum),
     "rotary": PytorchBaseline(_rotary),
+    "mean": PytorchBaseline(rows.mean_calls),
+    "amax": PytorchBaseline(rows.amax_calls),
+    "softmax": PytorchBaseline(rows.softmax_calls),
+    "rms_norm": PytorchBaseline(partial(rows.norm_calls, "rms_norm", ("mul",))),
+    "layer_norm": PytorchBaseline(partial(rows.norm_calls, "layer_norm", ("mul", "add"))),
     "pointwise": PytorchBaseline(_step_by_step),
 }
 
