@@ -76,7 +76,12 @@ class CudaRows(RowsSolver):
         if layout.split > layout.largest_cluster:
             grids = {"PARTIAL": blocks, "FINAL": blocks if kernel.normalises else int(layout.slabs)}
         defines = self.defines(config) | row_defines(problem)
-        defines |= {"TypeKept": kept_dtype(gemm), "BLOCKS_PER_SM": int(layout.blocks_per_sm), "STREAM": 1, "OPAQUE": 1}
+        defines |= {
+            "TypeKept": kept_dtype(gemm),
+            "BLOCKS_PER_SM": int(layout.blocks_per_sm),
+            "STREAM": 1,
+            "OPAQUE": 1,
+        }
         path, entry = f"cuda/rows/{problem.operation}.cu", f"rows<{kernel.cuda_type}>"
         sources = [specialised_source(path, entry, gemm, defines | {"PASS": name}) for name in grids]
         geometry: dict[str, Any] = {"block": (layout.threads,), "shared": int(layout.stash_bytes)}
