@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench.engines.registry import get_backend
 from workbench.graph.graph import Graph, Tensor
+from workbench.panels.editor.transformers import linear, llama_layer, vit_block
 from workbench.tensors.dtypes import COMMON
 
 _ACTIVATIONS = {"none": ""} | {op: op for op in ("relu", "gelu_tanh", "gelu_erf", "swish", "sigmoid", "tanh")}
@@ -53,15 +54,16 @@ def matmul(
 def linear_layer(tokens: int, inputs: int, outputs: int, dtype: str, activation: str) -> Graph:
     graph = Graph("linear layer")
     graph.output(
-        "y", _activated(_linear(graph.tensor("x", (tokens, inputs), dtype), outputs, ""), activation)
+        "y",
+        _activated(linear(graph.tensor("x", (tokens, inputs), dtype), outputs, "", bias=True), activation),
     )
     return graph
 
 
 def mlp(tokens: int, width: int, hidden: int, dtype: str, activation: str) -> Graph:
     graph = Graph("mlp")
-    inner = _activated(_linear(graph.tensor("x", (tokens, width), dtype), hidden, "1"), activation)
-    graph.output("y", _linear(inner, width, "2"))
+    inner = _activated(linear(graph.tensor("x", (tokens, width), dtype), hidden, "1", bias=True), activation)
+    graph.output("y", linear(inner, width, "2", bias=True))
     return graph
 
 
@@ -86,12 +88,6 @@ def attention_matmuls(heads: int, length: int, head_size: int, dtype: str) -> Gr
     q, k, v = (graph.tensor(name, (heads, length, head_size), dtype) for name in "qkv")
     graph.output("y", ((q @ k.T) * (1 / math.sqrt(head_size))) @ v)
     return graph
-
-
-def _linear(x: Tensor, outputs: int, suffix: str) -> Tensor:
-    """The weights lie as PyTorch keeps them."""
-    weights = x.graph.tensor(f"w{suffix}", (x.shape[-1], outputs), x.dtype, layout="ba")
-    return x @ weights + x.graph.tensor(f"b{suffix}", (outputs,), x.dtype)
 
 
 def _activated(x: Tensor, activation: str) -> Tensor:
@@ -149,6 +145,30 @@ PRESETS = {
             "heads": Setting("Heads", 8, 32),
             "length": Setting("Sequence length", 256, 2048),
             "head_size": Setting("Head size", 64, 128),
+            "dtype": _DTYPE,
+        },
+    ),
+    # On a GPU, these start as a layer of Llama 3 8B and a block of ViT-B/16.
+    "Llama layer": Preset(
+        llama_layer,
+        {
+            "batch": Setting("Batch", 1),
+            "tokens": Setting("Tokens", 128, 2048),
+            "heads": Setting("Heads", 8, 32),
+            "kv_heads": Setting("KV heads", 2, 8),
+            "head_size": Setting("Head size", 64, 128),
+            "hidden": Setting("Hidden", 1792, 14336),
+            "dtype": _DTYPE,
+        },
+    ),
+    "ViT block": Preset(
+        vit_block,
+        {
+            "batch": Setting("Batch", 1, 64),
+            "tokens": Setting("Tokens", 197),
+            "heads": Setting("Heads", 6, 12),
+            "head_size": Setting("Head size", 64),
+            "hidden": Setting("Hidden", 1536, 3072),
             "dtype": _DTYPE,
         },
     ),
