@@ -63,6 +63,19 @@ def test_every_preset_does(preset, engine):
     survives_the_editor(preset.build(**{name: s.first_value(engine) for name, s in preset.settings.items()}))
 
 
+def test_so_do_views_and_a_concat_grows_a_port_for_each_operand():
+    graph = wb.Graph()
+    x = graph.tensor("x", (4, 6), strides=(8, 1))
+    graph.output(
+        "y", graph.concat([x[:, 1::2], graph.concat([x]), x[:, :-1]], -1, name="all"), strides=(16, 1)
+    )
+    survives_the_editor(graph)
+    draft = Draft.of(graph)
+    (id,) = (id for id, node in draft.nodes.items() if node.name == "all")
+    longer = draft.connect(id, 3, 0)
+    assert longer.nodes[id].ports == tuple("01234") and longer.build().specs[id].shape == (4, 20)
+
+
 def test_so_do_awkward_names_and_operations_of_several_results():
     graph = wb.Graph('it\'s "mine"\n')
     x = graph.tensor("1 + import os", (2, 3, 8, 8), layout="nhwc")

@@ -41,7 +41,8 @@ class Convolution(NamedTuple):
 
     @staticmethod
     def of(call: Call) -> "Convolution":
-        tensors = dict(zip(CONVOLUTIONS[call.step.op].roles, (*call.operands, call.output), strict=True))
+        specs = (*call.operands, call.output.dense())
+        tensors = dict(zip(CONVOLUTIONS[call.step.op].roles, specs, strict=True))
         return Convolution(**tensors, windows=call.attributes.windows, groups=call.attributes.groups)
 
     @property
@@ -81,6 +82,9 @@ class Direction(Anchor):
     ) -> Shape: ...
 
     def is_image(self, operands: Sequence[Node | float], result: TensorSpec) -> bool:
+        return True
+
+    def writes_view(self, spec: TensorSpec) -> bool:
         return True
 
     def step_attributes(self, node: Node) -> WindowAttributes:

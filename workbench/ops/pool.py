@@ -56,6 +56,9 @@ class Pool(Anchor):
     def is_image(self, operands: Sequence[Node | float], result: TensorSpec) -> bool:
         return True
 
+    def writes_view(self, spec: TensorSpec) -> bool:
+        return True
+
     def step_attributes(self, node: Node) -> WindowAttributes:
         image, given = node.operand_specs[0].shape, node.attributes
         return WindowAttributes(canonical_windows(image, given["window"], given))

@@ -1,5 +1,5 @@
 // Computes the bounds on the output of a matmul or of pointwise operations. For a convolution or a pool it applies only
-// the epilogue, to the `anchors` that reference_windows.cu has written in the output's layout.
+// the epilogue, to the `anchors` that reference_windows.cu has written, each at its ANCHOR_OFFSET.
 #include "estimates.cuh"
 
 INLINE Estimate sum_of(double total, double squares, const Bounds& bounds) {
@@ -45,7 +45,12 @@ extern "C" __global__ void __launch_bounds__(256) reference(const __grid_constan
                 tensors, bounds, batch, m + y + 16 * i, n + x + 16 * j);
   }
 #else
+#ifdef ANCHOR_OFFSET
+#define ANCHOR(batch, n) anchors[ANCHOR_OFFSET(batch, n)]
+#else
+#define ANCHOR(batch, n) 0
+#endif
   for (long long i = blockIdx.x * 256ll + threadIdx.x; i < (long long)BATCH * N; i += gridDim.x * 256ll)
-    bound(sum_of(READS_ANCHOR ? anchors[OUT_OFFSET(i / N, 0, i % N)] : 0, 0, bounds), 0, tensors, bounds, i / N, 0, i % N);
+    bound(sum_of(ANCHOR(i / N, i % N), 0, bounds), 0, tensors, bounds, i / N, 0, i % N);
 #endif
 }

@@ -2,7 +2,7 @@
 // cannot share their mistakes.
 //
 // Every image has three spatial axes here. X_, W_ and Y_ describe the image, the filter and the result, as the forward
-// direction names them. `anchors` must start as zeros, and has the layout of the problem's output.
+// direction names them. `anchors` must start as zeros, and has the layout of the problem's output, without gaps.
 #include "numbers.cuh"
 
 enum { CONV, CONV_DGRAD, CONV_WGRAD, MAX_POOL, AVG_POOL };

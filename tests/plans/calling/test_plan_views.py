@@ -32,7 +32,7 @@ def test_a_call_reads_and_writes_views_and_leaves_their_gaps(engine, start):
 
 def test_every_solver_and_the_baseline_pass_the_check_on_views(engine):
     frame = wb.sweep(view_graph("bf16"), engine=engine, budget=6, progress=False).frame
-    assert frame.is_baseline.any() and set(frame.status) <= {"ok", "pruned"}, frame.message.tolist()
+    assert frame.is_baseline.any() and set(frame.status) == {"ok"}, frame.message.tolist()
 
 
 def test_an_input_may_be_its_own_part_of_a_concatenated_output(engine):
@@ -60,3 +60,18 @@ def test_a_solver_that_knows_nothing_of_views_is_not_given_one(monkeypatch):
     g.output("y", g.tensor("x", (4, 4), strides=(8, 1)) + 1)
     with pytest.raises(wb.Error, match="cpu_pointwise: it takes only dense tensors"):
         wb.plan(g, engine="cpu")
+
+
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+def test_convolutions_and_pools_write_their_channels_of_a_concat(engine, layout):
+    g = wb.Graph("inception")
+    x, w = (
+        g.tensor("x", (2, 8, 5, 5), "f16", layout=layout),
+        g.tensor("w", (16, 8, 3, 3), "f16", layout=layout),
+    )
+    branches = [g.relu(g.conv(x, w, padding=1)), g.max_pool(x, 3, stride=1, padding=1)]
+    assert g.output("y", g.concat(branches, 1)).is_image
+    frame = wb.sweep(g, engine=engine, budget=4, progress=False).frame
+    assert set(frame.operation) == {"conv", "max_pool"} and set(frame.status) == {"ok"}, (
+        frame.message.tolist()
+    )

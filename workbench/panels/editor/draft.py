@@ -41,6 +41,17 @@ class Node:
     attributes: Mapping[str, str] = field(default_factory=dict)  # as typed; an absent one has its default
 
     @property
+    def ports(self) -> tuple[str, ...]:
+        """The name of each operand."""
+        operation = operation_of(self.op)
+        return tuple(map(str, range(len(self.operands)))) if operation.is_variadic else operation.operands
+
+    def with_a_free_port(self) -> "Node":
+        """An operation of any number of operands always has room for another."""
+        is_full = operation_of(self.op).is_variadic and None not in self.operands
+        return replace(self, operands=(*self.operands, None)) if is_full else self
+
+    @property
     def sources(self) -> list[int]:
         return [operand for operand in self.operands if isinstance(operand, int)]
 
@@ -71,7 +82,7 @@ class Draft:
             attributes = {name: spell(value) for name, value in tensor.attributes.items()}
             if not operands and tensor.layout == row_major(len(tensor.shape)):
                 del attributes["layout"]  # so that it still fits after a change of rank
-            nodes.append(Node(tensor.name, tensor.op, tuple(operands), attributes))
+            nodes.append(Node(tensor.name, tensor.op, tuple(operands), attributes).with_a_free_port())
         for name, output in graph.outputs.items():
             tensor, spec = output.tensor, output.spec
             usual = {
@@ -128,7 +139,7 @@ class Draft:
         if isinstance(operand, int) and self.nodes[operand].op == OUTPUT:
             raise Error("An output is the end of the line. Connect the node above it instead.")
         operands = (*node.operands[:position], operand, *node.operands[position + 1 :])
-        draft = self._with(id, replace(node, operands=operands))
+        draft = self._with(id, replace(node, operands=operands).with_a_free_port())
         try:
             draft.order()
         except CycleError:
@@ -190,6 +201,8 @@ def parse(text: str) -> Any:
 
 def _given_operands(node: Node) -> list[int | str]:
     operation, operands = operation_of(node.op), node.operands
+    if operation.is_variadic and (connected := [operand for operand in operands if operand is not None]):
+        return connected
     required = len(operands) - operation.optional
     if all(operand is None for operand in operands[required:]):
         operands = operands[:required]

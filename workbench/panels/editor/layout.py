@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from workbench.panels.editor.draft import Draft, Node, operation_of
+from workbench.panels.editor.draft import Draft, Node
 
 Place = tuple[float, float]
 
@@ -13,7 +13,7 @@ _LETTER, _PORT_LETTER = 8, 6.2
 
 
 def node_width(node: Node) -> int:
-    ports = operation_of(node.op).operands
+    ports = node.ports
     for_ports = len(ports) * (_PORT_LETTER * max(map(len, ports), default=0) + 4)
     shape = node.attributes.get("shape", "")
     least = 164 if ports else 70 + _PORT_LETTER * min(len(shape), 24)

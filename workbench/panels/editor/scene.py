@@ -43,7 +43,7 @@ def scene_of(draft: Draft, built: Built, places: Mapping[int, Place]) -> dict[st
             "takesNumbers": operation_of(node.op).takes_numbers,
             "operands": [
                 {"name": name, "value": operand}
-                for name, operand in zip(operation_of(node.op).operands, node.operands, strict=True)
+                for name, operand in zip(node.ports, node.operands, strict=True)
             ],
             "fields": _fields(draft, node),
             "more": ", ".join(operation_of(node.op).statistics),
@@ -56,7 +56,7 @@ def scene_of(draft: Draft, built: Built, places: Mapping[int, Place]) -> dict[st
 def _describe(spec: TensorSpec | None) -> str:
     if spec is None:
         return ""
-    layout = [] if spec == spec.row_major() else [spec.layout]
+    layout = ["view"] if spec.is_view else [] if spec == spec.row_major() else [spec.layout]
     return " ".join(["×".join(map(str, spec.shape)) or "scalar", spec.dtype, *layout])
 
 

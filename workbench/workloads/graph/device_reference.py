@@ -11,8 +11,9 @@ from workbench.engines.sources import KernelSource, shipped_source
 from workbench.graph.problem import Problem
 from workbench.graph.reference import tolerance
 from workbench.lowering.attention import attention_of, attention_source
-from workbench.lowering.codegen import specialised_source
+from workbench.lowering.codegen import specialised_source, spell
 from workbench.lowering.descriptor import GemmDescriptor
+from workbench.lowering.indexing import Access
 from workbench.lowering.pointwise import PointwiseLowering
 from workbench.lowering.registry import descriptor_of
 from workbench.lowering.rotary import rotary_source
@@ -71,7 +72,11 @@ class _Convolution(DeviceReference):
         return PointwiseLowering().descriptor(problem)
 
     def sources(self, problem: Problem) -> list[KernelSource]:
-        return [*super().sources(problem), _windows_source(problem, self.convolution(problem))]
+        gemm, out = self.descriptor(problem), problem.output
+        anchors = Access.of("anchors", out.dense(), [each.position for each in gemm.out.coordinates])
+        defines = {"SUMS_SQUARES": 0, "ANCHOR_OFFSET(batch, n)": spell(anchors.offset, gemm.axes)}
+        bounding = specialised_source("cuda/reference/reference.cu", "reference", gemm, defines)
+        return [bounding, _windows_source(problem, self.convolution(problem))]
 
     def convolution(self, problem: Problem) -> Convolution:
         return Convolution.of(problem.call)
@@ -86,7 +91,7 @@ class _Pool(_Convolution):
     def convolution(self, problem: Problem) -> Convolution:
         windows = problem.attributes.windows
         taps = TensorSpec((1, 1, *(window.taps for window in windows)), "f32", problem.output.layout)
-        return Convolution(problem.inputs[0], taps, problem.output, windows, 1)
+        return Convolution(problem.inputs[0], taps, problem.output.dense(), windows, 1)
 
 
 class _Rotary(DeviceReference):
