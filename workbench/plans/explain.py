@@ -79,9 +79,11 @@ def explain(tiles: Any, graph: Graph, *, engine: str | None = None, device: int 
         notes.append("They leave level 2 open, so the solver chose it.")
     # The kernels' own view, in which batches that share B are more rows of one matrix.
     gemm = descriptor_of(problem)
-    m, n = gemm.oriented((gemm.m, gemm.n))
+    m, n = gemm.oriented((gemm.m, gemm.b_columns))
     if gemm.pixel_axis:
         notes.append(f"The convolution counts as a product of {m}×{gemm.k} by {gemm.k}×{n}.")
+    elif gemm.second_b:
+        notes.append(f"A gate's two products share each tile, so the output counts as {m}×{n}.")
     elif (m, n) != problem.output.shape[-2:]:
         notes.append(f"Batches that share an operand are stacked, so the output counts as {m}×{n}.")
     on_cores = operand_dtypes(gemm, target.capability)

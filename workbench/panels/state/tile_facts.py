@@ -44,7 +44,7 @@ def uses(explained: Explanation) -> list[Use]:
 
 def first_matmul(request: Request) -> Workload:
     for workload in request.program.workloads:
-        if workload.problem.operation == "matmul":
+        if workload.problem.operation in ("matmul", "gated_matmul"):
             return workload
     raise Error("Tiles are for a graph's matmuls, and there is none here. Add one in the Graph tab.")
 
