@@ -121,6 +121,7 @@ def attention_header(attention: AttentionDescriptor) -> str:
         "IN_IS_F16": int(attention.dtype == "f16"),
         "HAS_BIAS": int(bias is not None),
         "BIAS_IS_MASK": int(bias is not None and bias.dtype == "u8"),
+        "BIAS_HAS_ALIGNED_PAIRS": int(bias is not None and bias.has_aligned_rows(2 * bias.itemsize)),
         "HAS_KV_LENGTHS": int(lengths is not None),
         "KV_LENGTHS_STRIDE": f"{lengths.strides.batch if lengths else 0}LL",
         "HAS_LEFT_LIMIT": int(mask.left is not None),

@@ -12,6 +12,7 @@ from workbench.core.errors import Error
 from workbench.engines.registry import BACKENDS
 from workbench.solvers.attention.cpu_tiled import CpuAttention
 from workbench.solvers.attention.cuda_general import CudaAttentionGeneral
+from workbench.solvers.attention.cuda_wgmma import CudaAttentionWgmma
 from workbench.solvers.base import Solver
 from workbench.solvers.direct.cpu_direct import CpuDepthwise, CpuDirect
 from workbench.solvers.direct.cuda_depthwise import CudaDepthwise
@@ -33,6 +34,7 @@ ENTRY_POINT_GROUP = "workbench.solvers"
 
 BUILT_IN: tuple[Solver, ...] = (
     CudaWgmma(),
+    CudaAttentionWgmma(),
     CudaMma(),
     CudaSimt(),
     CudaSkinny(),

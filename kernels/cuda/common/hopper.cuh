@@ -72,6 +72,21 @@ INLINE void tma_prefetch(const TensorMap& map, int x, int y, int z) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(x), "r"(y), "r"(z) : "memory");
 }
 
+template <class Multicast> INLINE void tma_load(unsigned target, const TensorMap& map, unsigned barrier, int4 at) {
+  if constexpr (Multicast::COUNT == 1)
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2];"
+                 ::"r"(target), "l"(&map), "r"(barrier), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w) : "memory");
+  else
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                 " [%0], [%1, {%3, %4, %5, %6}], [%2], %7;"
+                 ::"r"(target), "l"(&map), "r"(barrier), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "h"(Multicast::mask()) : "memory");
+}
+
+INLINE void tma_prefetch(const TensorMap& map, int4 at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];"
+               ::"l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w) : "memory");
+}
+
 // Where an im2col load starts. Its box has the pixels that one filter tap reads at consecutive positions of the window.
 // The spatial axes are listed innermost first.
 template <int AXES> struct Im2colCoordinates { int channel, position[AXES], image; unsigned short tap[AXES]; };
@@ -98,6 +113,11 @@ INLINE void tma_store(const TensorMap& map, unsigned source, int x, int y, int z
                "cp.async.bulk.commit_group;" ::"l"(&map), "r"(source), "r"(x), "r"(y), "r"(z) : "memory");
 }
 
+INLINE void tma_store(const TensorMap& map, unsigned source, int4 at) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];\n"
+               "cp.async.bulk.commit_group;" ::"l"(&map), "r"(source), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w) : "memory");
+}
+
 // Waits until at most PENDING of this thread's stores are still reading shared memory.
 template <int PENDING> INLINE void tma_store_wait() { asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory"); }
 
@@ -116,10 +136,10 @@ template <int ROW_BYTES> INLINE unsigned swizzle(unsigned offset) {
 }
 
 // The wgmma descriptor of an operand tile that has the 128-byte swizzle and 128 bytes of K. Groups of 8 rows lie 1024
-// bytes apart. An MN-major tile is made of boxes 64 elements wide, which lie 8192 bytes apart.
-template <bool K_MAJOR> INLINE unsigned long long matrix_descriptor(unsigned address) {
+// bytes apart. An MN-major tile is made of boxes 64 elements wide, which lie BOX_STRIDE bytes apart.
+template <bool K_MAJOR, unsigned long long BOX_STRIDE = 8192> INLINE unsigned long long matrix_descriptor(unsigned address) {
   constexpr unsigned long long SWIZZLE_128 = 1ull << 62, ROW_GROUPS = (1024ull >> 4) << 32;
-  constexpr unsigned long long BOXES = (K_MAJOR ? 1ull : 8192ull >> 4) << 16;
+  constexpr unsigned long long BOXES = (K_MAJOR ? 1ull : BOX_STRIDE >> 4) << 16;
   return SWIZZLE_128 | ROW_GROUPS | BOXES | ((address & 0x3ffff) >> 4);
 }
 
