@@ -93,6 +93,7 @@ def test_a_view_whose_strides_are_not_passed_is_still_copied(name):
     [
         (np.s_[:, :10], {"rows": 20, "cols": 10}, False),  # the stride only happens to equal a size
         (np.s_[:, :10], {"rows": 20, "cols": 10, "width": 20}, True),
+        (np.s_[:, :10], {"bs": 20, "cols": 10}, False),
         (np.s_[:, :10], {"lda": 20}, True),
         (np.s_[:, :10], {"pitch": 80}, True),
         (np.s_[:, :10], {"ldy": 20, "ldx": 10}, False),

@@ -70,6 +70,8 @@ def _fit(parameter: Parameter, name: str, value: Any) -> Any:
         if parameter.is_pointer is False:
             raise Misfit("None is a null pointer, and this parameter is a value")
         return None
+    if parameter.is_pointer is False and isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
     if parameter.is_pointer is False and (struct is not None or parameter.dtype is None):
         value = _as_struct(parameter, struct, value)
     if isinstance(value, Mapping | tuple) and not parameter.is_pointer and parameter.dtype is None:
@@ -144,8 +146,8 @@ def _may_hold(given: np.dtype, declared: np.dtype, lanes: int) -> bool:
     if _is_alike(given, declared) or given.names is not None:
         return True
     part = np.dtype(limits_of(given).dtype) if kind_of(given) == "complex" else given
-    if declared.names:
-        return kind_of(given) != "float" or any(member.dtype == part for member in members(declared))
-    if lanes > 1:  # a float4 is also the way to load eight halves, but float64 there is an oversight
-        return not (kind_of(part) == kind_of(declared) == "float" and part.itemsize > declared.itemsize)
+    if declared.names or lanes > 1:
+        # A float4 is also the way to load eight halves, but NumPy's float64 there is an oversight.
+        floats = [each.dtype.itemsize for each in members(declared) if kind_of(each.dtype) == "float"]
+        return not (floats and kind_of(part) == "float" and part.itemsize > max(floats))
     return part == declared or (declared.kind in "iu" and declared.itemsize == given.itemsize <= 2)

@@ -13,8 +13,11 @@ import numpy as np
 from workbench.workloads.user.elements import field_of, fields
 from workbench.workloads.user.layout import Layout
 
-# Such as stride_am, pitch, lda, incx, sx, s0, xs1, rs and row_s.
-_STRIDE_NAME = re.compile(r"strid|pitch|step|skip|^ld|_ld|^inc|^st?_?[a-z]{0,2}\d?$|^[a-z]s\d?$|_s\d?$", re.I)
+_STRIDE_NAME = re.compile(
+    r"""(?i: strid | pitch | step(?!s) | ^ld | _ld | ^inc_?[a-z]?$ )  # stride_am, LDA, incx
+    | ^s_?[a-dijkmnrxy]?\d?$ | ^[crxy]s\d?$ | _s\d?$  # s0, sx, rs and row_s; but S, sz and bs are sizes""",
+    re.VERBOSE,
+)
 _MOST_LISTED = 16  # a longer array of integers is data, and no list of strides
 # A flag or a small count may equal a stride this small by chance.
 _LEAST_TELLING = 3

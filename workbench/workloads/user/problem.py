@@ -144,7 +144,11 @@ class UserProblem:
     @cached_property
     def data_hash(self) -> str:
         """`inputs:expected`, the constants among the inputs. A verdict holds only for this data."""
-        inputs = [array for name, array in self.arrays.items() if name not in self.poisoned]
+        inputs = [
+            self.layouts[name].listed(array)
+            for name, array in self.arrays.items()
+            if name not in self.poisoned
+        ]
         expected = [part for name in self.expected or () for part in self._expected_parts(name)]
         return f"{_hash([*inputs, *self.constants.values()])}:{_hash(expected)}"
 
