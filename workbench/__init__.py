@@ -26,6 +26,7 @@ _EXPORTS = {
     "solvers.registry": ("register_solver", "unregister_solver"),
     "history.comparison": ("Comparison", "compare"),
     "history.history": ("History",),
+    "problems.attention_generator": ("generate_attention",),
     "problems.generator": ("generate",),
     "problems.reading": ("read_problems",),
     "tuning.search.replay": ("Replay",),

@@ -96,3 +96,46 @@ def test_mistakes_are_named():
         wb.read_problems(nn.Linear(4, 4))
     with pytest.raises(wb.Error, match="failed on the example input: RuntimeError"):
         wb.read_problems(nn.Linear(4, 4), torch.zeros(2, 5))
+
+
+class Sdpa(nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        self.options = options
+
+    def forward(self, q, k, v):
+        return nn.functional.scaled_dot_product_attention(q, k, v, **self.options)
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_attention_is_one_problem_on_any_back_end(device):
+    from torch.nn.attention.bias import causal_lower_right
+
+    def attention(shapes, **options):
+        operands = tuple(torch.zeros(shape, device=device).transpose(-2, -3) for shape in shapes)
+        ((*_, text),) = listed(Sdpa(**options), operands)
+        return text.replace("--dtag=acbd ", "").removeprefix("--stag=acbd --wtag=acbd ")
+
+    shapes, mask = [(2, 5, 4, 8), (2, 7, 4, 8), (2, 7, 4, 8)], torch.ones(2, 1, 1, 7, device=device)
+    assert attention(shapes, is_causal=True, scale=8**-0.5) == "--causal=top_left mb2h4q5k7d8"
+    assert attention(shapes, attn_mask=mask.bool(), scale=0.5) == "--scale=0.5 --bias=u8:9 mb2h4q5k7d8"
+    assert attention(shapes, attn_mask=mask[0, 0].expand(5, 7), dropout_p=0.1) == "--bias=f32:8 mb2h4q5k7d8"
+    assert attention([(2, 5, 4, 8), (2, 7, 2, 8), (2, 7, 2, 6)], enable_gqa=True) == "mb2h4kvh2q5k7d8dv6"
+    assert attention([(5, 4, 8)] * 3) == "mb1h4q5d8"
+    if device == "cpu":
+        assert attention(shapes, attn_mask=causal_lower_right(5, 7)) == "--causal=bottom_right mb2h4q5k7d8"
+
+
+@pytest.mark.parametrize("need_weights", [True, False])
+def test_multihead_attention_gives_its_projections_and_one_attention(need_weights):
+    x, padding = torch.zeros(3, 5, 16), torch.zeros(3, 5, dtype=torch.bool)
+    example = {"query": x, "key": x, "value": x, "key_padding_mask": padding, "need_weights": need_weights}
+    problems = wb.read_problems(nn.MultiheadAttention(16, 2, batch_first=True).eval(), example)
+    (attention,) = (each for each in problems if each.driver == "attention")
+    assert attention.weight == 1 and attention.text.endswith("--bias=f32:11 mb3h2q5d8")
+    assert flops(problems) == 2 * 15 * 16 * 64 + 4 * 3 * 5 * 5 * 16
+
+
+def test_attention_that_the_fused_operation_cannot_take_gives_its_products():
+    problems = wb.read_problems(Sdpa(), (torch.zeros(1, 1, 4, 512),) * 3)
+    assert [each.driver for each in problems] == ["matmul"] * 2 and flops(problems) == 4 * 4 * 4 * 512

@@ -14,7 +14,7 @@ from workbench.cli.exits import Commands, failures_as_statuses
 from workbench.cli.history import app as history_commands
 from workbench.cli.leaderboard import leaderboard
 from workbench.cli.report import report
-from workbench.cli.sets import ResumeRunOption, collect, matmul
+from workbench.cli.sets import ResumeRunOption, attention, collect, matmul
 from workbench.core.errors import Error, unknown
 from workbench.core.version import VERSION
 
@@ -134,6 +134,7 @@ def tune(
 
 
 app.command()(matmul)
+app.command()(attention)
 app.command()(collect)
 app.command()(report)
 app.command()(compare)

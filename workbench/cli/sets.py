@@ -1,4 +1,4 @@
-"""`workbench matmul` and `workbench collect`, with synthdnn's flags."""
+"""`workbench matmul` and `workbench collect`, with synthdnn's flags, and `workbench attention`."""
 
 import sys
 from functools import partial
@@ -7,15 +7,16 @@ from typing import Annotated
 
 import typer
 
+BatchFileOption = Annotated[
+    str | None, typer.Option("--batch-file", "-b", metavar="FILE", help="Default: standard output.")
+]
 ResumeRunOption = Annotated[
     str | None, typer.Option(metavar="RUN", help="Continue this run: an id, a label or latest.")
 ]
 
 
 def matmul(
-    batch_file: Annotated[
-        str | None, typer.Option("--batch-file", "-b", metavar="FILE", help="Default: standard output.")
-    ] = None,
+    batch_file: BatchFileOption = None,
     types: Annotated[
         str, typer.Option("--types", "-t", help="Patterns such as *f16, *:[su]4:%0 or f32:f32:f32(tf32).")
     ] = "*",
@@ -37,9 +38,41 @@ def matmul(
     seed: Annotated[int | None, typer.Option(help="Draws another set. Default: synthdnn's shapes.")] = None,
 ) -> None:
     """Generate a benchdnn batch file of random matmuls, the same on every run."""
-    from workbench.problems.generator import DEFAULT_REGION, batch_text, write_batch
+    from workbench.problems.generator import DEFAULT_REGION, batch_text
 
     text = batch_text(types, layouts, iter_mode, DEFAULT_REGION if region is None else region, samples, seed)
+    _deliver(text, batch_file)
+
+
+def attention(
+    batch_file: BatchFileOption = None,
+    types: Annotated[str, typer.Option("--types", "-t", help="Of f32, f16 and bf16.")] = "bf16",
+    layouts: Annotated[str, typer.Option("--layouts", "-l", help="Of bhsd, bshd and sbhd.")] = "bshd",
+    head_sizes: Annotated[str, typer.Option(help="Each from 1 to 256.")] = "64,128",
+    groups: Annotated[str, typer.Option(help="Query heads for each KV head.")] = "1,4",
+    causal: Annotated[str, typer.Option(help="Of false, top_left and bottom_right.")] = "false,bottom_right",
+    region: Annotated[
+        str | None,
+        typer.Option(
+            "--region",
+            "-r",
+            help="(min):(max):(align), each batch,KV heads,queries and then any keys. "
+            "Default: (1,1,128):(8,8,8192):(1,1,1).",
+        ),
+    ] = None,
+    samples: Annotated[int, typer.Option("--samples", "-s", help="Problems.")] = 100,
+    seed: Annotated[int, typer.Option(help="Draws another set.")] = 0,
+) -> None:
+    """Generate a batch file of random attention problems, the same on every run."""
+    from workbench.problems.attention_generator import DEFAULT_REGION, attention_text
+
+    lists = {"types": types, "layouts": layouts, "head_sizes": head_sizes, "groups": groups, "causal": causal}
+    _deliver(attention_text(DEFAULT_REGION if region is None else region, samples, seed, **lists), batch_file)
+
+
+def _deliver(text: str, batch_file: str | None) -> None:
+    from workbench.problems.generator import write_batch
+
     if batch_file is None:
         sys.stdout.write(text)
         return

@@ -47,7 +47,9 @@ def tune_problems(
     """The exit status."""
     listed = read_arguments(words) if words else []
     if not listed:
-        raise Error("Give a matmul, such as 1024x1024:1024x1024, a conv or a bnorm, or a file that has one.")
+        raise Error(
+            "Give a matmul, such as 1024x1024:1024x1024, a conv, bnorm or attention, or a file that has one."
+        )
     entries, layers, skipped = [], [], []
     for item in listed:
         if item.graph is None:

@@ -50,9 +50,12 @@ def generate(
 
     The result is a list like `read_problems`'s. Its `text` is the batch file that `batch_file` receives.
     """
+    return generated_set(batch_text(types, layouts, iter_mode, region, samples, seed), batch_file)
+
+
+def generated_set(text: str, batch_file: PathLike | None) -> GeneratedSet:
     if not isinstance(batch_file, str | os.PathLike | None):
         raise Error(f"batch_file must be a path, not {batch_file!r}.")
-    text = batch_text(types, layouts, iter_mode, region, samples, seed)
     if batch_file is not None:
         write_batch(batch_file, text)
     return GeneratedSet(text)
@@ -73,17 +76,13 @@ def batch_text(types: Any, layouts: Any, iter_mode: Any, region: Any, samples: A
     if iter_mode not in ITER_MODES:
         raise unknown("iteration mode", iter_mode, ITER_MODES)
     samples, sizes = whole_number("samples", samples, 1), Region(region)
-    patterns, tags = _items("types", types), _items("layouts", layouts)
+    patterns, tags = list_items("types", types), list_items("layouts", layouts)
     axes = [*_layout_axes(tags, sizes.rank), select_types(patterns)]
     kinds = math.prod(map(len, axes))
     count = samples * (kinds if iter_mode == "product" else 1)
     if count > limits.PROBLEMS_IN_SET:
         raise Error(f"The set would have {count:,} problems, and the limit is {limits.PROBLEMS_IN_SET:,}.")
-    if count > sizes.count:
-        raise Error(
-            f"Cannot sample {count:,} distinct shapes from a region that holds {sizes.count:,}. "
-            "Ask for fewer, or widen the region."
-        )
+    sizes.check_holds(count)
     rng = random.Random(_SYNTHDNN_SEED if seed is None else whole_number("seed", seed))
     if kinds <= _MOST_SHUFFLED:
         order = list(range(kinds))
@@ -98,7 +97,7 @@ def batch_text(types: Any, layouts: Any, iter_mode: Any, region: Any, samples: A
     return header + "".join(f"{prefix} {shape}\n" for shape, prefix in zip(shapes, prefixes, strict=False))
 
 
-def _items(what: str, given: Any) -> list[str]:
+def list_items(what: str, given: Any) -> list[str]:
     texts = [given] if isinstance(given, str) else given
     if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
         raise Error(f"{what} must be text with commas, or a list of it, not {given!r}.")

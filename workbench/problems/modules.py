@@ -1,26 +1,34 @@
-"""The matmuls, convolutions and batchnorms that a PyTorch module runs. Only this file imports torch."""
+"""The problems that a PyTorch module runs. Only this file imports torch."""
 
 import contextlib
+import inspect
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import torch
+from torch.nn import functional as F
+from torch.nn.attention.bias import CausalBias, CausalVariant
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from workbench.core.errors import Error
+from workbench.ops.attention.op import LARGEST_HEAD
+from workbench.problems.benchdnn.attention import Attention
 from workbench.problems.benchdnn.bnorm import Bnorm
 from workbench.problems.benchdnn.conv import Axis, Conv
 from workbench.problems.benchdnn.descriptors import make_label
 from workbench.problems.benchdnn.drivers import Descriptor, Entry
 from workbench.problems.benchdnn.matmul import matmul_of
-from workbench.tensors.dtypes import spell_dtype
+from workbench.tensors.dtypes import COMMON, as_f32, spell_dtype
 from workbench.tensors.specs import Shape, TensorSpec, row_major
 
 # The position of each matmul's first operand. An argument before it is added to the product.
 _PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "_int_mm": 0, "_scaled_mm": 0, "addmm": 1, "baddbmm": 1, "addmv": 1}
 _PRODUCTS |= {"_addmm_activation": 1}
+_SDPA = F.scaled_dot_product_attention
 
 
 def read_module(module: Any, example: Any) -> list[Entry]:
@@ -42,7 +50,7 @@ def read_module(module: Any, example: Any) -> list[Entry]:
                 stack.callback(layer.register_forward_pre_hook(recorder.entering(name)).remove)
                 stack.callback(layer.register_forward_hook(recorder.leaving, always_call=True).remove)
         try:
-            with recorder:
+            with recorder, _AttentionCalls(recorder):
                 module(*args, **(example if isinstance(example, Mapping) else {}))
         except Exception as error:  # the user's own code
             raise Error(f"The module failed on the example input: {type(error).__name__}: {error}") from error
@@ -83,6 +91,7 @@ class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self._layers = [""]
+        self._is_paused = False
         self._names: dict[tuple[Descriptor, Any], str] = {}
         self._counts: Counter[tuple[Descriptor, Any]] = Counter()
 
@@ -99,8 +108,34 @@ class _Recorder(TorchDispatchMode):
             for key, count in self._counts.items()
         ]
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        was_paused, self._is_paused = self._is_paused, True
+        try:
+            yield
+        finally:
+            self._is_paused = was_paused
+
+    def sdpa(
+        self,
+        query: Any,
+        key: Any,
+        value: Any,
+        attn_mask: Any = None,
+        dropout_p: float = 0.0,
+        is_causal: bool = False,
+        **options: Any,
+    ) -> Any:
+        """Runs F.scaled_dot_product_attention, and lists it as one problem whichever back end takes it."""
+        with self.paused():
+            result = _SDPA(query, key, value, attn_mask, dropout_p, is_causal, **options)
+        self._attention(query, key, value, result, attn_mask, is_causal, options.get("scale"))
+        return result
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        if self._is_paused:
+            return result
         operation = func.overloadpacket.__name__
         named = {each.name: value for each, value in zip(func._schema.arguments, args, strict=False)} | (
             kwargs or {}
@@ -113,7 +148,10 @@ class _Recorder(TorchDispatchMode):
         elif "batch_norm" in operation and {"input", "eps"} <= named.keys() and isinstance(result, tuple):
             self._batchnorm(operation, named)
         elif operation.startswith("_scaled_dot_product") and "query" in named:
-            self._attention(named["query"], named["key"], named["value"])
+            # TorchScript reaches a back end directly. PyTorch has by now turned a boolean mask into a bias.
+            operands = (named["query"], named["key"], named["value"], result[0])
+            bias = named.get("attn_mask", named.get("attn_bias"))
+            self._attention(*operands, bias, named.get("is_causal", False), named.get("scale"))
         return result
 
     def _add(self, descriptor: Descriptor, **choice: str) -> None:
@@ -134,15 +172,35 @@ class _Recorder(TorchDispatchMode):
             a = a[:1]
         bias = {}
         if added is not None:
-            sizes = enumerate(zip(added.shape, added.stride(), strict=True), a.ndim - added.ndim)
-            mask = sum(1 << axis for axis, (size, stride) in sizes if size > 1 and stride)
-            bias = {"bia_dt": _dtype(added), "bia_mask": str(mask)}
+            bias = {"bia_dt": _dtype(added), "bia_mask": str(_varying_axes(added, a.ndim))}
         self._add(
             matmul_of(_shape(a), _shape(b)), dt=_dtype(a, b, result), stag=_tag(a), wtag=_tag(b), **bias
         )
 
-    def _attention(self, query: Any, key: Any, value: Any) -> None:
-        """Lists attention as its two matmuls, though PyTorch runs them in one kernel."""
+    def _attention(
+        self, query: Any, key: Any, value: Any, result: Any, mask: Any, is_causal: bool, scale: float | None
+    ) -> None:
+        if _dtype(result) not in COMMON or not 0 < max(key.shape[-1], value.shape[-1]) <= LARGEST_HEAD:
+            self._attention_as_products(query, key, value)
+            return
+        with self.paused():
+            q, k, v, out = (_with_four_axes(each) for each in (query, key, value, result))
+            options = {"causal": "top_left" if is_causal else "false"}
+            if isinstance(mask, CausalBias):
+                options["causal"] = (
+                    "bottom_right" if mask.variant == CausalVariant.LOWER_RIGHT else "top_left"
+                )
+            elif mask is not None:
+                bias = _with_four_axes(mask.expand(*result.shape[:-1], k.shape[2]))
+                options["bias"] = f"{_dtype(bias).replace('bool', 'u8')}:{_varying_axes(bias, 4)}"
+        if scale is not None and as_f32(scale) != as_f32(q.shape[3] ** -0.5):
+            options["scale"] = repr(float(scale))
+        batch, heads, queries, value_dim = _shape(out)
+        descriptor = Attention(batch, heads, max(k.shape[1], v.shape[1]), queries, *_shape(k)[2:], value_dim)
+        self._add(descriptor, dt=_dtype(out, out, out), stag=_tag(q), wtag=_tag(k), dtag=_tag(out), **options)
+
+    def _attention_as_products(self, query: Any, key: Any, value: Any) -> None:
+        """For a dtype or a head size that the fused operation does not take."""
         *batch, queries, depth = _shape(query)
         keys, dtypes = key.shape[-2], _dtype(query, query, query)
         transposed = row_major(query.ndim)[:-2] + row_major(query.ndim)[:-3:-1]
@@ -179,6 +237,37 @@ class _Recorder(TorchDispatchMode):
             tag=_image_tag(x),
             flags="".join(flag for flag, is_set in has.items() if is_set),
         )
+
+
+class _AttentionCalls(TorchFunctionMode):
+    """Sees attention as it is called. By the time that it is dispatched, it may be several operations."""
+
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is _SDPA:
+            return self._recorder.sdpa(*args, **(kwargs or {}))
+        if func is F.multi_head_attention_forward:
+            # It calls SDPA only if its weights are not wanted, and this mode is off while it runs.
+            named = inspect.signature(func).bind(*args, **(kwargs or {})).arguments
+            with mock.patch.object(F, "scaled_dot_product_attention", self._recorder.sdpa):
+                func(**named | {"need_weights": False})
+            with self._recorder.paused():
+                return func(**named)
+        return func(*args, **(kwargs or {}))
+
+
+def _with_four_axes(tensor: Any) -> Any:
+    """The axis before the sequence counts as heads, and any before that as the batch."""
+    return tensor[None, None].flatten(0, -4)
+
+
+def _varying_axes(tensor: Any, rank: int) -> int:
+    """benchdnn's mask: a bit for each axis along which the tensor is not broadcast."""
+    sizes = enumerate(zip(tensor.shape, tensor.stride(), strict=True), rank - tensor.ndim)
+    return sum(1 << axis for axis, (size, stride) in sizes if size > 1 and stride)
 
 
 def _shape(tensor: Any) -> Shape:

@@ -1,36 +1,57 @@
-"""A region of matmul sizes, and distinct shapes drawn from it."""
+"""A region of sizes, and distinct shapes drawn from it."""
 
 import math
 import random
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from workbench.core.errors import Error, whole_number
 from workbench.tensors.specs import Shape
 
 _TUPLE = r"\(([0-9]{1,15}(?:,[0-9]{1,15})*)\)"
-_FORM = "A region is (min):(max):(align), each [batch,...]m,n,k: (64,64,64):(4096,4096,4096):(16,16,16)."
-_MOST_SIZES = 13  # a tensor has at most 12 axes
 _PATIENCE = 1_000
 
 
+class Form(NamedTuple):
+    """What a region's tuples list."""
+
+    hint: str
+    most_sizes: int
+    names: Callable[[int], list[str]]  # of each size, given how many there are
+
+
+_MATMULS = Form(
+    "A region is (min):(max):(align), each [batch,...]m,n,k: (64,64,64):(4096,4096,4096):(16,16,16).",
+    13,  # a tensor has at most 12 axes
+    lambda count: [*["the batch"] * (count - 3), "m", "n", "k"],
+)
+
+
 class Region:
-    def __init__(self, region: str | Sequence[Sequence[int]]) -> None:
-        least, most, steps = _read_tuples(region)
+    def __init__(self, region: str | Sequence[Sequence[int]], form: Form = _MATMULS) -> None:
+        least, most, steps = _read_tuples(region, form)
         if not len(least) == len(most) == len(steps):
-            raise Error(f"The region's tuples have {len(least)}, {len(most)} and {len(steps)} sizes. {_FORM}")
-        if not 3 <= len(least) <= _MOST_SIZES:
-            raise Error(f"A region's tuples have 3 to {_MOST_SIZES} sizes, not {len(least)}. {_FORM}")
+            raise Error(
+                f"The region's tuples have {len(least)}, {len(most)} and {len(steps)} sizes. {form.hint}"
+            )
+        if not 3 <= len(least) <= form.most_sizes:
+            raise Error(f"A region's tuples have 3 to {form.most_sizes} sizes, not {len(least)}. {form.hint}")
         self.text = ":".join(f"({','.join(map(str, sizes))})" for sizes in (least, most, steps))
         self.rank = len(least) - 1
         self._bounds = list(zip(least, most, strict=True))
-        names = [*["the batch"] * (len(least) - 3), "m", "n", "k"]
-        self._sizes = list(map(_legal_sizes, names, least, most, steps))
+        self._sizes = list(map(_legal_sizes, form.names(len(least)), least, most, steps))
         self.count = math.prod(map(len, self._sizes))
 
+    def check_holds(self, count: int) -> None:
+        if count > self.count:
+            raise Error(
+                f"Cannot sample {count:,} distinct shapes from a region that holds {self.count:,}. "
+                "Ask for fewer, or widen the region."
+            )
+
     def shapes(self, rng: random.Random) -> Iterator[Shape]:
-        """Every shape of the region once, as ([batch, ...] m, n, k)."""
+        """Every shape of the region once."""
         seen: set[Shape] = set()
         misses = 0
         while len(seen) < self.count:
@@ -52,14 +73,14 @@ class Region:
         return tuple(shape)
 
 
-def _read_tuples(region: Any) -> list[Shape]:
+def _read_tuples(region: Any, form: Form) -> list[Shape]:
     tuples = region
     if isinstance(region, str):
         found = re.fullmatch(":".join([_TUPLE] * 3), re.sub(r"\s*([(),:])\s*", r"\1", region))
         tuples = found and [tuple(map(int, sizes.split(","))) for sizes in found.groups()]
     is_triple = isinstance(tuples, list | tuple) and len(tuples) == 3
     if not is_triple or not all(isinstance(sizes, list | tuple) for sizes in tuples):
-        raise Error(f"Cannot read the region {region!r}. {_FORM}")
+        raise Error(f"Cannot read the region {region!r}. {form.hint}")
     return [tuple(whole_number("Each number of a region", size, 1) for size in sizes) for sizes in tuples]
 
 

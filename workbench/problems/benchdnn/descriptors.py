@@ -1,4 +1,4 @@
-"""What the three drivers' descriptors share: names, weights, and keys that each take a number."""
+"""What the drivers' descriptors share: names, weights, and keys that each take a number."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -43,6 +43,10 @@ def make_label(name: str, weight: int) -> Label:
     return Label(name, weight, f'_n"{word}"' if weight == 1 else f'_n"{word}*{weight}"')
 
 
+def descriptor_kind(driver: str) -> str:
+    return f"{'an' if driver[0] in 'aeiou' else 'a'} {driver} descriptor"
+
+
 def read_keys(text: str, driver: str, known: Collection[str]) -> tuple[dict[str, str], Label]:
     """`mb8_ic32n"name"` gives the numbers by key, as text, and the label."""
     pairs = _PAIRS.match(text)
@@ -52,8 +56,8 @@ def read_keys(text: str, driver: str, known: Collection[str]) -> tuple[dict[str,
     stranger = next((key for key in values if key not in known), None)
     if stranger or rest[:1] not in ("", "n"):
         raise Error(
-            f"Cannot read {stranger or rest[:20]!r}. A {driver} descriptor has the keys {', '.join(known)}, "
-            "each with a number of 0 or more, and then may have n and a name."
+            f"Cannot read {stranger or rest[:20]!r}. {descriptor_kind(driver).capitalize()} has the keys "
+            f"{', '.join(known)}, each with a number of 0 or more, and then may have n and a name."
         )
     return values, read_label(rest)
 

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.core.errors import Error, Unsupported
+from workbench.problems.benchdnn.attention import Attention, is_attention, read_attention
 from workbench.problems.benchdnn.bnorm import Bnorm, read_bnorm
 from workbench.problems.benchdnn.conv import Conv, read_conv
+from workbench.problems.benchdnn.descriptors import descriptor_kind
 from workbench.problems.benchdnn.matmul import Matmul, read_matmul
 from workbench.problems.benchdnn.options import ORDERS, Settings
 
-Descriptor = Matmul | Conv | Bnorm
+Descriptor = Matmul | Conv | Bnorm | Attention
 
 OTHER_DRIVERS = frozenset(
     {
@@ -42,6 +44,7 @@ class Entry(NamedTuple):
 def is_descriptor(text: str) -> bool:
     """Whether a word is meant as a descriptor, so that it is not taken for a file's name or a title."""
     is_keyed = _KEYED.match(text) and re.match(r"[^n]*ic[0-9]", text)
+    is_keyed = is_keyed or (is_attention(text) and re.match(r"[^n]*d[0-9]", text))
     return bool(is_keyed or re.match(r"[0-9]+[x×][0-9x×]*(:|$)", text, re.IGNORECASE))
 
 
@@ -54,8 +57,10 @@ def driver_of_file(path: Path) -> str | None:
 
 def read_descriptor(text: str, settings: Settings, named: str | None, likely: str | None) -> Descriptor:
     """`named` is the driver that an option selected, and `likely` the one that the file's place suggests."""
-    if text[0].isdigit() or not _KEYED.match(text):
-        descriptor: Descriptor = read_matmul(text, is_grouped="grouped" in settings)
+    if is_attention(text):
+        descriptor: Descriptor = read_attention(text)
+    elif text[0].isdigit() or not _KEYED.match(text):
+        descriptor = read_matmul(text, is_grouped="grouped" in settings)
     elif likely and not named:
         raise Unsupported(
             f"By its name or folder this file is for the {likely} driver, and only {', '.join(ORDERS)} "
@@ -65,5 +70,5 @@ def read_descriptor(text: str, settings: Settings, named: str | None, likely: st
         is_conv = named == "conv" or (named != "bnorm" and _CONV_KEY.match(text))
         descriptor = read_conv(text) if is_conv else read_bnorm(text)
     if named and descriptor.driver != named:
-        raise Error(f"This is a {descriptor.driver} descriptor, and the driver is --{named}.")
+        raise Error(f"This is {descriptor_kind(descriptor.driver)}, and the driver is --{named}.")
     return descriptor

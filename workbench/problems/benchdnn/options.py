@@ -1,4 +1,4 @@
-"""The options of benchdnn's matmul, conv and bnorm drivers, and the product of their lists."""
+"""The options of benchdnn's drivers and of our own for attention, and the product of their lists."""
 
 import itertools
 import math
@@ -7,7 +7,15 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from workbench.core.errors import Error, Unsupported, unknown
-from workbench.problems.benchdnn.operands import DTYPES, computed_dtype, read_dtype, read_mask, read_tag
+from workbench.problems.benchdnn.descriptors import descriptor_kind
+from workbench.problems.benchdnn.operands import (
+    DTYPES,
+    computed_dtype,
+    read_dtype,
+    read_mask,
+    read_number,
+    read_tag,
+)
 from workbench.problems.benchdnn.post_ops import read_chain
 from workbench.problems.benchdnn.scales import read_scales
 
@@ -68,6 +76,30 @@ def _read_bool(text: str) -> str:
     return {"0": "false", "1": "true"}.get(text, text.lower())
 
 
+def _read_switch(text: str) -> str:
+    return _one_of("flag", ("false", "true"))(_read_bool(text))
+
+
+def _read_causal(text: str) -> str:
+    return _one_of("alignment", ("false", "top_left", "bottom_right"))(
+        _read_bool(text).replace("true", "top_left")
+    )
+
+
+def _read_window(text: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,18}|(-1|[0-9]{1,18}):(-1|[0-9]{1,18})", text):
+        raise Error(f"A window is a count of keys, or LEFT:RIGHT with -1 for no limit, not {text!r}.")
+    return ":".join(str(int(side)) for side in text.split(":")).replace("-1:-1", "0")
+
+
+def _read_bias(text: str) -> str:
+    """By default it varies along the queries and the keys."""
+    dtype, _, mask = text.lower().partition(":")
+    if dtype == "undef":
+        return dtype
+    return f"{read_dtype(dtype.replace('bool', 'u8'))}:{read_mask(mask or '12')}"
+
+
 @dataclass(frozen=True)
 class Option:
     default: str
@@ -91,6 +123,13 @@ _ATTRIBUTES = {
     "ctx-init": Option("auto"),
     "ctx-exe": Option("auto"),
 }
+_ATTENTION = {
+    "causal": Option("false", _read_causal, None),
+    "window": Option("0", _read_window, None),
+    "scale": Option("", lambda text: repr(read_number("A scale", text)), None),
+    "bias": Option("undef", _read_bias, None),
+    "kv-lengths": Option("false", _read_switch, None),
+}
 OPTIONS = {
     "dir": Option("", _one_of("direction", _DIRECTIONS), None),
     "dt": Option("f32:f32:f32", _read_dtypes, None),
@@ -109,6 +148,7 @@ OPTIONS = {
     "mb": Option("0", _read_batch_size, None),
     "inplace": Option("false", _read_bool),
     **_ATTRIBUTES,
+    **_ATTENTION,
 }
 OLD_SPELLINGS = {"bia_dt": "bia-dt", "cfg": "dt"}
 
@@ -120,6 +160,7 @@ ORDERS = {
     ),
     "conv": ("dir", "dt", "bia-dt", "stag", "wtag", "dtag", "strides", "alg", *_ATTRIBUTES, "mb"),
     "bnorm": ("dir", "dt", "tag", "strides", "flags", "mb", *_ATTRIBUTES, "inplace"),
+    "attention": ("dt", "stag", "wtag", "dtag", *_ATTENTION, "mb"),
 }
 DEFAULT_DIRECTIONS = {"conv": "FWD_B", "bnorm": "FWD_D"}
 
@@ -161,7 +202,7 @@ def read_list(name: str, text: str) -> tuple[str, ...]:
 def count_choices(settings: Settings, driver: str) -> int:
     if not settings.keys() <= _POSITIONS[driver].keys():
         stranger = next(name for name in settings if name not in _POSITIONS[driver])
-        raise Error(f"This is a {driver} descriptor, and --{stranger} is not an option of that driver.")
+        raise Error(f"This is {descriptor_kind(driver)}, and --{stranger} is not an option of that driver.")
     if "bia_mask" not in settings:
         return math.prod(map(len, settings.values()))
     others = math.prod(len(values) for name, values in settings.items() if not name.startswith("bia"))
@@ -207,6 +248,10 @@ def check_absent(choice: Choice, names: tuple[str, ...], where: str) -> None:
 
 def format_choice(choice: Choice, driver: str) -> str:
     """With a space after each option, ready for a descriptor, which takes `mb` itself."""
-    if driver == "bnorm" and len(dtypes := set(choice.get("dt", "").split(":"))) == 1 and "dt" in choice:
+    if (
+        driver in ("bnorm", "attention")
+        and len(dtypes := set(choice.get("dt", "").split(":"))) == 1
+        and "dt" in choice
+    ):
         choice = {**choice, "dt": dtypes.pop()}
     return "".join([f"--{name}={value} " for name, value in choice.items() if name != "mb"])

@@ -9,7 +9,7 @@ from workbench.problems.benchdnn.descriptors import make_label
 from workbench.problems.benchdnn.drivers import Entry
 from workbench.problems.benchdnn.options import read_list
 from workbench.problems.readers import fields, values
-from workbench.problems.readers.fields import FieldError
+from workbench.problems.readers.fields import FieldError, read_field
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ def read_convolution(row: Mapping[str, str], read_number: Callable[[str], int], 
     """`dtypes` fills in the types that the row leaves out."""
 
     def number(name: str, default: str = "") -> int:
-        return _read(row, name, read_number, default)
+        return read_field(row, name, read_number, default)
 
     def axis(x: str, kernel: str) -> Axis:
         output, dilation = number(f"out{x}", "0"), number(f"dilation{x}", "1")
@@ -94,18 +94,9 @@ def read_convolution(row: Mapping[str, str], read_number: Callable[[str], int], 
         return Entry(conv, {}, str(error))
 
 
-def _read(row: Mapping[str, str], name: str, read: Callable[[str], T], default: str = "") -> T:
-    try:
-        return read(row.get(name, default))
-    except Unsupported:
-        raise
-    except Error as error:
-        raise FieldError(name, error) from None
-
-
 def _options(row: Mapping[str, str], groups: int, default: tuple[str, ...]) -> dict[str, str | None]:
     def given(name: str, read: Callable[[str], T]) -> T | None:
-        return _read(row, name, read) if name in row else None
+        return read_field(row, name, read) if name in row else None
 
     if row.get("convmode", "cross") != "cross":
         raise Unsupported("A convolution that flips its filter is not supported.")
@@ -120,7 +111,7 @@ def _options(row: Mapping[str, str], groups: int, default: tuple[str, ...]) -> d
     others = common or ((src,) * 3 if src else default)
     dtypes = ":".join(dtype or other for dtype, other in zip((src, wei, dst), others, strict=True))
     bias = given("bias", values.bias)
-    alpha, beta = _read(row, "alpha", values.real, "1"), _read(row, "beta", values.real, "0")
+    alpha, beta = read_field(row, "alpha", values.real, "1"), read_field(row, "beta", values.real, "0")
     return {
         "dir": given("direction", values.direction),
         "dt": dtypes.replace("tf32", "f32") if common or src or wei or dst else None,

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.core.errors import Error, Unsupported
 from workbench.problems.benchdnn.descriptors import make_label
@@ -12,6 +12,8 @@ from workbench.problems.benchdnn.drivers import Entry
 from workbench.problems.readers import values
 from workbench.problems.readers.gemm import Gemm, Sizes, Strides
 from workbench.tensors.dtypes import FP8, INTEGERS
+
+T = TypeVar("T")
 
 SIZES = ("m", "n", "k")
 _STRIDES = [(f"ld{matrix}", f"stride{matrix}") for matrix in "abcd"]
@@ -75,6 +77,15 @@ class FieldError(Error):
     def __init__(self, field: str, error: Error) -> None:
         super().__init__(str(error))
         self.field = field
+
+
+def read_field(row: Mapping[str, str], name: str, read: Callable[[str], T], default: str = "") -> T:
+    try:
+        return read(row.get(name, default))
+    except Unsupported:
+        raise
+    except Error as error:
+        raise FieldError(name, error) from None
 
 
 def simplified(name: str) -> str:

@@ -79,6 +79,13 @@ image_tag = _one_of(
     foreign="[nchwdrsk0-9]+",
     what="layout",
 )
+attention_tag = _one_of(
+    "BHSD, BSHD or SBHD", {"abcd": "bhsd abcd abx", "acbd": "bshd acbd", "cabd": "sbhd cabd"}, "thd", "layout"
+)
+causal = _one_of(
+    "true, false or bottom_right",
+    {"false": _NO, "top_left": f"topleft upperleft {_YES}", "bottom_right": "bottomright lowerright"},
+)
 direction = _one_of(
     "fprop, dgrad or wgrad",
     {

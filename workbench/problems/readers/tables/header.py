@@ -8,12 +8,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from workbench.problems.readers.attention_fields import REQUIRED, attention_columns
 from workbench.problems.readers.conv_fields import conv_columns
 from workbench.problems.readers.fields import SIZES, simplified
 
-HINT = "A table of shapes needs a header with the columns m, n and k, or n, c, h, w, k, r and s."
+HINT = (
+    "A table of shapes needs a header with the columns m, n and k, or n, c, h, w, k, r and s, "
+    "or heads, seq_len and head_dim."
+)
 
 _SIZE_WORD = re.compile(r"(?<![^\W_])(?:[mnkhw]|[ik][hw]|height|width)(?![^\W_])", re.IGNORECASE)
+_ATTENTION_WORD = re.compile(r"head|seq|(?<![^\W_])(?:d|hdim|n_ctx|[sl]_?q)(?![^\W_])", re.IGNORECASE)
 _LONG_SIZE = re.compile("(?:gemm|dim|size)([mnk])|([mnk])(?:dim|size)")
 # A program's own output may run long before its results.
 _RESULT_MARKS = ("transA,transB,", "Problem,Provider,")
@@ -46,8 +51,16 @@ class Header:
         return {} if is_matmul else conv_columns(self.headings)
 
     @cached_property
+    def attention_columns(self) -> dict[str, int]:
+        """Empty for a table of matmuls or of convolutions."""
+        is_other = set(SIZES) <= set(self.headings) or self.conv_columns
+        return {} if is_other else attention_columns(self.headings)
+
+    @cached_property
     def size_columns(self) -> list[int]:
-        """Where it has m, n and k, or the like of a convolution."""
+        """Where it has m, n and k, or the like of a convolution or an attention."""
+        if self.attention_columns:
+            return [self.attention_columns[size] for size in REQUIRED]
         if self.conv_columns:
             return [self.conv_columns[size] for size in "nck"]
         return [self.headings.index(size) for size in SIZES if size in self.headings]
@@ -83,7 +96,7 @@ def find_header(text: str) -> Header | None:
     headers = [
         Header(number, delimiter, tuple(next(split_rows(line.removeprefix("# "), delimiter), [])))
         for number, line in numbered
-        if len(line) < _LONGEST and len(_SIZE_WORD.findall(line)) >= 2
+        if len(line) < _LONGEST and (len(_SIZE_WORD.findall(line)) >= 2 or _ATTENTION_WORD.search(line))
         for delimiter in _DELIMITERS
     ]
     # A title may well say "shapes by m n k", so columns of spaces are the last resort.

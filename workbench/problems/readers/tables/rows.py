@@ -9,7 +9,7 @@ from functools import partial
 from workbench.core import limits
 from workbench.core.errors import Error
 from workbench.problems.benchdnn.tokens import Token
-from workbench.problems.readers import conv_fields
+from workbench.problems.readers import attention_fields, conv_fields
 from workbench.problems.readers.fields import NUMBERS, FieldError, read_call
 from workbench.problems.readers.source import UNTYPED, Entries, Source
 from workbench.problems.readers.tables.cells import NumberReader
@@ -43,12 +43,13 @@ def read_table(source: Source, header: Header, dtypes: Sequence[str]) -> Entries
         for _, _, records in _tables(source, _rows(source, header, body))
         for _, record in records
         for field, cell in record.items()
-        if field in NUMBERS or field in conv_fields.NUMBERS
+        if field in NUMBERS or field in conv_fields.NUMBERS or field in attention_fields.NUMBERS
     )
     read_number = NumberReader(cells, has_comma_columns=header.delimiter == ",").read
     seen = set()
     for table, is_blas, records in _tables(source, _rows(source, header, body)):
         read = conv_fields.read_convolution if table.conv_columns else partial(read_call, is_blas=is_blas)
+        read = attention_fields.read_attention_row if table.attention_columns else read
         for line, record in records:
             try:
                 entries = [read(record, read_number, dtypes=dtypes[0])]
@@ -106,7 +107,7 @@ def _records(source: Source, rows: _Rows, columns: dict[str, int]) -> Iterator[t
 
 def _columns(source: Source, header: Header, sample: list[Row]) -> dict[str, int]:
     try:
-        columns = header.conv_columns or find_columns(header, sample)
+        columns = header.conv_columns or header.attention_columns or find_columns(header, sample)
     except Error as error:
         raise Error(f"{source.name}, line {header.line}: {error}") from None
     unused = (at for at, heading in enumerate(header.headings) if heading and at not in columns.values())
