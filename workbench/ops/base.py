@@ -74,6 +74,8 @@ class Op(ABC):
     is_variadic: bool = False  # whether it takes any number of operands, from one up
     computes: bool = True  # False if its result is memory that already exists
     takes_numbers: bool = False  # whether an operand may be a number
+    # For an optional operand, the number that means "none" when a later operand is given.
+    stand_ins: Mapping[str, float] = MappingProxyType({})
     dtypes: tuple[str, ...] = DTYPES  # those that its operands may have
     statistics: tuple[str, ...] = ()  # the names of its further results, which `statistic` nodes select
     per_channel: Collection[int] = ()  # the operands that have one value for each channel, which is axis 1
@@ -158,6 +160,8 @@ class Anchor(Op):
     saves_prologue: bool = False
     # A contraction sums the products of its first two operands, so tensor cores and tiles apply to it.
     is_contraction: bool = False
+    # Whether its FLOPs are products of matrices, so that the tensor cores' peak is its roof.
+    multiplies_matrices: bool = False
     counts_fused_flops: bool = True  # whether each fused step adds one FLOP for each element
     # The names under which its epilogue reads the values that it computes beside its result.
     further_values: tuple[str, ...] = ()

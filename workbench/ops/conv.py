@@ -65,7 +65,7 @@ class Direction(Anchor):
 
     roles: tuple[str, str, str]  # which of x, w and y its two operands and its result are
     takes_epilogue = True
-    is_contraction = True
+    is_contraction = multiplies_matrices = True
     counts_fused_flops = False
 
     @abstractmethod

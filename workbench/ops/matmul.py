@@ -48,7 +48,7 @@ class Matmul(Anchor):
     attributes = MappingProxyType({"dtype": None, "fpmath": None})
     dtypes = DTYPES
     takes_epilogue = True
-    is_contraction = True
+    is_contraction = multiplies_matrices = True
     counts_fused_flops = False
     main_operands = 2
 

@@ -64,7 +64,8 @@ class Softmax(_Normalisation):
 
 
 class _Norm(_Normalisation):
-    takes_numbers = True  # a weight of 1 stands for none, when there is a bias
+    takes_numbers = True
+    stand_ins = MappingProxyType({"weight": 1})
 
     @property
     def operand_counts(self) -> Sequence[int]:

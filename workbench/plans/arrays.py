@@ -41,7 +41,7 @@ class Array:
     def view(self, dtype: np.dtype) -> np.ndarray:
         """NumPy's view of the addresses. Only those of host memory may be read."""
         if isinstance(self.owner, np.ndarray):
-            return self.owner
+            return self.owner.view(dtype) if self.dtype == "bool" else self.owner
         if 0 in self.shape:  # its pointer may be null
             return np.empty(self.shape, dtype)
         # The interface has no code for bfloat16 or fp8, so the elements pass as plain bytes.
@@ -60,15 +60,14 @@ def read_array(port: Port, value: Any) -> Array:
     array = describe(port.name, value)
     if array.shape != port.shape:
         raise Error(f"{port.name!r} must have the shape {port.shape}, and has {array.shape}.")
-    if array.dtype != _spelling(port.dtype):
+    if array.dtype != _spelling(port.dtype) and not (port.takes_bool and array.dtype == "bool"):
         raise Error(f"{port.name!r} must have the dtype {_spelling(port.dtype)}, and has {array.dtype}.")
     if port.limits and port.is_read and array.is_on_host and port.nbytes:
         values = array.view(port.dtype)
-        (low, high), least, most = port.limits, values.min(), values.max()
+        (low, high, what), least, most = port.limits, values.min(), values.max()
         if least < low or most > high:
             raise Error(
-                f"{port.name!r} holds 4-bit values, one in each byte, from {low} to {high}. "
-                f"These run from {least} to {most}."
+                f"{port.name!r} holds {what}, from {low} to {high}. These run from {least} to {most}."
             )
     if port.is_written and not array.is_writable:
         raise Error(f"{port.name!r} is written by the plan, and this array is read-only.")

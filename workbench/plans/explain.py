@@ -1,4 +1,4 @@
-"""`wb.explain`: what a tile configuration does to a matmul, in words, as loops and as a picture."""
+"""`wb.explain`: what a tile configuration does to a problem, in words, as loops and as a picture."""
 
 import html
 from dataclasses import dataclass, replace
@@ -10,7 +10,11 @@ from workbench.engines.cuda.backend import H100
 from workbench.engines.device import Device
 from workbench.engines.registry import why_no_gpu
 from workbench.graph.graph import Graph
+from workbench.graph.problem import Problem
+from workbench.lowering.attention import attention_of
 from workbench.lowering.registry import descriptor_of
+from workbench.ops.attention.op import Attention
+from workbench.plans.attention_nest import AttentionNest, names_a_tile, read_tile
 from workbench.plans.nests import WORKERS, Capacity, nest_type
 from workbench.solvers.gemm.tensor_cores import operand_dtypes
 from workbench.solvers.tiled import tiling_of
@@ -55,12 +59,20 @@ class Explanation:
 
 
 def explain(tiles: Any, graph: Graph, *, engine: str | None = None, device: int | None = None) -> Explanation:
-    """Explains the graph's first matmul or convolution. It refuses the tiles that a plan would."""
+    """Explains the graph's first matmul or convolution. It refuses the tiles that a plan would.
+
+    For its first attention, `tiles` is a config with `block_m` and `block_n`, or else (queries, keys).
+    """
     if not isinstance(graph, Graph):
         raise Error(f"explain takes tiles and then a wb.Graph, not {type(graph).__name__}.")
-    config = LoweringConfig.parse(tiles)
     request = Request.of(graph, engine)
     workload = next((workload for workload in request.program.workloads if workload.takes_tiles), None)
+    attentions = [
+        each.problem for each in request.program.workloads if isinstance(each.problem.op, Attention)
+    ]
+    if attentions and (workload is None or names_a_tile(tiles)):
+        return _explain_attention(attentions[0], *read_tile(tiles), request.find_device(device))
+    config = LoweringConfig.parse(tiles)
     if workload is None:
         raise Error("tiles are for matmuls and convolutions, and this graph has none.")
     problem = workload.problem
@@ -110,3 +122,16 @@ def explain(tiles: Any, graph: Graph, *, engine: str | None = None, device: int 
         nest.blocks,
         nest.capacities(target),
     )
+
+
+def _explain_attention(problem: Problem, block_m: int, block_n: int, device: Device) -> Explanation:
+    attention = attention_of(problem)
+    nest = AttentionNest(attention, block_m, block_n)
+    notes = ["These figures are for full key lengths."] * bool(attention.kv_lengths)
+    if attention.group > 1:
+        notes.append(
+            f"A solver may pack the {attention.group} heads that share K and V into one block's rows."
+        )
+    title = f"{problem}\n{block_m} queries by {block_n} keys"
+    figures = (nest.levels(), nest.loops(), nest.memory(), nest.waste(), nest.svg())
+    return Explanation(title, *figures, notes, device, nest.blocks, [])

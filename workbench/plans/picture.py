@@ -1,6 +1,11 @@
 """Draws nested tiles as SVG. Lines and text take the page's colour, so they suit either theme."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from workbench.core.units import ceil_div
+
+Ranges = Sequence[Sequence[int]]  # each is a first index and an end
 
 _SIDE, _GAP, _TOP, _LEGEND = 200, 50, 44, 26
 _THINNEST = 24
@@ -36,8 +41,38 @@ def draw(output: Nesting, block: Nesting, reduction: Nesting) -> str:
         height += _LEGEND
         parts.append(f'<rect x="1" y="{height - 14}" width="12" height="12" {_PADDING_STYLE}/>')
         parts.append(f'<text x="18" y="{height - 4}">padding past the edge</text>')
+    return _svg("The nested tiles", width, height, parts)
+
+
+def draw_scores(scores: tuple[int, int], tile: tuple[int, int], visited: Ranges, whole: Ranges) -> str:
+    """Each row of attention's tiles has a range that is visited, and within it one that needs no mask."""
+    rows, columns = (max(ceil_div(extent, step), 1) for extent, step in zip(scores, tile, strict=True))
+    height, width = Nesting(scores, tile, (rows * tile[0], columns * tile[1])).pixels
+    down, across, stride = height / rows, width / columns, ceil_div(rows, _SIDE)
+    parts = [
+        f'<text y="18" font-weight="bold">Scores: {scores[0]}×{scores[1]}</text>',
+        f'<text y="34">in tiles of {tile[0]}×{tile[1]}</text><g transform="translate(1 {_TOP})">',
+    ]
+    for index, (ranges, colour, name) in enumerate(
+        [(visited, _VERMILION, "masked"), (whole, _BLUE, "whole")]
+    ):
+        bars = "".join(
+            f"M{first * across:.1f} {row * down:.1f}H{end * across:.1f}"
+            f"V{min(row + stride, rows) * down:.1f}H{first * across:.1f}Z"
+            for row, (first, end) in list(enumerate(ranges))[::stride]
+        )
+        parts.append(f'<path d="{bars}M{width + 12:.1f} {20 * index}h12v12h-12Z" fill="{colour}"/>')
+        parts.append(f'<text x="{width + 30:.1f}" y="{20 * index + 10}">{name}</text>')
+    lines = [f"M0 {row * down:.1f}H{width:.1f}" for row in range(rows if down >= _CLOSEST_LINES else 0)]
+    lines += [f"M{c * across:.1f} 0V{height:.1f}" for c in range(columns if across >= _CLOSEST_LINES else 0)]
+    parts.append(f'<path d="{"".join(lines)}" stroke="currentColor" opacity="0.35"/>')
+    parts.append(f'<rect width="{width:.1f}" height="{height:.1f}" fill="none" stroke="currentColor"/></g>')
+    return _svg("The tiles of the scores", _SIDE + 2 * _GAP, _TOP + max(round(height), 32) + 2, parts)
+
+
+def _svg(label: str, width: int, height: int, parts: Sequence[str]) -> str:
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" role="img" aria-label="The nested tiles" width="{width}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" role="img" aria-label="{label}" width="{width}" '
         f'height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12" '
         f'fill="currentColor" style="max-width:100%;height:auto">{"".join(parts)}</svg>'
     )

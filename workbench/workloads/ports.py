@@ -4,11 +4,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.tensors.specs import TensorSpec
+
+
+class Limits(NamedTuple):
+    low: int
+    high: int
+    what: str  # completes "it holds ..."
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,8 @@ class Port:
     is_read: bool
     # Gives a kernel's own argument, for a call that leaves it out.
     default: Callable[[], np.ndarray] | None = None
-    limits: tuple[int, int] | None = None  # of 4-bit values, which have a byte each
+    limits: Limits | None = None  # a host array is checked against them
+    takes_bool: bool = False  # whether an array of bool may stand for bytes of 0 and 1
     may_write: bool = False  # a kernel's pointer that is not const, whether or not it holds a result
     view: TensorSpec | None = None  # set if it is not dense, but a view of a larger buffer
     # The output, and the byte in it, that this input is copied to unchanged. It may lie there already.

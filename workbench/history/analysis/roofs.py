@@ -124,7 +124,7 @@ def rate_text(trial: Trial, roofs: Roofs | None = None) -> str:
     if not flops and not traffic:
         return ""
     op = find_anchor(trial.get("operation"))
-    computes = op.is_contraction if op else is_stated(trial)
+    computes = op.multiplies_matrices if op else is_stated(trial)
     rate = format_rate(flops) if flops and (computes or not traffic) else format_bandwidth(traffic)
     return f"{rate} ({caveat})" if (caveat := rate_caveat(trial, roofs)) else rate
 

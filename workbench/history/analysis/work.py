@@ -50,7 +50,7 @@ def roof_dtype(trial: Trial) -> str:
         return next((dtype for dtype in _FASTEST_FIRST if dtype in held), "f32")
     dtypes = [name for name in text_of(trial, "dtypes").partition("(")[0].split(":") if name in DTYPES]
     op = find_anchor(trial.get("operation"))
-    if not dtypes or (op and not op.is_contraction):
+    if not dtypes or (op and not op.multiplies_matrices):
         return "f64" if "f64" in dtypes else "f32"
     operands, peaks = set(dtypes[:2]), PUBLISHED.get(trial.get("device"))
     mode = _MODE.search(key)

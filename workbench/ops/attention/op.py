@@ -26,14 +26,14 @@ _RESULT_LAYOUT = "acbd"
 
 
 class Attention(Anchor):
-    """The number 0 stands for no bias where `kv_lengths` follows it."""
-
     name = "attention"
     operands = ("q", "k", "v", "bias", "kv_lengths")
     optional = 2
     attributes = MappingProxyType({"causal": False, "scale": None, "window": None})
     takes_numbers = True
+    stand_ins = MappingProxyType({"bias": 0})
     dtypes = DTYPES  # `infer` has a rule for each operand
+    multiplies_matrices = True
     main_operands = 3
 
     @property

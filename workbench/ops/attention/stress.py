@@ -20,9 +20,10 @@ from workbench.tensors.specs import overlaps_itself
 _AIMS = np.array(
     [(1, 0, 0), (0, 0, 0), (1, 1, 0), (0, -1, 0), (1, 0, 1), (0, 0, 1), (0.5, 0, 0), (0.75, 0, 1)]
 )
-_OVERFLOWING_SCORE = 150
+_OVERFLOWING_SCORE = 400
 _LARGEST_ELEMENT = 1000  # of an aimed query; f16 holds it
 _MOST_AIMED = 1 << 15
+_LEAST_ROWS = 64
 _LEAST_LENGTHS = 3
 
 
@@ -33,7 +34,7 @@ def rounds(call: Call) -> int:
     if not rows or not sizes.keys:
         return 0
     for_lengths = ceil_div(_LEAST_LENGTHS, sizes.batch) if call.attributes.kv_lengths else 1
-    return max(ceil_div(len(_AIMS), rows), for_lengths)
+    return max(min(ceil_div(_LEAST_ROWS, rows), len(_AIMS)), for_lengths)
 
 
 def make_harder(call: Call, inputs: Sequence[np.ndarray], turn: int, rng: np.random.Generator) -> str:
@@ -67,10 +68,11 @@ def _aim_queries(
 ) -> None:
     sizes, scale = Sizes.of(call), scale_of(call)
     rows = math.prod(q.shape[:3])
-    # The queries that are left alone spread their weight over the whole row, so they show a dropped tile.
-    count = min(max(rows // 2, len(_AIMS)), rows, _MOST_AIMED)
-    batch, head, query = np.unravel_index(rng.choice(rows, count, replace=False), q.shape[:3])
-    share, shift, overflows = _AIMS[(turn * count + np.arange(count)) % len(_AIMS)].T
+    count = min(max(rows // 2, _LEAST_ROWS), rows, _MOST_AIMED)
+    batch, head, query = np.unravel_index(np.sort(rng.choice(rows, count, replace=False)), q.shape[:3])
+    # Each run of eight rows starts one aim later, so that no query has the same aim in every head.
+    order = np.arange(count)
+    share, shift, overflows = _AIMS[(turn + order + order // len(_AIMS)) % len(_AIMS)].T
     first, end = call.attributes.mask.key_ranges(sizes.queries, lengths[batch], query)
     key = (first + share * (end - 1 - first) + shift).astype(int).clip(0, sizes.keys - 1)
     # The lesser outlier takes about half of its row's weight, so that the other keys still count.
@@ -78,7 +80,7 @@ def _aim_queries(
     target = k[batch, head // (sizes.heads // sizes.kv_heads), key].astype(np.float32)
     with np.errstate(all="ignore"):
         aim = np.nan_to_num(target * score / (scale * (target**2).sum(-1, keepdims=True)))
-    q[batch, head, query] = (aim.clip(-_LARGEST_ELEMENT, _LARGEST_ELEMENT)).astype(q.dtype)
+    q[batch, head, query] = aim.clip(-_LARGEST_ELEMENT, _LARGEST_ELEMENT).astype(q.dtype)
 
 
 def _hide_keys(bias: np.ndarray, turn: int) -> None:

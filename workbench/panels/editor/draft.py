@@ -203,9 +203,10 @@ def _given_operands(node: Node) -> list[int | str]:
     operation, operands = operation_of(node.op), node.operands
     if operation.is_variadic and (connected := [operand for operand in operands if operand is not None]):
         return connected
-    required = len(operands) - operation.optional
-    if all(operand is None for operand in operands[required:]):
-        operands = operands[:required]
+    counts = (count for count in operation.operand_counts if all(o is None for o in operands[count:]))
+    stand_ins = {operation.operands.index(name): repr(number) for name, number in operation.stand_ins.items()}
+    given = enumerate(operands[: next(counts, len(operands))])
+    operands = tuple(stand_ins.get(position) if o is None else o for position, o in given)
     if missing := [name for name, o in zip(operation.operands, operands, strict=False) if o is None]:
         raise Error(f"Nothing is connected to {', '.join(missing) if len(operands) > 1 else 'it'}.")
     return [operand for operand in operands if operand is not None]

@@ -7,6 +7,7 @@ from workbench.core.errors import Error
 from workbench.core.units import format_bytes
 from workbench.graph.fusion import fuse
 from workbench.graph.graph import Graph
+from workbench.ops.attention.masks import BOTTOM_RIGHT
 from workbench.ops.matmul import FPMATH_MODES
 from workbench.ops.registry import OPERATIONS
 from workbench.panels.editor.draft import OUTPUT, Built, Draft, Node, operation_of, spell
@@ -14,6 +15,7 @@ from workbench.panels.editor.layout import NODE_HEIGHT, Place, node_width
 from workbench.tensors.dtypes import DTYPES
 from workbench.tensors.specs import TensorSpec
 
+_FLAGS = ("False", "True")
 _PREFIXES = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1))
 
 
@@ -75,13 +77,15 @@ def _needed(draft: Draft) -> set[int]:
 def _fields(draft: Draft, node: Node) -> list[dict[str, Any]]:
     """An attribute with few values gets `options`, in which empty text stands for the default."""
     statistics = [name for source in node.sources for name in operation_of(draft.nodes[source].op).statistics]
+    choices = {
+        "dtype": DTYPES,
+        "fpmath": FPMATH_MODES,
+        "which": statistics,
+        "causal": (*_FLAGS, BOTTOM_RIGHT),
+    }
     fields = []
     for name, default in operation_of(node.op).attributes.items():
-        known = (
-            ["False", "True"]
-            if isinstance(default, bool)
-            else {"dtype": DTYPES, "fpmath": FPMATH_MODES, "which": statistics}.get(name)
-        )
+        known = choices.get(name, _FLAGS if isinstance(default, bool) else None)
         text = node.attributes.get(name, "")
         options = (
             None

@@ -88,8 +88,15 @@ class ProblemBench(Bench):
         memories = _download_inputs(self.meter, problem, [buffer.pointer for buffer in self._timed])
         arrays = [spec.view(memory) for spec, memory in zip(problem.inputs, memories, strict=True)]
         description = problem.op.stress(problem.call, arrays, turn, np.random.default_rng())
-        inputs = [upload(self.meter, memory) for memory in memories]
+        inputs = list(map(self._upload_if_changed, memories, self._timed))
         return _StressTest(description, inputs, self._from_reference(inputs, fused=True))
+
+    def _upload_if_changed(self, memory: np.ndarray, usual: Buffer) -> Buffer:
+        """An input that a stress test leaves alone, such as a large KV cache, is not kept twice."""
+        buffer = upload(self.meter, memory)
+        return (
+            buffer if self.meter.compare(buffer.pointer, [usual] * 3, np.dtype(np.uint8)).outside else usual
+        )
 
     def _from_reference(self, inputs: Sequence[Buffer], *, fused: bool) -> list[Expectation]:
         meter, problem = self.meter, self._problem

@@ -1,12 +1,13 @@
 """A graph as a Program, with a Workload for each of its problems."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.core.errors import Error
 from workbench.engines.base import Meter
 from workbench.engines.device import Device
 from workbench.graph.buffers import as_part
-from workbench.graph.fusion import fuse
+from workbench.graph.fusion import Stage, fuse
 from workbench.graph.graph import Graph
 from workbench.graph.memory import place_intermediates
 from workbench.graph.problem import Problem
@@ -22,7 +23,7 @@ from workbench.tensors.specs import TensorSpec
 from workbench.workloads.base import Program, ProgramStep, Row, Workload
 from workbench.workloads.bench import Bench
 from workbench.workloads.graph.bench import ProblemBench
-from workbench.workloads.ports import Port
+from workbench.workloads.ports import Limits, Port
 
 
 class GraphWorkload(Workload):
@@ -62,6 +63,7 @@ class GraphProgram(Program):
         workloads = {stage.problem: GraphWorkload(stage.problem) for stage in stages}
         self.steps = [ProgramStep(workloads[stage.problem], stage.inputs, stage.outputs) for stage in stages]
         self.offsets, self.intermediate_bytes = place_intermediates(stages)
+        self._longest = _length_limits(graph, stages)
         has_convolution = any(problem.operation in CONVOLUTIONS for problem in workloads)
         self.global_knobs = (DETERMINISTIC, WORKSPACE_LIMIT) if has_convolution else (DETERMINISTIC,)
 
@@ -75,13 +77,29 @@ class GraphProgram(Program):
             (source, *_), (whole, start) = sources, as_part(targets[0])
             if workload.is_plain_copy and source in inputs and isinstance(whole, str):
                 ports[str(source)] = replace(ports[str(source)], copied_to=(whole, start))
+        for name, longest in self._longest.items():
+            ports[name] = replace(ports[name], limits=Limits(0, longest, "the lengths of sequences"))
         return ports | {name: _port(name, output.spec, is_output=True) for name, output in outputs.items()}
 
     def graph_json(self) -> str:
         return self._graph.to_json()
 
 
+def _length_limits(graph: Graph, stages: Sequence[Stage]) -> dict[str, int]:
+    """The inputs that are read, whole, as lengths, each with the longest that all its readers allow."""
+    limits: dict[str, int] = {}
+    for stage in stages:
+        for position, longest in stage.problem.op.length_limits(stage.problem.call).items():
+            name, size = stage.inputs[position], stage.problem.inputs[position].size
+            if isinstance(name, str) and name in graph.inputs and graph.inputs[name].spec.size == size:
+                limits[name] = min(longest, limits.get(name, longest))
+    return limits
+
+
 def _port(name: str, spec: TensorSpec, *, is_output: bool) -> Port:
-    limits = INTEGERS[spec.dtype] if spec.dtype in NIBBLES else None
+    limits = (
+        Limits(*INTEGERS[spec.dtype], "4-bit values, one in each byte") if spec.dtype in NIBBLES else None
+    )
     port = Port(name, spec.shape, numpy_dtype(spec.dtype), spec.order, is_output, not is_output)
-    return replace(port, limits=limits, view=spec if spec.is_view else None)
+    takes_bool = spec.dtype == "u8" and not is_output
+    return replace(port, limits=limits, takes_bool=takes_bool, view=spec if spec.is_view else None)
