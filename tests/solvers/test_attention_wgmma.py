@@ -1,5 +1,7 @@
 """What only the Hopper attention kernel has: blocks that take many tiles, in each way of overlapping them."""
 
+from dataclasses import replace
+
 import pytest
 from attention_cases import AttentionCase
 from hypothesis import given, settings
@@ -45,7 +47,7 @@ def test_a_block_runs_on_from_tile_to_tile(name, path):
 def test_a_long_causal_problem_is_shared_evenly(batch, kv_heads, group, tiles):
     heads, length = kv_heads * group, 128 * tiles
     case = AttentionCase((batch, heads, kv_heads, length, length, 128), causal=True)
-    schedule = schedule_of(attention_of(problem_of(case)), HOPPER, 128, 128, 1)
-    even_share = batch * heads * tiles * (tiles + 1) / 2 / HOPPER.sm_count
+    schedule = schedule_of(attention_of(problem_of(case)), replace(HOPPER, l2_bytes=50 << 20), 128, 128, 1)
+    even_share = batch * heads * tiles * (tiles + 2) / 2 / HOPPER.sm_count
     assert schedule.tiles == batch * heads * tiles
-    assert even_share <= schedule.steps <= 1.1 * even_share
+    assert even_share <= schedule.steps <= even_share + tiles / 3  # a third of the longest tile
