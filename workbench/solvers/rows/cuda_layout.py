@@ -82,6 +82,10 @@ def constants_of(problem: Problem, device: Device) -> dict[str, int]:
         "kept_bytes": kept,
         "prologue_bytes": max(before, kept),
         "epilogue_bytes": after,
+        "scalar_inputs": sum(
+            tensor.stride(gemm.axes.n) > 0 and not _is_packed(gemm, tensor)
+            for tensor in (*gemm.prologue.inputs, *gemm.epilogue_inputs * kernel.normalises)
+        ),
         "statistics": kernel.statistics,
         "other_registers": 18 + 8 * has_edges,
         "largest_cluster": 8 if device.capability >= 90 else 1,
@@ -103,6 +107,10 @@ def kept_dtype(gemm: GemmDescriptor) -> str:
 
 def _register_bytes(gemm: GemmDescriptor, tensor: Access) -> int:
     """For each element in flight. An element that is loaded alone takes a whole register."""
-    stride, width = tensor.stride(gemm.axes.n), tensor.vector_width(gemm.axes.n)
-    is_packed = stride == 1 and min(gemm.alignment_along_n(tensor), width) > 1
-    return tensor.itemsize if is_packed else 4 if stride else 1
+    return tensor.itemsize if _is_packed(gemm, tensor) else 4 if tensor.stride(gemm.axes.n) else 1
+
+
+def _is_packed(gemm: GemmDescriptor, tensor: Access) -> bool:
+    """Whether one load takes several of its elements."""
+    width = min(gemm.alignment_along_n(tensor), tensor.vector_width(gemm.axes.n))
+    return tensor.stride(gemm.axes.n) == 1 and width > 1

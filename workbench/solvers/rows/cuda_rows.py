@@ -30,6 +30,7 @@ _RULES = [
         ("stash == 0 or split <= largest_cluster", "shared memory does not outlive a launch"),
         ("stash == 0 or {rounds} > 1", "with one round there is nothing to stash"),
         ("unroll < 2 * {per_thread}", "a smaller unroll already loads all of a thread's vectors at once"),
+        ("{rounds} <= 256 or lanes == 1024", "a longer chain of f32 additions would lose digits"),
         ("ahead <= unroll", "the epilogue's inputs are loaded at most one round ahead"),
         ("lanes * split <= max(2 * {vectors}, 1)", "at least half of a row's threads must have a vector"),
         ("split <= largest_cluster or split * {slabs} <= 16 * sm_count", "two launches only fill the GPU"),
@@ -48,7 +49,8 @@ class CudaRows(RowsSolver):
         vectors = [1, *(size for size in (2, 4, 8) if (size <= gemm.n if along_n else gemm.n % size == 0))]
         useful = covering(vectors, VECTOR_BYTES // min(spec.itemsize for spec in problem.inputs))
         # Along a row that is not short, narrow loads and few lanes only cost instructions and sectors.
-        useful = useful[-1:] if along_n and length > 64 else useful
+        if along_n and length > 64 and not constants["scalar_inputs"]:
+            useful = useful[-1:]
         lanes = [count for count in _POWERS if count >= min(length // 128, 32) * along_n]
         splits = covering(_POWERS, length // (2048 if along_n else 32))
         stashes = (0, 1) if ROW_KERNELS[problem.operation].normalises else (0,)
@@ -79,7 +81,7 @@ class CudaRows(RowsSolver):
         defines |= {
             "TypeKept": kept_dtype(gemm),
             "BLOCKS_PER_SM": int(layout.blocks_per_sm),
-            "STREAM": 1,
+            "STREAM": 0,
             "OPAQUE": 1,
         }
         path, entry = f"cuda/rows/{problem.operation}.cu", f"rows<{kernel.cuda_type}>"
