@@ -93,7 +93,10 @@ class RandomGraph:
         rng, x = self._rng, self._pick()
         value = self.values[x]
         kind = rng.choice(
-            ["binary"] * 3 + ["matmul"] * 3 + ["number", "relu", "cast", "transpose", "reshape"]
+            ["binary"] * 3
+            + ["matmul"] * 3
+            + ["amax"] * 2
+            + ["number", "relu", "cast", "transpose", "reshape"]
         )
         op = rng.choice(list(EXACT))
         if kind == "binary":
@@ -105,6 +108,10 @@ class RandomGraph:
             batch = x.shape[:-2] if rng.random() < 0.5 else ()
             w = self._partner(lambda v: value @ (v if v.ndim > 1 else 0), (*batch, x.shape[-1], self._size()))
             self._add(value @ self.values[w], "matmul", x, w, dtype=rng.choice([None, *DTYPES]))
+        elif kind == "amax":
+            axes = [axis for axis, size in enumerate(x.shape) if size and rng.random() < 0.5]
+            keeps = rng.random() < 0.5
+            self._add(value.max(tuple(axes), keepdims=keeps), "amax", x, axes=axes, keepdims=keeps)
         elif kind == "number":
             self._add(EXACT[op](3, value), op, 3, x)
         elif kind == "relu":

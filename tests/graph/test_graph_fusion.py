@@ -5,7 +5,8 @@ import pytest
 from random_graphs import DTYPES, EXACT, RandomGraph, strided
 
 import workbench as wb
-from workbench.graph.fusion import MOST_INPUTS, fuse, problems_of
+from workbench.graph.fusion import fuse, problems_of
+from workbench.graph.grouping import MOST_INPUTS
 
 STEPS = EXACT | {
     "matmul": np.matmul,
@@ -37,11 +38,17 @@ def run_stages(graph, inputs):
                 assert (index, step.arguments) == (0, ("x0", "x1"))
                 values["t0"] = values.pop("x0") @ values.pop("x1")
                 assert values["t0"].shape == stage.problem.output.shape
+            elif step.op == "amax":
+                operand, (shape, axes) = values[step.arguments[0]], step.attributes
+                assert operand.shape == shape
+                values[f"t{index}"] = operand.max(axes).reshape(stage.problem.output.shape)
             else:
                 operands = [values[a] if isinstance(a, str) else a for a in step.arguments]
                 values[f"t{index}"] = STEPS[step.op](*operands, *step.attributes)
         assert np.shape(values[stage.problem.result]) == stage.problem.output.shape
         write(stage.output, stage.problem.output, values[stage.problem.result])
+        for buffer, (name, spec) in zip(stage.saved, stage.problem.saved, strict=True):
+            write(buffer, spec, values[name])
     return {name: view(name, output.spec).astype(float) for name, output in graph.outputs.items()}
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 import workbench as wb
-from workbench.graph.fusion import MOST_SAVED, fuse, problems_of
+from workbench.graph.fusion import fuse, problems_of
+from workbench.graph.grouping import MOST_SAVED
 from workbench.graph.keys import outline_of
 
 

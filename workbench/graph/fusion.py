@@ -1,30 +1,23 @@
 """Cuts a graph into problems, and says which buffers each reads and writes.
 
-Transposes, reshapes and slices are views, which cost nothing. A node is fused into its consumers when
-they all lie in one problem that can take it, and nothing else needs its value. A row-wise operation can
-also take a node whose value is needed later, and store that value as a further output.
+Transposes, reshapes and slices are views, which cost nothing. grouping.py decides what is fused.
 """
 
 import itertools
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from workbench.core.errors import Error
 from workbench.graph.buffers import BufferId, Stored, as_part
 from workbench.graph.gating import Gates
 from workbench.graph.graph import Graph, Output, Tensor
+from workbench.graph.grouping import Grouping, Readers, tensor_operands
 from workbench.graph.problem import Problem
 from workbench.ops.base import PREVIOUS, Anchor, Argument, Step, View
 from workbench.ops.matmul import GATED_MATMUL
-from workbench.ops.pointwise import IDENTITY, POINTWISE
+from workbench.ops.pointwise import IDENTITY
 from workbench.ops.registry import find_anchor
-from workbench.ops.view import Concat, Statistic
-from workbench.tensors.dtypes import COMMON
-
-# Every input of a problem is a kernel parameter and a stream of loads, so fusion stops at this many.
-MOST_INPUTS = 16
-MOST_SAVED = 4
+from workbench.ops.view import Concat
 
 
 @dataclass(frozen=True)
@@ -52,28 +45,19 @@ def problems_of(graph: Graph) -> list[Problem]:
     return list(dict.fromkeys(stage.problem for stage in fuse(graph)))
 
 
-def _tensor_operands(node: Tensor) -> list[Tensor]:
-    return [operand for operand in node.operands if isinstance(operand, Tensor)]
-
-
 class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self.stages: list[Stage] = []
         self._stored: dict[Tensor, Stored] = {}
-        self._consumers: dict[Tensor, list[Tensor]] = defaultdict(list)
-        self._outputs: dict[Tensor, list[str]] = defaultdict(list)
-        self._statistics: dict[Tensor, list[Tensor]] = defaultdict(list)
         self._numbers = itertools.count()
         self._constants = {name for name, node in graph.inputs.items() if node.attributes["constant"]}
         gates = Gates(list(graph.nodes.values()), graph.outputs).with_weights_sliced()
-        self._partners = gates.pairs()
-        for name, output in gates.outputs.items():
-            self._outputs[output.tensor].append(name)
-        needed = self._find_needed(gates.nodes)
-        self._anchors = {node: op for node in needed if isinstance(op := node.definition, Anchor)}
+        readers, self._partners = Readers(gates.nodes, gates.outputs), gates.pairs()
+        grouping, needed = Grouping(readers, self._partners), readers.needed
+        self._consumers, self._outputs = readers.consumers, readers.outputs
+        self._statistics = readers.statistics
+        self._anchors, self._saved, groups = grouping.anchors, grouping.saved, grouping.groups
         self._views = {node: op for node in needed if isinstance(op := node.definition, View)}
-        self._saved: set[Tensor] = set()
-        groups = self._group(needed)
         self._direct: dict[Tensor, Stored] = {}
         self._dense_copies: dict[Stored, Stored] = {}
         self._place_results(gates.outputs, needed)
@@ -91,104 +75,6 @@ class _Fuser:
         for name, output in gates.outputs.items():
             self._copy_unless_there(self._stored[output.tensor], Stored(name, output.spec))
 
-    def _find_needed(self, nodes: Sequence[Tensor]) -> list[Tensor]:
-        needed = []
-        for node in reversed(nodes):
-            if self._outputs[node] or self._consumers[node] or self._statistics[node]:
-                needed.append(node)
-                readers = self._statistics if isinstance(node.definition, Statistic) else self._consumers
-                for operand in _tensor_operands(node):
-                    readers[operand].append(node)
-        return needed[::-1]
-
-    def _group(self, needed: list[Tensor]) -> dict[Tensor, list[Tensor]]:
-        """The nodes of each problem in graph order, under the last of them."""
-        groups: dict[Tensor, list[Tensor]] = {}
-        root_of: dict[Tensor, Tensor] = {}
-        order = {node: index for index, node in enumerate(needed)}
-        feeds: dict[Tensor, Tensor] = {}  # the anchor whose prologue a node is in
-        in_epilogues = self._epilogue_candidates(needed)
-        for node in reversed(needed):
-            if not node.definition.computes:
-                continue
-            uses = [
-                (user, position)
-                for user in self._consumers[node]
-                for position, operand in enumerate(user.operands)
-                if operand is node
-            ]
-            roots = {None if user.definition.must_be_stored(p) else root_of.get(user) for user, p in uses}
-            root = roots.pop() if len(roots) == 1 and not self._outputs[node] else None
-            # Of the problems that read the node, only the first to run can compute it for the others.
-            start = min((order[root_of.get(user, user)] for user, _ in uses), default=None)
-            first_uses = [(user, p) for user, p in uses if order[root_of.get(user, user)] == start]
-            anchor = self._row_wise_reader(first_uses, feeds)
-            if anchor and node in in_epilogues:
-                root = None
-            elif anchor and root is None and self._can_save(node, anchor, groups[root_of[anchor]]):
-                root = root_of[anchor]
-            # A problem runs where its last node stands, so no earlier node can read its statistics.
-            readers = [order[user] for each in self._statistics[node] for user in self._consumers[each]]
-            if (
-                root is None
-                or not self._can_join(node, groups[root])
-                or any(r <= order[root] for r in readers)
-            ):
-                root = node
-            elif anchor:
-                feeds[node] = anchor
-                if self._outputs[node] or len(first_uses) < len(uses):
-                    self._saved.add(node)
-            root_of[node] = root
-            groups.setdefault(root, []).insert(0, node)
-        return groups
-
-    def _epilogue_candidates(self, needed: list[Tensor]) -> set[Tensor]:
-        """The pointwise nodes that can end an anchor's epilogue without widening what it stores.
-
-        A row-wise operation leaves these out of its prologue. For a residual add between a matmul and a
-        norm, that saves storing the product and reading it back.
-        """
-        ends = {node for node, op in self._anchors.items() if op.takes_epilogue}
-        for node in needed:
-            if node.op in POINTWISE and any(
-                each in ends
-                and each.shape == node.shape
-                and each.spec.itemsize >= node.spec.itemsize
-                and set(self._consumers[each]) == {node}
-                and not self._outputs[each]
-                for each in _tensor_operands(node)
-            ):
-                ends.add(node)
-        return ends - self._anchors.keys()
-
-    def _row_wise_reader(self, uses: list[tuple[Tensor, int]], feeds: dict[Tensor, Tensor]) -> Tensor | None:
-        """The row-wise anchor whose operand depends on these uses, which all lie in one problem."""
-        if any(user.definition.must_be_stored(position) for user, position in uses):
-            return None
-        for user, position in uses:
-            if user in feeds:
-                return feeds[user]
-            if position == 0 and user in self._anchors and self._anchors[user].saves_prologue:
-                return user
-        return None
-
-    def _can_save(self, node: Tensor, anchor: Tensor, group: list[Tensor]) -> bool:
-        """The kernels compute in f32, and store a saved value once for each element of the operand."""
-        is_storable = node.dtype in COMMON and node.shape == anchor.operand_specs[0].shape
-        return is_storable and len(self._saved.intersection(group)) < MOST_SAVED
-
-    def _can_join(self, node: Tensor, group: list[Tensor]) -> bool:
-        members = {node, *group}
-        if len({o for member in members for o in _tensor_operands(member)} - members) > MOST_INPUTS:
-            return False
-        if node not in self._anchors:
-            return True
-        # An anchor whose result is then broadcast would be computed once for every copy.
-        is_same_shape = node.shape == group[-1].shape
-        rivals = (self._anchors.keys() & group) - {self._partners.get(node)}
-        return self._anchors[node].takes_epilogue and is_same_shape and not rivals
-
     def _place_results(self, outputs: Mapping[str, Output], needed: list[Tensor]) -> None:
         """Finds the nodes that can store straight into an output, or into their part of a concat."""
         for name, output in outputs.items():
@@ -198,7 +84,7 @@ class _Fuser:
                 if node not in self._direct or self._direct[node].spec.dtype != node.dtype:
                     self._direct[node] = Stored(next(self._numbers), node.spec)
                 whole = self._direct[node]
-                for operand, part in zip(_tensor_operands(node), op.parts(node, whole.spec), strict=True):
+                for operand, part in zip(tensor_operands(node), op.parts(node, whole.spec), strict=True):
                     if operand.dtype == node.dtype and not self._outputs[operand]:
                         self._write_directly(operand, whole.viewed_as(part))
 
@@ -207,7 +93,7 @@ class _Fuser:
         if target.spec.dtype != node.dtype and len(self._consumers[node]) + len(self._outputs[node]) > 1:
             return  # the node's other readers must see it in its own dtype
         while node in self._views:
-            (source,) = _tensor_operands(node)
+            (source,) = tensor_operands(node)
             undone = self._views[node].source(node, target.spec)
             if undone is None or self._outputs[source] or len(self._consumers[source]) > 1:
                 return
@@ -215,7 +101,7 @@ class _Fuser:
         self._direct[node] = target
 
     def _view(self, node: Tensor) -> Stored:
-        source = self._stored[_tensor_operands(node)[0]]
+        source = self._stored[tensor_operands(node)[0]]
         if spec := self._views[node].view(node, source.spec):
             return source.viewed_as(spec)
         copy = Stored(next(self._numbers), source.spec.row_major())
@@ -224,7 +110,7 @@ class _Fuser:
 
     def _concat(self, node: Tensor, op: Concat) -> Stored:
         whole = self._direct[node]
-        for operand, part in zip(_tensor_operands(node), op.parts(node, whole.spec), strict=True):
+        for operand, part in zip(tensor_operands(node), op.parts(node, whole.spec), strict=True):
             self._copy_unless_there(self._stored[operand], whole.viewed_as(part))
         return whole
 
