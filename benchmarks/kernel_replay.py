@@ -75,11 +75,13 @@ class RecordingFunction:
 
 @cache
 def problems():
+    from attention_cases import ATTENTIONS
     from image_cases import IMAGE_CASES
     from solver_cases import CHAINS, MATMULS
     from type_cases import TYPED
 
     graphs = {name: case.graph() for name, case in (MATMULS | CHAINS | IMAGE_CASES | TYPED).items()}
+    graphs |= {f"attention-{name}": case.graph() for name, case in ATTENTIONS.items()}
     for number, suite in enumerate(SUITES):
         graphs |= {f"suite{number}.{i}": item.graph for i, item in enumerate(wb.read_problems(suite))}
     return {name: problems_of(graph)[0] for name, graph in graphs.items()}

@@ -184,7 +184,7 @@ class _Recorder(TorchDispatchMode):
             self._attention_as_products(query, key, value)
             return
         with self.paused():
-            q, k, v, out = (_with_four_axes(each) for each in (query, key, value, result))
+            q, k, out = map(_with_four_axes, (query, key, result))
             options = {"causal": "top_left" if is_causal else "false"}
             if isinstance(mask, CausalBias):
                 options["causal"] = (
@@ -196,7 +196,8 @@ class _Recorder(TorchDispatchMode):
         if scale is not None and as_f32(scale) != as_f32(q.shape[3] ** -0.5):
             options["scale"] = repr(float(scale))
         batch, heads, queries, value_dim = _shape(out)
-        descriptor = Attention(batch, heads, max(k.shape[1], v.shape[1]), queries, *_shape(k)[2:], value_dim)
+        _, kv_heads, keys, head_dim = _shape(k)
+        descriptor = Attention(batch, heads, kv_heads, queries, keys, head_dim, value_dim)
         self._add(descriptor, dt=_dtype(out, out, out), stag=_tag(q), wtag=_tag(k), dtag=_tag(out), **options)
 
     def _attention_as_products(self, query: Any, key: Any, value: Any) -> None:

@@ -44,8 +44,8 @@ class Entry(NamedTuple):
 def is_descriptor(text: str) -> bool:
     """Whether a word is meant as a descriptor, so that it is not taken for a file's name or a title."""
     is_keyed = _KEYED.match(text) and re.match(r"[^n]*ic[0-9]", text)
-    is_keyed = is_keyed or (is_attention(text) and re.match(r"[^n]*d[0-9]", text))
-    return bool(is_keyed or re.match(r"[0-9]+[x×][0-9x×]*(:|$)", text, re.IGNORECASE))
+    has_heads = is_attention(text) and re.match(r"[^n]*d[0-9]", text)
+    return bool(is_keyed or has_heads or re.match(r"[0-9]+[x×][0-9x×]*(:|$)", text, re.IGNORECASE))
 
 
 def driver_of_file(path: Path) -> str | None:
