@@ -23,6 +23,7 @@ _EXPORTS = {
     "workloads.search_spaces": ("knobs",),
     "workloads.source.kernel": ("Kernel",),
     "workloads.source.launches": ("Launch", "Scratch"),
+    "workloads.source.reading.contents": ("list_kernels",),
     "solvers.registry": ("register_solver", "unregister_solver"),
     "history.comparison": ("Comparison", "compare"),
     "history.history": ("History",),

@@ -90,7 +90,7 @@ def test_a_mistake_shows_beside_its_control(label, text, message):
         ("Restrictions", "# even\nn % ROWS == 0\nTILE > 1", 3, "Unknown name"),
         ("Source", EXAMPLES["cpu"].source.replace("x[i * n + j]", "oops"), 7, "oops"),
         ("Source", EXAMPLES["cpu"].source.replace("int n) {", "int n {"), 2, "expected"),
-        ("Source", "\n#define ROWS 8\n" + EXAMPLES["cpu"].source, 2, "overrides the knob ROWS"),
+        ("Source", "\n#undef ROWS\n" + EXAMPLES["cpu"].source, 2, "overrides the knob ROWS"),
         ("Knobs", "ROWS = 1\nCOLUMNS = 2\nn = 4, 8", 3, "n is a parameter too"),
     ],
     ids=["twice", "spaces", "restriction", "body", "signature", "define", "parameter"],
@@ -307,7 +307,7 @@ def test_a_given_kernels_source_is_edited_in_a_copy():
     driver.wait_until(lambda: driver.editor("Source").marked == [6])
     assert kernel.source == SCALE
     assert "z[i]" in run_python(driver.panel.python("Graph"), kernel=kernel)["kernel"].source
-    driver.editor("Source").value = f"#define MODE 1\n{SCALE}"
+    driver.editor("Source").value = f"#undef MODE\n{SCALE}"
     assert driver.editor("Source").marked == [1]
 
 

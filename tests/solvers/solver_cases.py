@@ -17,7 +17,7 @@ erf = np.vectorize(math.erf, otypes=[float])
 
 
 def made_up_gpu(capability):
-    from workbench.engines.cuda.compiler import nvrtc_version
+    from workbench.engines.cuda.nvrtc import nvrtc_version
 
     compiler = "NVRTC {}.{}".format(*nvrtc_version())
     options = {"capability": capability, "shared_memory": SHARED_MEMORY[capability]}

@@ -10,7 +10,9 @@ from pathlib import Path
 from workbench.core.errors import Error
 from workbench.core.folders import cache_folder, history_folder
 from workbench.core.version import VERSION
-from workbench.engines.cuda.compiler import find_disassembler, nvrtc_version
+from workbench.engines.cuda.compiler import find_disassembler
+from workbench.engines.cuda.nvcc import HOW_TO_INSTALL, find_nvcc
+from workbench.engines.cuda.nvrtc import nvrtc_version
 from workbench.engines.registry import BACKENDS, find_device
 from workbench.graph.graph import Graph
 from workbench.tuning.sweep import sweep
@@ -33,9 +35,14 @@ def examine() -> bool:
         _report(
             "NVRTC", True, "{}.{}, which compiles CUDA kernels with or without a GPU".format(*nvrtc_version())
         )
+        nvcc = find_nvcc()
+        found = nvcc and f"{nvcc} at {nvcc.path}, for CUDA files that have host code"
+        _report("nvcc", bool(nvcc), found or f"CUDA files that have host code need it. {HOW_TO_INSTALL}")
     except Error as error:
         _report("NVRTC", False, str(error))
-    _report("SASS", bool(find_disassembler()), find_disassembler() or "to show it, put nvdisasm on PATH")
+    _report(
+        "SASS", bool(find_disassembler()), find_disassembler() or "to show it, install nvidia-cuda-nvdisasm"
+    )
     for module, (topic, advice) in _OPTIONAL.items():
         is_present = importlib.util.find_spec(module) is not None
         _report(topic, is_present, f"{module} is installed" if is_present else advice)

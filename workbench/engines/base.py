@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from workbench.core.errors import Error, LimitError
@@ -103,8 +104,28 @@ class Compiler(ABC):
         return source.text_with_defines
 
     def prepared(self, source: KernelSource, constants: Iterable[str]) -> KernelSource:
-        """A user's source, with what the engine needs in order to load it and to notice edits."""
+        """A user's source, with what the engine needs in order to load it."""
         return source
+
+    def routed(self, samples: Sequence[KernelSource]) -> KernelSource:
+        """The first of a kernel's sample configs, with the `compiler` and `dialect` that they all need."""
+        return samples[0]
+
+    def retargeted(self, device: Device, arch: str) -> Device:
+        """The device to compile for when a user names an architecture. Some compile only for their own."""
+        return device
+
+    def header_folders(self) -> Sequence[Path]:
+        """Where it finds headers that the system's C compiler does not."""
+        return ()
+
+    def stand_in(self, header: str, text: str) -> str | None:
+        """A line to replace a missing header that no kernel needs. None if this text's kernels may."""
+        return None
+
+    def refuse_untrusted(self, source: KernelSource, arch: str) -> None:
+        """Raises if making a listing of this source, which may be a stranger's, could run their code."""
+        return None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Reads a source's preprocessor lines. Only a compiler can say which of them take effect."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -10,6 +11,9 @@ from workbench.engines.sources import KernelSource, spell
 _COMMENT_OR_STRING = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'\\?"'""", re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:[ \t]|\\\n)*(\w+)((?:\\\n|.)*)", re.MULTILINE)
 _DEFINED = re.compile(r"(!?) ?defined ?\(? ?(\w+) ?\)?")
+# These have template parameters such as T and BLOCK_THREADS, and macros that configure them.
+_TEMPLATE_LIBRARY = re.compile(r"""[<"]((cub|thrust|cuda)/|cooperative_groups|mma\.h|cuda_pipeline)""")
+_LIBRARY_SETTING = re.compile(r"_|(CUB|THRUST|CCCL|LIBCUDACXX)_|NDEBUG$")
 # The warning about a redefined macro, as gcc, clang and NVRTC word it.
 _REDEFINED = re.compile(
     r"""warning\b.*(?:["'\u2018](\w+)\W (?:macro )?redefined|redefinition of macro "(\w+)")"""
@@ -25,6 +29,7 @@ class Directive:
     end: int
     # The conditions of its enclosing branches: "NAME" for #ifdef, "!NAME" for #ifndef, or else the test.
     conditions: tuple[str, ...]
+    closes: str = ""  # the condition of the branch that an #else, #elif or #endif ends
 
     @property
     def name(self) -> str:
@@ -34,7 +39,35 @@ class Directive:
     def body(self) -> str:
         return self.rest.removeprefix(self.name).strip()
 
+    @property
+    def header(self) -> str | None:
+        """The name in a plain #include."""
+        found = re.match(r'"([^"]+)"|<([^>]+)>', self.rest) if self.word == "include" else None
+        return found and (found[1] or found[2])
 
+    @property
+    def is_computed_include(self) -> bool:
+        return self.word == "include" and not self.header
+
+
+def blanked(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    """The spans become spaces, so that every other character keeps its place."""
+    parts, done = [], 0
+    for start, end in sorted(spans):
+        if end > (start := max(start, done)):
+            parts += [text[done:start], "\n".join(" " * len(line) for line in text[start:end].split("\n"))]
+            done = end
+    return "".join([*parts, text[done:]])
+
+
+def edited(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    """Each span is replaced by its one line of text. Later lines keep their numbers."""
+    for start, end, new in sorted(set(edits), reverse=True):
+        text = text[:start] + new + "\\\n" * text.count("\n", start, end) + text[end:]
+    return text
+
+
+@lru_cache(maxsize=256)
 def blank_comments(text: str) -> str:
     """Comments become spaces, so that every other character keeps its place."""
     return _COMMENT_OR_STRING.sub(lambda m: re.sub(r"[^\n]", " ", m[0]) if m[0][0] == "/" else m[0], text)
@@ -50,7 +83,9 @@ def directives(text: str) -> tuple[Directive, ...]:
         line, counted = line + text.count("\n", counted, match.start()), match.start()
         left = conditions.pop() if conditions and word.startswith(("el", "endif")) else ""
         end = match.start() + len(match[0].rstrip())  # before a comment, which may run on to other lines
-        found.append(Directive(word, rest, line, match.start() + match[0].index("#"), end, tuple(conditions)))
+        found.append(
+            Directive(word, rest, line, match.start() + match[0].index("#"), end, tuple(conditions), left)
+        )
         if word == "else":
             conditions.append(left[1:] if left.startswith("!") else f"!{left}")
         elif word.startswith(("if", "elif")):
@@ -81,12 +116,25 @@ def guarding_knobs(source: KernelSource) -> KernelSource:
         return source
     files = source.files
     for file, directive in reversed(overrides(source)):
-        text, stop = files[file], f'#error "{describe_override(file, directive)}"'
-        spliced = "\\\n" * text.count("\n", directive.start, directive.end)  # later lines keep their numbers
-        files[file] = text[: directive.start] + stop + spliced + text[directive.end :]
+        stop = f'#error "{describe_override(file, directive)}"'
+        files[file] = edited(files[file], [(directive.start, directive.end, stop)])
     # A system header redefines a macro with no warning, but defining the knob again after it gives one.
     again = "".join(f"\n#define {knob} {spell(source.defines[knob])}" for knob in source.knobs)
     return replace(source, text=f"{files.pop(source.filename)}\n{again}\n", headers=files, knobs=())
+
+
+def hidden_from_libraries(source: KernelSource) -> KernelSource:
+    """The source with its defines undone round each of CUDA's template libraries. NVRTC has no push_macro."""
+    hidden = {name: value for name, value in source.defines.items() if not _LIBRARY_SETTING.match(name)}
+    undo = "".join(f"#undef {name.partition('(')[0]}\n" for name in hidden)
+    redo = replace(source, defines=hidden).define_lines
+    files = source.files
+    for file, text in files.items():
+        for line in reversed(directives(text)) if hidden and _TEMPLATE_LIBRARY.search(text) else ():
+            if line.word == "include" and _TEMPLATE_LIBRARY.match(line.rest):
+                include = f"{undo}#line {line.line}\n#include {line.rest}\n{redo}#line {line.line + 1}"
+                files[file] = files[file][: line.start] + include + files[file][line.end :]
+    return source.with_files(files)
 
 
 def refuse_redefined_knobs(source: KernelSource, log: str) -> None:

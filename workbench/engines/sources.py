@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from workbench.core.folders import kernel_text, shipped
 from workbench.core.machine import MachineError
 
 PROBLEM_HEADER = "problem.h"  # generated
+ENTRY_POINTER = "workbench_entry"  # a variable with the address of an entry whose symbol is not its name
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class KernelSource:
     flags: tuple[str, ...] = ()
     knobs: tuple[str, ...] = ()  # those of `defines` that the text may not override
     compiler: str = ""  # with its version, such as "Triton 3.6.0", unless it is the backend's usual one
+    dialect: str = ""  # such as "c++", unless it is the compiler's usual one
     # What that compiler reads in place of the text, which must describe it fully. It is never stored.
     payload: Any = field(default=None, compare=False, repr=False)
 
@@ -34,11 +36,16 @@ class KernelSource:
     def files(self) -> dict[str, str]:
         return {self.filename: self.text, **self.headers}
 
+    def with_files(self, files: Mapping[str, str]) -> "KernelSource":
+        headers = {name: text for name, text in files.items() if name != self.filename}
+        return replace(self, text=files[self.filename], headers=headers)
+
     @property
     def recipe(self) -> dict[str, Any]:
         """With `files`, enough to build the kernel again."""
         usual = {"file": self.filename, "entry": self.entry, "defines": {**self.defines}, "flags": self.flags}
-        return usual | ({"compiler": self.compiler} if self.compiler else {})
+        unusual = {"compiler": self.compiler, "dialect": self.dialect}
+        return usual | {name: value for name, value in unusual.items() if value}
 
     @cached_property
     def key(self) -> str:
@@ -65,7 +72,14 @@ class Binary:
     @property
     def spill_bytes(self) -> int | None:
         """What ptxas says that the entry function spills. None for C."""
-        pattern = rf"Function properties for {re.escape(self.symbol)}\s.*?(\d+) bytes spill stores"
+        return self._reported(r"(\d+) bytes spill stores")
+
+    @property
+    def registers(self) -> int | None:
+        return self._reported(r"Used (\d+) registers")
+
+    def _reported(self, figure: str) -> int | None:
+        pattern = rf"Function properties for {re.escape(self.symbol)}\s.*?{figure}"
         found = re.search(pattern, self.log, re.DOTALL)
         return int(found[1]) if found else None
 

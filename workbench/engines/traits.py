@@ -18,7 +18,6 @@ class Language:
     source_suffix: str
     binary_suffix: str
     has_grid: bool  # a launch needs a grid and a block
-    macros: tuple[str, ...] = ()  # those that its compiler defines and a C preprocessor does not
 
     @property
     def filename(self) -> str:

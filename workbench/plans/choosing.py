@@ -49,7 +49,7 @@ class Decision:
     @property
     def is_current(self) -> bool:
         """Whether the trial ran this code, built by this compiler."""
-        compiler = self.search_space.device.compiler
+        compiler = self.search_space.compiler
         return self.trial is None or (self.trial["compiler"] == compiler and self.has_same_source)
 
     @property
@@ -87,7 +87,7 @@ class Decision:
     @property
     def note(self) -> str | None:
         """What a user should know of the trial behind the choice."""
-        trial, problem, compiler = self.trial, self.search_space.problem, self.search_space.device.compiler
+        trial, problem, compiler = self.trial, self.search_space.problem, self.search_space.compiler
         if trial is None or self.doubt:
             return self.doubt
         changes = [] if self.has_same_source else ["an earlier version of its kernel"]

@@ -120,6 +120,10 @@ class Solver(ABC):
     @abstractmethod
     def solution(self, problem: Any, device: Device, config: Config) -> Solution: ...
 
+    def compiler_name(self, device: Device) -> str:
+        """The name and version of what compiles its kernels, as its rows give it."""
+        return device.compiler
+
     def priority_for(self, problem: Any, device: Device) -> float:
         """A solver that applies may still know that another would be the better guess here."""
         return self.priority

@@ -48,6 +48,10 @@ class SearchSpace:
         return self.workload.problem
 
     @property
+    def compiler(self) -> str:
+        return self.solver.compiler_name(self.device)
+
+    @property
     def parts(self) -> tuple[Solver, Any, Device, Space]:
         return self.solver, self.problem, self.device, self.space
 

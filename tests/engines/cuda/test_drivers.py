@@ -13,7 +13,7 @@ import pytest
 import workbench
 from workbench.engines.cpu.compiler import compiler_command
 from workbench.engines.cuda.clocks import Clocks
-from workbench.engines.cuda.compiler import nvrtc_version
+from workbench.engines.cuda.nvrtc import nvrtc_version
 from workbench.engines.registry import find_device
 
 pytest.importorskip("cuda.bindings")

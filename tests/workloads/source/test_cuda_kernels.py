@@ -5,7 +5,8 @@ import pytest
 from tuning.twins import N, X, by_knob, doubling, statuses, sweep
 
 import workbench as wb
-from workbench.engines.cuda.compiler import compile_cuda, find_disassembler, nvrtc_version
+from workbench.engines.cuda.compiler import compile_cuda, find_disassembler
+from workbench.engines.cuda.nvrtc import nvrtc_version
 from workbench.history.store.code import TrialCode
 
 

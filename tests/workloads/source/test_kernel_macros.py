@@ -1,5 +1,6 @@
 """What the preprocessor does to a kernel's knobs and parameters."""
 
+import json
 import shutil
 
 import numpy as np
@@ -29,30 +30,74 @@ def build(kernel, **config):
     )
 
 
-@ENGINES
 @pytest.mark.parametrize(
-    ("text", "line"),
+    "text",
     [
-        ("#define TILE 16", 4),
-        ("#define TILE 4", 4),
-        ("/* a\nb */ # define \\\n TILE 16 /* c\n*/", 5),
-        ("#undef TILE\n#define TILE 16", 4),
-        ("#ifndef GUARD\n#define GUARD\n#define TILE 16\n#endif", 6),
-        ("#ifdef TILE\n#undef TILE\n#endif\nenum { TILE = 16 };", 5),
+        "#define TILE 16",
+        "/* a\nb */ # define \\\n TILE 16 /* c\n*/",
+        "#undef TILE\n#define TILE 16",
+        "#ifdef TILE\n#undef TILE\n#endif\nenum { TILE = 16 };",
+        '#include "sizes.h"',
+        "#if MODE\n#define TILE 16\n#else\n#define TILE 32\n#endif",
+        "#if MODE\nstatic const int TILE = 16;\n#else\nstatic const int TILE =\n 32;\n#endif",
+        "constexpr unsigned OTHER = 2, TILE{OTHER * 8};",
+        "struct Sizes { static constexpr int TILE = 16; };\nconst int TILE = Sizes::TILE;",
     ],
 )
-def test_overriding_a_knob_is_refused_with_its_line(language, text, line):
-    with pytest.raises(wb.Error, match=rf"kernel\.cu?:{line}: this #\w+ overrides the knob TILE. Delete"):
-        tiled(language, text + BODY)
+def test_a_knob_takes_the_place_of_the_sources_own_value(engine, text, tmp_path):
+    (tmp_path / "sizes.h").write_text("#pragma once\n#define TILE 16\n")
+    knobs = {"TILE": [4, 8], **({"MODE": [0, 1]} if "MODE" in text else {})}
+    kernel = tiled(engine, text + BODY, knobs=knobs, expect=[8], include_dirs=tmp_path)
+    frame = sweep(kernel).frame
+    verdicts = {(json.loads(row.config)["TILE"], row.status) for row in frame.itertuples()}
+    assert verdicts == {(4, "wrong"), (8, "ok")} and not kernel.warnings
+
+
+def test_a_local_constant_and_a_typedef_can_be_knobs(engine):
+    text = "typedef int real;\nKERNEL k(float *y) { const int TILE = 16; y[0] = (real)(TILE + 0.5); }"
+    kernel = tiled(engine, text, knobs={"TILE": [4, 8], "real": ["int", "float"]}, expect=[8.5])
+    assert json.loads(sweep(kernel).best.config[0]) == {"TILE": 8, "real": "float"}
+    assert "#define TILE 8\n" in wb.plan(kernel).to_header()
 
 
 @ENGINES
-def test_a_header_or_flag_may_not_set_a_knob(language, tmp_path):
-    (tmp_path / "sizes.h").write_text("#pragma once\n#define TILE 16\n")
-    with pytest.raises(wb.Error, match=r"sizes\.h:2: .*#ifndef TILE"):
-        tiled(language, '#include "sizes.h"' + BODY, include_dirs=tmp_path)
-    with pytest.raises(wb.Error, match="-DTILE and the knob"):
-        tiled(language, BODY, flags="-D TILE=16")
+@pytest.mark.parametrize(
+    ("text", "options", "words"),
+    [
+        ("#undef TILE\nint n;", {}, r"kernel\.cu?:4: this #undef overrides the knob TILE"),
+        ("", {"flags": "-D TILE=16"}, "-DTILE and the knob"),
+        ("#define TILE(a) 16", {}, "macro with parameters"),
+        ("const int TILE = 1;", {"values": [0.25, 0.5]}, "would round"),
+    ],
+)
+def test_a_knob_that_could_not_take_effect_is_refused(language, text, options, words):
+    with pytest.raises(wb.Error, match=words):
+        tiled(language, text + BODY, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "words"),
+    [
+        ("KERNEL k(float *y) { int TILE = 16; y[0] = TILE; }", "k", r"kernel\.cu:4 declares that name"),
+        ("template <int TILE> __global__ void k(float *y) { y[0] = TILE; }", "k<16>", "leaves open"),
+        (
+            "#define TILE 16\nKERNEL other(float *y) { y[0] = TILE; }\nKERNEL k(float *y) {}",
+            "k",
+            "never uses",
+        ),
+        ("const int TILE = 16;\nKERNEL k(float *y) {}", "k", "never uses"),
+    ],
+)
+def test_a_knob_that_misses_the_kernel_is_warned_of(text, name, words):
+    with pytest.warns(UserWarning, match=words):
+        twin("cuda", text, name, args={"y": Y}, knobs={"TILE": [4, 8]})
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_knob_of_the_geometry_may_share_a_name_with_a_variable():
+    text = "KERNEL k(float *y) { const int threads = blockDim.x; y[0] = threads; }"
+    kernel = tiled("cuda", text, knobs={"threads": [32, 64]}, block="threads")
+    assert "%ntid.x" in kernel.compile({"threads": 64}).ptx
 
 
 @ENGINES

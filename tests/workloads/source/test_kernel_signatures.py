@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.workloads.source.signature import read_parameters
+from workbench.workloads.source.reading.contents import read_parameters
 
 Y = np.zeros(4, np.float32)
 
@@ -105,7 +105,7 @@ def test_any_spelling_of_a_plain_signature_is_read(declared, gap):
         gap.join([*["const"] * is_const, kind, *["*", "restrict"] * is_pointer, f"p{number}"])
         for number, (kind, is_pointer, is_const) in enumerate(declared)
     ]
-    parameters = read_parameters(f"void f{gap}({','.join(texts)}){gap}{{ f(); }}", "f", ())
+    parameters = read_parameters(f"void f{gap}({','.join(texts)}){gap}{{ f(); }}", "f", {})
     assert [(p.dtype.name, p.is_pointer, p.is_const) for p in parameters] == [
         (TYPES[kind], *rest) for kind, *rest in declared
     ]

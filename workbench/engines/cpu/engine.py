@@ -19,7 +19,7 @@ from workbench.engines.compiling import compile_kernel
 from workbench.engines.cpu.arguments import c_argument
 from workbench.engines.cpu.compiler import SIZE_PREFIX
 from workbench.engines.device import Device
-from workbench.engines.sources import Binary, shipped_source
+from workbench.engines.sources import ENTRY_POINTER, Binary, shipped_source
 
 _ALIGNMENT = 64
 _OMP_PAUSE_SOFT = 1
@@ -72,9 +72,11 @@ class CpuFunction(Function):
     def _open(self, path: str) -> None:
         self._library = _load(path, self._binary)
         try:
-            self._function = self._library[self._binary.symbol]
+            self._function: Any = self._library[self._binary.symbol]
         except AttributeError as error:
             raise CompileError(str(error).removeprefix(f"{path}: ")) from None
+        if self._binary.symbol == ENTRY_POINTER:
+            self._function = type(self._function)(ctypes.c_size_t.in_dll(self._library, ENTRY_POINTER).value)
         self._function.restype = None
         if hasattr(self._library, "GOMP_parallel"):
             _adopt_openmp(self._library, self._runtime)

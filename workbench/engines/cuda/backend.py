@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from workbench.engines.base import Backend, Compiler, Engine, Meter
-from workbench.engines.cuda.compiler import Nvrtc, nvrtc_name
+from workbench.engines.cuda.compiler import CudaCompiler
+from workbench.engines.cuda.nvrtc import nvrtc_name
 from workbench.engines.device import Device
 from workbench.engines.sources import KernelSource
 from workbench.engines.traits import Hardware, Language, Scale, Timing
@@ -11,14 +12,12 @@ from workbench.engines.traits import Hardware, Language, Scale, Timing
 # Stands in where there is no GPU, so that kernels still compile and tiles are still checked.
 H100 = Device("cuda", "an H100", "sm_90a", 132, 80 << 30, compiler="", capability=90, shared_memory=227 << 10)
 
-_NVRTC_MACROS = ("__CUDACC__", "__CUDACC_RTC__", "__cplusplus")
-
 
 class CudaBackend(Backend):
     name = "cuda"
     hardware = Hardware("gpu", unit="multiprocessor", shares_host_cores=False, shares_host_memory=False)
-    language = Language("CUDA", "__global__", ".cu", ".cubin", has_grid=True, macros=_NVRTC_MACROS)
-    compiler = Nvrtc()
+    language = Language("CUDA", "__global__", ".cu", ".cubin", has_grid=True)
+    compiler = CudaCompiler()
     timing = Timing("events", drift=0.03, drift_us=0.2, launch_bound_us=10, honours_fpmath=True)
     scale = Scale(
         "bf16",

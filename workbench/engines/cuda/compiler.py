@@ -1,55 +1,49 @@
-"""NVRTC, which needs no driver: any machine can compile for any GPU."""
+"""Compiles CUDA with NVRTC or nvcc. Neither needs a driver, so any machine can compile for any GPU."""
 
-import importlib.util
 import re
-import shutil
-import subprocess
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from workbench.core.errors import CompileError, Error, LimitError
-from workbench.core.machine import MachineError, is_machine_trouble, is_short_of_memory
+from workbench.core.errors import CompileError, Error
+from workbench.core.machine import MachineError
 from workbench.engines.base import Compiler
-from workbench.engines.sources import KernelSource, compiler_trouble
+from workbench.engines.commands import run, written
+from workbench.engines.cuda import libc, nvrtc
+from workbench.engines.cuda.nvcc import HOW_TO_INSTALL, find_nvcc, require_nvcc
+from workbench.engines.cuda.nvrtc import nvrtc_version
+from workbench.engines.cuda.routes import routed
+from workbench.engines.cuda.toolkit import find_programs, header_folders
+from workbench.engines.device import Device
+from workbench.engines.sources import KernelSource
 
-
-@cache
-def nvrtc_version() -> tuple[int, int]:
-    try:
-        from cuda.bindings import nvrtc
-
-        _, major, minor = nvrtc.nvrtcVersion()
-    except Exception as error:  # cuda-bindings raises several types for a missing library
-        cause = str(error).partition("\n")[0]
-        raise MachineError(
-            f"NVRTC is missing ({cause}). Install this package's cuda13 extra, or cuda12 for CUDA 12."
-        ) from error
-    return major, minor
-
-
-def nvrtc_name() -> str:
-    return "NVRTC {}.{}".format(*nvrtc_version())
+_ARCH = re.compile(r"sm_\d+[af]?")
+# Flags that name no program or file, and that mean nothing to a shell.
+_HARMLESS_FLAGS = re.compile(
+    r"""( ( -[DU]\ ?\w+(=[\w.+-]*)? | -O\d | -l\w+ | -[Gw] | --?std[=\ ]c\+\+\d+
+          | --?(use_fast_math|restrict|generate-line-info|expt-[a-z-]+|extended-lambda)
+          | --?(maxrregcount|ftz|fmad|prec-div|prec-sqrt|arch|gpu-architecture)[=\ ]\w+
+          | (-Xptxas|--ptxas-options)[=\ ](-v|-O\d|-dlcm=\w+)
+          )(\ |$) )*""",
+    re.VERBOSE,
+)
 
 
 def compile_cuda(source: KernelSource, arch: str) -> tuple[bytes, str, str]:
     """The cubin, the entry's mangled name, and the log, which has ptxas's resource report."""
-    with _compiled(source, arch) as (nvrtc, program):
-        _, symbol = nvrtc.nvrtcGetLoweredName(program, source.entry.encode())
-        cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
-        if not cubin or not symbol:
-            raise CompileError(
-                f"NVRTC made no machine code for {source.entry} with the flags {source.flags}."
-            )
-        return cubin, symbol.decode(), _log(nvrtc, program)
+    if _is_for_nvcc(source):
+        return require_nvcc().compile(source, arch)
+    try:
+        return nvrtc.compile(source, arch)
+    except CompileError as error:
+        if nvrtc.NEEDS_NVCC.search(str(error)) and not find_nvcc():
+            raise CompileError(f"What NVRTC cannot take needs nvcc. {HOW_TO_INSTALL}\n{error}") from None
+        raise
 
 
 def ptx_of(source: KernelSource, arch: str) -> str:
-    with _compiled(source, arch) as (nvrtc, program):
-        return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0").decode()
+    return require_nvcc().ptx(source, arch) if _is_for_nvcc(source) else nvrtc.ptx(source, arch)
 
 
 def sass_of(source: KernelSource, arch: str) -> str:
@@ -59,85 +53,52 @@ def sass_of(source: KernelSource, arch: str) -> str:
 def disassemble(cubin: bytes) -> str:
     disassembler = find_disassembler()
     if disassembler is None:
-        raise Error("SASS needs nvdisasm, from the CUDA toolkit or conda's cuda-nvdisasm, on PATH.")
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        result = subprocess.run([disassembler, "--print-code", file.name], capture_output=True, text=True)
+        raise Error("SASS needs nvdisasm. Put it on PATH, or run: pip install nvidia-cuda-nvdisasm")
+    with written({}) as folder:
+        (folder / "kernel.cubin").write_bytes(cubin)
+        result = run([disassembler, "--print-code", "kernel.cubin"], folder)
     if result.returncode:
         raise Error(f"{disassembler} failed: {result.stderr.strip()}")
     return result.stdout
 
 
-class Nvrtc(Compiler):
+def find_disassembler() -> str | None:
+    return next(iter(find_programs("nvdisasm")), None)
+
+
+def _is_for_nvcc(source: KernelSource) -> bool:
+    return source.compiler.startswith("nvcc")
+
+
+class CudaCompiler(Compiler):
     listings: ClassVar = {"PTX": ptx_of, "SASS": sass_of}
 
     def compile(self, source: KernelSource, arch: str) -> tuple[bytes, str, str]:
         return compile_cuda(source, arch)
 
+    def routed(self, samples: Sequence[KernelSource]) -> KernelSource:
+        try:
+            nvrtc_version()
+        except MachineError:  # a kernel can be described where it cannot be compiled
+            return samples[0]
+        return routed(samples)
 
-def find_disassembler() -> str | None:
-    places = ["/usr/local/cuda/bin"]
-    # Triton's wheel, which PyTorch installs, carries a copy.
-    if (triton := importlib.util.find_spec("triton")) and triton.origin:
-        places.append(str(Path(triton.origin).parent / "backends/nvidia/bin"))
-    return shutil.which("nvdisasm") or shutil.which("nvdisasm", path=":".join(places))
+    def retargeted(self, device: Device, arch: str) -> Device:
+        if not isinstance(arch, str) or not _ARCH.fullmatch(arch):
+            raise Error(f"arch must be a GPU's architecture, such as 'sm_80' or 'sm_90a', not {arch!r}.")
+        return replace(device, arch=arch)
 
+    def header_folders(self) -> Sequence[Path]:
+        nvcc = find_nvcc() if header_folders() else None
+        return (*header_folders(), *(nvcc.folders if nvcc else ()))
 
-@contextmanager
-def _compiled(source: KernelSource, arch: str) -> Iterator[tuple[Any, Any]]:
-    options = [f"--gpu-architecture={arch}", "--ptxas-options=-v", *source.flags]
-    if _may_need_toolkit(source):
-        options += _toolkit_includes()
-    if not any(flag.lstrip("-").startswith("std") for flag in source.flags):
-        options.append("--std=c++17")
-    if nvrtc_version() >= (12, 9):
-        options.append("--no-cache")  # a hit in the driver's cache would skip ptxas, and lose its report
-    from cuda.bindings import nvrtc
+    def stand_in(self, header: str, text: str) -> str | None:
+        return libc.stand_in(header, text) if libc.HOST_LIBRARY.fullmatch(header) else None
 
-    names = [name.encode() for name in source.headers]
-    texts = [text.encode() for text in source.headers.values()]
-    text = source.text_with_defines.encode()
-    _, program = nvrtc.nvrtcCreateProgram(text, source.filename.encode(), len(names), texts, names)
-    try:
-        nvrtc.nvrtcAddNameExpression(program, source.entry.encode())
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            log = _log(nvrtc, program) or status.name
-            is_broken = status == nvrtc.nvrtcResult.NVRTC_ERROR_BUILTIN_OPERATION_FAILURE
-            if is_broken or is_machine_trouble(log) or is_short_of_memory(f"{status.name}\n{log}"):
-                raise compiler_trouble(source, log)
-            raise (LimitError if "uses too much" in log else CompileError)(log)
-        yield nvrtc, program
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
-
-
-def _may_need_toolkit(source: KernelSource) -> bool:
-    """Finding the toolkit's headers costs 0.1 s in each process, so it is skipped where it cannot matter."""
-    named = (name for text in source.files.values() for name in re.findall(r"include(.*)", text))
-    return bool(source.flags) or any(name.strip(' "') not in source.headers for name in named)
-
-
-@cache
-def _toolkit_includes() -> list[str]:
-    """For users' kernels that include cuda_fp16.h and the like. Ours include nothing."""
-    try:
-        from cuda.pathfinder import find_nvidia_header_directory
-    except ImportError:
-        return []
-    folder = find_nvidia_header_directory("cudart")
-    return [f"--include-path={path}" for path in (folder, f"{folder}/cccl") if folder and Path(path).is_dir()]
-
-
-def _log(nvrtc: Any, program: Any) -> str:
-    raw = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-    return raw.rstrip(b"\0").decode(errors="replace").strip()
-
-
-def _fetch(program: Any, get_size: Any, get: Any) -> bytes:
-    # NVRTC writes in place, so this must not be `bytes`: short ones are shared by the whole interpreter.
-    buffer = bytearray(get_size(program)[1])
-    if buffer:
-        get(program, buffer)
-    return bytes(buffer)
+    def refuse_untrusted(self, source: KernelSource, arch: str) -> None:
+        is_harmless = _ARCH.fullmatch(arch) and _HARMLESS_FLAGS.fullmatch(" ".join(source.flags))
+        if _is_for_nvcc(source) and not is_harmless:
+            raise Error(
+                f"nvcc's flags can run any program, so it is not given a stored trial's: {source.flags}. "
+                "For a kernel of your own, call kernel.compile(config)."
+            )

@@ -1,5 +1,6 @@
-"""Where a kernel's parameters lie, read from its cubin: `cuFuncGetParamInfo` needs driver 550."""
+"""Where a kernel's parameters and variables lie in its cubin. `cuFuncGetParamInfo` needs driver 550."""
 
+import re
 import struct
 from collections.abc import Iterator
 
@@ -28,6 +29,13 @@ def parameter_layout(cubin: bytes, symbol: str) -> list[tuple[int, int]]:
                 packed >> 18 if attribute == _EIATTR_KPARAM_INFO else packed & 0xFFFF,
             )
     return [parameters[ordinal] for ordinal in range(len(parameters))]
+
+
+def variable_symbol(cubin: bytes, name: str) -> str:
+    """A namespace mangles a variable's name. A name that fits none, or several, comes back as it is."""
+    symbols = bytes(dict(sections(cubin))[b".strtab"]).decode(errors="replace").split("\0")
+    mangled = {symbol for symbol in symbols if re.fullmatch(rf"_Z(L|N.*){len(name)}{name}E?", symbol)}
+    return mangled.pop() if name not in symbols and len(mangled) == 1 else name
 
 
 def sections(elf: bytes) -> Iterator[tuple[bytes, memoryview]]:

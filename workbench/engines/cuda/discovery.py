@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from workbench.core.errors import Error
-from workbench.engines.cuda.compiler import nvrtc_name, nvrtc_version
+from workbench.engines.cuda.nvrtc import nvrtc_name, nvrtc_version
 from workbench.engines.device import Device, cuda_arch
 
 OLDEST_CAPABILITY = 75

@@ -13,7 +13,7 @@ from cuda.bindings import driver as bindings
 
 from workbench.core.errors import CompileError, Error, LimitError
 from workbench.engines.base import Function, KernelArgument, Launch, check_constant_fits
-from workbench.engines.cuda.cubin import parameter_layout
+from workbench.engines.cuda.cubin import parameter_layout, variable_symbol
 from workbench.engines.cuda.driver import Stream, checked
 from workbench.engines.device import Device
 from workbench.engines.sources import Binary
@@ -62,14 +62,15 @@ class CudaFunction(Function):
         return functools.partial(launch, grid, block, stream, packed, shared_size=shared)
 
     def set_constant(self, name: str, values: np.ndarray) -> None:
+        symbol = variable_symbol(self._binary.path.read_bytes(), name)
         try:
-            pointer, nbytes = self._module.get_global(name)
+            pointer, nbytes = self._module.get_global(symbol)
         except cuda.LogicError:
             raise CompileError(
                 f"The kernel has no __constant__ or __device__ array named {name!r}."
             ) from None
         check_constant_fits(name, nbytes, values)
-        raw_pointer, _ = checked(bindings.cuModuleGetGlobal(self._raw_module, name.encode()))
+        raw_pointer, _ = checked(bindings.cuModuleGetGlobal(self._raw_module, symbol.encode()))
         for target in (pointer, raw_pointer):
             cuda.memcpy_htod(int(target), values.tobytes())
         cuda.Context.synchronize()  # a copy from pageable memory may return before it lands

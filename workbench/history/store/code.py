@@ -14,7 +14,7 @@ HAS_NO_SOURCE = "has no source: it is a baseline, or was replayed, refused or st
 
 @dataclass(frozen=True)
 class TrialCode:
-    """PTX and SASS come from this machine's NVRTC, for the trial's GPU. They need no GPU."""
+    """PTX and SASS come from this machine's compiler, for the trial's GPU. They need no GPU."""
 
     kernels: tuple[KernelSource, ...]
     engine: str
@@ -35,6 +35,7 @@ class TrialCode:
                     r["defines"],
                     tuple(r["flags"]),
                     compiler=str(r.get("compiler", "")),
+                    dialect=str(r.get("dialect", "")),
                 )
                 for r, files in pairs
             )
@@ -64,6 +65,7 @@ class TrialCode:
                 raise Error(
                     f"This trial ran on the {self.engine} engine, so it has a source but no PTX or SASS."
                 )
+            compiler.refuse_untrusted(kernel, self.arch)
             listings.append(compiler.listings[kind](kernel, self.arch))
         return "\n".join(listings)
 

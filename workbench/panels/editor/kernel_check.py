@@ -17,8 +17,8 @@ from workbench.space.knobs import Config, format_config
 from workbench.tuning.search.options import DEFAULT_TIMEOUT
 from workbench.tuning.workers.children import ChildTimeout
 from workbench.tuning.workers.compile_pool import CompilePool
-from workbench.workloads.source.includes import gather
 from workbench.workloads.source.kernel import Kernel
+from workbench.workloads.source.reading.files import load
 
 # gcc and clang write `kernel.c:7:26: error: ...`, and NVRTC `kernel.cu(7): warning #177-D: ...`.
 _DIAGNOSTIC = re.compile(
@@ -72,17 +72,19 @@ def check(kernel: Kernel, stop: threading.Event) -> Compilation:
 
 def check_source(form: KernelForm, stop: threading.Event) -> Compilation | None:
     """For a form that makes no kernel yet. None unless the compiler finds a line of the source at fault."""
-    filename, entry = form.filename, "unknown"
+    entry = "unknown"
     with contextlib.suppress(Error):
         entry = form.function
     try:
         config = {name: values[0] for name, values in read_knobs(form.knobs).items()}
-        text, headers = gather(form.source, [filename], Path.cwd(), [])
+        source, _ = load(form.source, {}, (), [], Path.cwd())
     except Error:
         return None
-    if "<" in entry or re.search(r"\btemplate\b", text):  # only a whole kernel knows which knobs are macros
+    if "<" in entry or re.search(
+        r"\btemplate\b", source.text
+    ):  # only a whole kernel knows which knobs are macros
         return None
-    source = KernelSource(filename, text, entry, headers, config)
+    source = form.backend.compiler.routed([replace(source, entry=entry, defines=config)])
     compiled = _compile([(config, source)], form.backend.compile_target(), stop)
     return compiled if compiled.by_line()[0] else None
 

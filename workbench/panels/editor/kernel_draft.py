@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.core.errors import Error
+from workbench.engines.directives import blank_comments
 from workbench.panels.editor.form_fields import knob_name
 from workbench.panels.editor.kernel_form import Argument, KernelForm, usual_argument
-from workbench.workloads.source.includes import blank_comments
-from workbench.workloads.source.signature import Parameter
+from workbench.workloads.source.reading.parameters import Parameter
 
 _MOST_SET_ASIDE = 20
 

@@ -86,7 +86,7 @@ class SourceEditor(ipywidgets.Box):
         self._message(part).value += error_box(error)
         if line and (editor := self._editors.get(part)):
             editor.marked, editor.messages = [line], {str(line): str(error)}
-        elif isinstance(error, CompileError):  # such as a #define that overrides a knob
+        elif isinstance(error, CompileError):  # such as an #undef of a knob
             lines = dict(re.findall(rf"^{re.escape(self._filename())}:(\d+): (.*)", str(error), re.MULTILINE))
             self._source.marked, self._source.messages = sorted(map(int, lines)), lines
 

@@ -15,6 +15,7 @@ import numpy as np
 from workbench.core.errors import Error, positive_number, whole_number
 from workbench.core.units import format_bytes
 from workbench.engines.base import Backend
+from workbench.engines.directives import blank_comments
 from workbench.engines.registry import backend_of_source
 from workbench.panels.editor.form_fields import (
     ARGUMENTS,
@@ -31,9 +32,9 @@ from workbench.panels.editor.form_fields import (
 from workbench.panels.state.reproduce import Code, call, literal
 from workbench.space.expressions import Expression
 from workbench.workloads.source.fitting import fit_argument
-from workbench.workloads.source.includes import blank_comments
 from workbench.workloads.source.kernel import Kernel
-from workbench.workloads.source.signature import Parameter, read_parameters
+from workbench.workloads.source.reading.contents import read_parameters
+from workbench.workloads.source.reading.parameters import Parameter
 
 FILLS = ("random", "zeros", "ones")
 _INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
@@ -102,12 +103,15 @@ class KernelForm:
 
     def parameters(self) -> list[Parameter]:
         macros = {knob_name(line): number for number, line in numbered_lines(self.knobs)}
-        parameters = read_parameters(self.source, self.bare_function, macros)
+        knobs = {}
+        with contextlib.suppress(Error):  # their own field reports a mistake in them
+            knobs = read_knobs(self.knobs)
+        parameters = read_parameters(self.source, self.bare_function, knobs)
+        for parameter in parameters or ():
+            if line := macros.get(parameter.name):
+                message = f"{parameter.name} is a parameter too. A knob is a macro, so rename one."
+                raise FieldError(message, KNOBS, line)
         if parameters is None:
-            for parameter in read_parameters(self.source, self.bare_function, ()) or []:
-                if line := macros.get(parameter.name):
-                    message = f"{parameter.name} is a parameter too. A knob is a macro, so rename one."
-                    raise FieldError(message, KNOBS, line)
             raise Error(
                 "The parameters cannot be read from this signature. Make the wb.Kernel in a cell, "
                 "and open it with wb.Workbench(kernel=...)."

@@ -17,7 +17,7 @@ from workbench.panels.state.shared import Subject, or_refusal
 from workbench.panels.tabs.base import Tab
 from workbench.panels.widgets.controls import TextEditor
 from workbench.panels.widgets.markup import aside, box, card, field, set_visible, tag, warning_box
-from workbench.workloads.source.signature import Parameter
+from workbench.workloads.source.reading.parameters import Parameter
 
 _HINTS = {"block": "256", "grid": "ceil_div(n, 256)"}
 _HOW = "A shape may use the scalars. Expected is NumPy; with none, configs must agree with the first."

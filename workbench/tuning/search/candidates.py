@@ -131,7 +131,8 @@ class Candidates:
             "engine": device.engine,
             "device": device.name,
             "arch": device.arch,
-            "compiler": device.compiler,
+            # Only a user's kernel may need another than the device's, and that has one search space.
+            "compiler": next((each.compiler for each in self.search_spaces), device.compiler),
             "driver": device.driver or None,
             "timing_method": f"{self._options.cache}-{clock}-{_METHOD_VERSION}",
             "timeout_s": self._options.timeout,

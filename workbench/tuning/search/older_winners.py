@@ -62,5 +62,5 @@ def _is_outdated(search_space: SearchSpace, config: Config, row: Row) -> bool:
     with contextlib.suppress(Error):  # a config that cannot be built is no place to start
         source_hash = digest(sources_object(solver.solution(search_space.problem, device, config).kernels))
         is_trusted = search_space.workload.trusts_solvers or source_hash == row["source_hash"]
-        return is_trusted and version_of(row) != (solver.id, source_hash, device.compiler)
+        return is_trusted and version_of(row) != (solver.id, source_hash, search_space.compiler)
     return False

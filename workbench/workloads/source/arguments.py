@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import Error
-from workbench.workloads.source.code import Code
 from workbench.workloads.source.fitting import fit_argument
 from workbench.workloads.source.launches import Launch, Scratch
+from workbench.workloads.source.reading.code import Code
 from workbench.workloads.source.views import views_to_copy
 from workbench.workloads.source.wiring import Pointers, Wire, wire_in_order, wire_launch
 from workbench.workloads.user.layout import Layout
@@ -68,13 +68,13 @@ class KernelArguments:
             )
         return views
 
-    def read_only(self, codes: Sequence[Code], wirings: Sequence[Sequence[Wire]]) -> list[str]:
+    def read_only(self, wirings: Sequence[Sequence[Wire]]) -> list[str]:
         """The arrays that are const wherever they are passed."""
         writable = {
             wire.argument
-            for code, wires in zip(codes, wirings, strict=True)
-            for position, wire in enumerate(wires)
-            if position not in code.const_positions
+            for wires in wirings
+            for wire in wires
+            if not (wire.parameter and wire.parameter.is_pointer and wire.parameter.is_const)
         }
         return [name for name in self.layouts if name not in writable and name not in self._in_structs]
 

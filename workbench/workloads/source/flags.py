@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,9 @@ from workbench.core.callables.portable import Portable
 from workbench.core.errors import Error
 from workbench.core.files import digest
 from workbench.engines.sources import spell
-from workbench.space.knobs import Config
+from workbench.space.knobs import Config, Knob
 from workbench.space.rules import Rule, call_with_names
-from workbench.workloads.source.includes import split_include_flags
+from workbench.workloads.source.reading.includes import split_include_flags
 from workbench.workloads.user.tunable import listed
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -38,6 +39,14 @@ class Flags:
         if split_include_flags(words)[0]:
             raise Error("A folder of headers cannot follow a knob. Choose among headers with #if.")
         return (*self.fixed, *words)
+
+    def samples(self, knobs: Sequence[Knob], first: Config) -> list[tuple[str, ...]]:
+        """The flags with the last value of each knob that they read. A rule may refuse such a config."""
+        read, found = self.names([knob.id for knob in knobs]), []
+        for knob in (knob for knob in knobs if knob.id in read):
+            with suppress(Error):
+                found.append(self.for_config({**first, knob.id: knob.choices[-1]}))
+        return found
 
     def names(self, knobs: Collection[str]) -> set[str]:
         """The knobs that they read."""

@@ -17,10 +17,11 @@ from workbench.engines.sources import KernelSource
 from workbench.engines.traits import Language
 from workbench.space.knobs import Config, Knob
 from workbench.workloads.source.arguments import KernelArguments
-from workbench.workloads.source.code import Code, read_code, read_source
 from workbench.workloads.source.flags import Flags, sort_flags
-from workbench.workloads.source.includes import split_include_flags
 from workbench.workloads.source.launches import Geometry, Launch
+from workbench.workloads.source.reading.code import Code, read_code
+from workbench.workloads.source.reading.files import text_or_path
+from workbench.workloads.source.reading.includes import split_include_flags
 from workbench.workloads.source.solver import KernelSolver, WiredLaunch
 from workbench.workloads.source.wiring import lift_pointers
 from workbench.workloads.triton.function import is_triton_function
@@ -71,6 +72,7 @@ class Kernel(Tunable):
             raise Error(
                 f"source must be text, a Path or a @triton.jit function, not {type(source).__name__}."
             )
+        self.source = text_or_path(source)
         launches = name if isinstance(name, list | tuple) else [name]
         if not launches:
             raise Error("name is an empty list, so there is nothing to launch.")
@@ -78,8 +80,6 @@ class Kernel(Tunable):
             raise Error(f"strided must be True, False or None, not {strided!r}.")
         self.launches = tuple(each if isinstance(each, Launch) else Launch(each) for each in launches)
         self._is_plain, self.strided = isinstance(name, str), strided
-        is_path = not isinstance(source, str) or re.fullmatch(r"[^\n(){};#]+\.(cu|cuh|c|h)", source)
-        self.source: str | Path = Path(source).expanduser().absolute() if is_path else str(source)
         self.name = " + ".join(launch.name.strip() for launch in self.launches)
         args, self._pointers = lift_pointers(named("args", args))
         super().__init__(
@@ -111,7 +111,7 @@ class Kernel(Tunable):
     def read(self) -> tuple[UserProblem, KernelSolver]:
         flags, first = Flags(self.flags, self._flag_rules), self._sample_config()
         bound = KernelArguments(*self.bound_arguments(), self._pointers)
-        codes = [self._read_code(launch, flags.for_config(first), bound.values) for launch in self.launches]
+        codes = [self._read_code(launch, flags, first, bound.values) for launch in self.launches]
         if self._is_plain:
             wirings = [bound.wire_in_order(codes[0])]
         else:
@@ -135,20 +135,17 @@ class Kernel(Tunable):
             self._is_plain,
         )
         solver.check_arguments(bound.values, first)
-        read_only = bound.read_only(codes, wirings)
+        read_only = bound.read_only(wirings)
         problem = self.problem(
             solver.id, bound.values, bound.layouts, read_only=read_only, constants=constants
         )
-        self._warn_of_unused_knobs(solver, names)
+        self._warn(solver, names)
         return replace(problem, repacked=repacked, flag_rule=flags.rule_hash()), solver
 
     def read_source(self) -> tuple[KernelSource, Backend]:
         """Its files as they are now."""
-        flags, name = (
-            Flags(self.flags, self._flag_rules).for_config(self._sample_config()),
-            self.launches[0].name,
-        )
-        return read_source(self.source, name.strip(), flags, self.include_dirs, self._home, self.constants)
+        solver = self.read()[1]
+        return solver.source, solver.launches[0].code.backend
 
     def _sample_config(self) -> Config:
         """One to read the kernel with. Finding a legal one may be slow, so only a rule that needs it does."""
@@ -156,25 +153,28 @@ class Kernel(Tunable):
             return {knob.id: knob.default for knob in self.knobs}
         return self._first_config(plain_numbers(self.args))
 
-    def _read_code(self, launch: Launch, flags: Sequence[str], arguments: Mapping[str, Any]) -> Code:
-        return read_code(
+    def _read_code(self, launch: Launch, flags: Flags, first: Config, arguments: Mapping[str, Any]) -> Code:
+        code = read_code(
             self.source,
             launch.name.strip(),
             knobs={knob.id: knob.choices for knob in self.knobs},
-            flags=flags,
+            flags=flags.for_config(first),
             include_dirs=self.include_dirs,
             home=self._home,
             constants=list(self.constants),
             args=arguments,
         )
+        return replace(code, other_flags=flags.samples(self.knobs, first))
 
-    def _warn_of_unused_knobs(self, solver: KernelSolver, names: list[str]) -> None:
+    def _warn(self, solver: KernelSolver, names: list[str]) -> None:
         used = solver.names(names).union(*map(required_names, self.makers.values()))
         found = [
             f"{solver.id} never uses the knob {knob.id}, so all its values give the same kernel."
+            + solver.launches[0].code.unused[knob.id]
             for knob in self.knobs
             if knob.id not in used and all(knob.id in launch.code.unused for launch in solver.launches)
         ]
+        found += dict.fromkeys(warning for launch in solver.launches for warning in launch.code.warnings)
         for warning in found:
             if warning not in self.warnings:
                 warn(warning)

@@ -14,10 +14,11 @@ from workbench.engines.sources import KernelSource
 from workbench.solvers.base import InvokeParams, Invoker, Solution
 from workbench.space.expressions import Expression
 from workbench.space.knobs import Config
-from workbench.workloads.source.code import Code
 from workbench.workloads.source.fitting import fit_argument, struct_of
 from workbench.workloads.source.flags import Flags
 from workbench.workloads.source.launches import Geometry, ScratchSize
+from workbench.workloads.source.reading.code import Code
+from workbench.workloads.source.reading.knobs import IN_PLACE
 from workbench.workloads.source.reading.parameters import Parameter
 from workbench.workloads.source.wiring import Pointers, Wire, with_addresses
 from workbench.workloads.user.geometry import names_read, sizes_key
@@ -67,6 +68,9 @@ class KernelSolver(UserSolver):
     @property
     def source(self) -> KernelSource:
         return self.launches[0].code.source
+
+    def compiler_name(self, device: Device) -> str:
+        return ", ".join(dict.fromkeys(each.code.compiler or device.compiler for each in self.launches))
 
     def names(self, known: Collection[str]) -> set[str]:
         """The knobs and scalars that are read outside the source."""
@@ -140,7 +144,9 @@ class KernelSolver(UserSolver):
             workspace_size=tuned.workspace_size,
             identity=problem.terms.identity(facts),
             geometry=facts | ({"flags": list(self.flags.for_config(knobs))} if self.flags.rules else {}),
-            macros={name: value for source in sources for name, value in source.defines.items()}
+            macros={
+                name.removeprefix(IN_PLACE): value for each in sources for name, value in each.defines.items()
+            }
             | dict(config),
             # This solver is made anew for each plan, so the object would never match an earlier one.
             captured=(

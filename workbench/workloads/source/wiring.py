@@ -8,9 +8,9 @@ import numpy as np
 
 from workbench.core.errors import Error, unknown
 from workbench.space.expressions import Expression
-from workbench.workloads.source.code import Code
 from workbench.workloads.source.fitting import check_count, match_names
 from workbench.workloads.source.launches import Launch
+from workbench.workloads.source.reading.code import Code
 from workbench.workloads.source.reading.parameters import Parameter
 from workbench.workloads.user.libraries import is_array
 

@@ -10,10 +10,12 @@ import numpy as np
 
 from workbench.core.callables.portable import Portable
 from workbench.core.errors import Error, positive_number, unknown
+from workbench.engines.registry import get_backend
 from workbench.space.expressions import Expression
 from workbench.space.knobs import Config, Knob
 from workbench.space.rules import Rule, wanted_names
 from workbench.space.space import Space
+from workbench.workloads.user.compiled import CompiledKernel
 from workbench.workloads.user.elements import fields
 from workbench.workloads.user.layout import Layout
 from workbench.workloads.user.libraries import host_arguments
@@ -67,6 +69,21 @@ class Tunable(ABC):
         """As `read`, with the results of an `expect` function, which may be slow."""
         problem, solver = self.read()
         return problem.evaluated(self.expect) if evaluate_expect else problem, solver
+
+    def compile(self, config: Mapping[str, Any] | None = None, arch: str = "sm_90") -> CompiledKernel:
+        """Needs no GPU. Knobs that `config` leaves out take their values in the default config."""
+        problem, solver = self.read()
+        backend, knobs = get_backend(solver.engine), {knob.id: knob for knob in self.knobs}
+        device = backend.compiler.retargeted(backend.compile_target(), arch)
+        given = named("config", {} if config is None else config)
+        for id in given.keys() - knobs:
+            raise unknown("knob", id, knobs)
+        if knobs.keys() - given:
+            usual = {id: given[id] if given.get(id) in k.choices else k.default for id, k in knobs.items()}
+            given = {**solver.space(problem, device).nearest(usual), **given}
+        if not (kernels := solver.solution(problem, device, given).kernels):
+            raise Error(f"{self.name} has no source to compile.")
+        return CompiledKernel(kernels, device)
 
     def bound_arguments(self) -> tuple[dict[str, Any], dict[str, Layout]]:
         """The arguments with each array's values in NumPy, and the arrays' layouts.

@@ -1,6 +1,7 @@
 """What a signature says of one parameter."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,3 +20,22 @@ class Parameter:
     size: int | None = None  # bytes of the value, or of a pointer's element
     has_default: bool = False
     default: int | float | None = None  # None is a null pointer
+
+
+def shared_by(signatures: Sequence[Sequence[Parameter] | None]) -> list[Parameter] | None:
+    """What the signatures of several configs agree on. One that could not be read has no say."""
+    known = [signature for signature in signatures if signature is not None]
+    if len({tuple(parameter.name for parameter in signature) for signature in known}) != 1:
+        return None
+    return [_shared(versions) for versions in zip(*known, strict=True)]
+
+
+def _shared(versions: Sequence[Parameter]) -> Parameter:
+    first = replace(versions[0], is_const=all(each.is_const for each in versions))
+    if len({each.is_pointer for each in versions}) > 1:
+        first = replace(first, is_pointer=None)
+    if len({(str(each.dtype), each.lanes) for each in versions}) > 1:
+        first = replace(first, dtype=None, lanes=1, size=None)
+    if len({(each.has_default, each.default) for each in versions}) > 1:
+        first = replace(first, has_default=False, default=None)
+    return first

@@ -1,0 +1,128 @@
+"""NVRTC: the fast compiler, which takes device code alone."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from workbench.core.errors import CompileError, Error, LimitError
+from workbench.core.machine import MachineError, is_machine_trouble, is_short_of_memory
+from workbench.engines.cuda import libc
+from workbench.engines.cuda.toolkit import header_folders
+from workbench.engines.directives import hidden_from_libraries
+from workbench.engines.sources import KernelSource, compiler_trouble
+
+WITH_LIBC = "libc"  # the dialect of a source that needs names from the host's headers
+# Its words for host code, for a header that it lacks, and for a flag that it does not know.
+NEEDS_NVCC = re.compile(r"error.*(in JIT mode|open source file|unrecognized option)")
+
+
+@cache
+def nvrtc_version() -> tuple[int, int]:
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+    except Exception as error:  # cuda-bindings raises several types for a missing library
+        cause = str(error).partition("\n")[0]
+        raise MachineError(
+            f"NVRTC is missing ({cause}). Install this package's cuda13 extra, or cuda12 for CUDA 12."
+        ) from error
+    return major, minor
+
+
+def nvrtc_name() -> str:
+    return "NVRTC {}.{}".format(*nvrtc_version())
+
+
+def compile(source: KernelSource, arch: str) -> tuple[bytes, str, str]:
+    with _compiled(source, arch) as (nvrtc, program):
+        _, symbol = nvrtc.nvrtcGetLoweredName(program, source.entry.encode())
+        cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        if not cubin or not symbol:
+            raise CompileError(
+                f"NVRTC made no machine code for {source.entry} with the flags {source.flags}."
+            )
+        return cubin, symbol.decode(), _log(nvrtc, program)
+
+
+def ptx(source: KernelSource, arch: str) -> str:
+    with _compiled(source, arch) as (nvrtc, program):
+        return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0").decode()
+
+
+def syntax_errors(source: KernelSource, arch: str) -> str:
+    """The log of a failure in the front end, or nothing."""
+    try:
+        with _compiled(source, arch, "--fdevice-syntax-only"):
+            return ""
+    except CompileError as error:
+        return str(error)
+
+
+def standard_flag(source: KernelSource) -> list[str]:
+    return [] if any(flag.lstrip("-").startswith("std") for flag in source.flags) else ["--std=c++17"]
+
+
+def failure(log: str) -> Error:
+    return (LimitError if "uses too much" in log else CompileError)(log)
+
+
+@contextmanager
+def _compiled(source: KernelSource, arch: str, *more: str) -> Iterator[tuple[Any, Any]]:
+    options = [
+        f"--gpu-architecture={arch}",
+        "--ptxas-options=-v",
+        *source.flags,
+        *standard_flag(source),
+        *more,
+    ]
+    source = hidden_from_libraries(source)
+    headers = source.headers
+    if source.dialect == WITH_LIBC:
+        headers = {**libc.headers(source), **headers}
+        options.append(f"--pre-include={libc.HEADER}")
+    if _may_need_toolkit(source):
+        options += [f"--include-path={folder}" for folder in header_folders()]
+    if nvrtc_version() >= (12, 9):
+        options.append("--no-cache")  # a hit in the driver's cache would skip ptxas, and lose its report
+    from cuda.bindings import nvrtc
+
+    names = [name.encode() for name in headers]
+    texts = [text.encode() for text in headers.values()]
+    text = source.text_with_defines.encode()
+    # NVRTC looks for headers beside this path. One from the working folder would be missing from the key.
+    path = f"/workbench-source/{source.filename}".encode()
+    _, program = nvrtc.nvrtcCreateProgram(text, path, len(names), texts, names)
+    try:
+        nvrtc.nvrtcAddNameExpression(program, source.entry.encode())
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = _log(nvrtc, program) or status.name
+            is_broken = status == nvrtc.nvrtcResult.NVRTC_ERROR_BUILTIN_OPERATION_FAILURE
+            if is_broken or is_machine_trouble(log) or is_short_of_memory(f"{status.name}\n{log}"):
+                raise compiler_trouble(source, log)
+            raise failure(log)
+        yield nvrtc, program
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _may_need_toolkit(source: KernelSource) -> bool:
+    """Finding the toolkit's headers costs 0.1 s in each process, so it is skipped where it cannot matter."""
+    named = (name for text in source.files.values() for name in re.findall(r"include(.*)", text))
+    return bool(source.flags) or any(name.strip(' "') not in source.headers for name in named)
+
+
+def _log(nvrtc: Any, program: Any) -> str:
+    raw = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+    return raw.rstrip(b"\0").decode(errors="replace").strip()
+
+
+def _fetch(program: Any, get_size: Any, get: Any) -> bytes:
+    # NVRTC writes in place, so this must not be `bytes`: short ones are shared by the whole interpreter.
+    buffer = bytearray(get_size(program)[1])
+    if buffer:
+        get(program, buffer)
+    return bytes(buffer)
