@@ -7,13 +7,15 @@ nn = torch.nn
 
 
 def listed(module, example):
-    return [(p.name, p.weight, p.text.partition("_n")[0]) for p in wb.read_problems(module, example)]
+    return [(p.name, p.weight, p.text.partition('_n"')[0]) for p in wb.read_problems(module, example)]
 
 
 def flops(problems):
     from workbench.graph.fusion import problems_of
 
-    return sum(p.weight * problems_of(p.graph)[0].flops for p in problems if p.driver != "bnorm")
+    return sum(
+        p.weight * problems_of(p.graph)[0].flops for p in problems if p.driver not in ("bnorm", "rows")
+    )
 
 
 def test_a_network_gives_its_layers_with_their_counts():
@@ -139,3 +141,42 @@ def test_multihead_attention_gives_its_projections_and_one_attention(need_weight
 def test_attention_that_the_fused_operation_cannot_take_gives_its_products():
     problems = wb.read_problems(Sdpa(), (torch.zeros(1, 1, 4, 512),) * 3)
     assert [each.driver for each in problems] == ["matmul"] * 2 and flops(problems) == 4 * 4 * 4 * 512
+
+
+class LlamaRMSNorm(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight, self.variance_epsilon = nn.Parameter(torch.ones(width)), 1e-6
+
+    def forward(self, x):
+        wide = x.float()
+        return self.weight * (wide * (wide.pow(2).mean(-1, keepdim=True) + self.variance_epsilon).rsqrt()).to(
+            x
+        )
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_norms_softmax_and_reductions_are_each_one_problem(device):
+    class Statistics(nn.Module):
+        def forward(self, x):
+            return x.mean(), torch.amax(x.transpose(0, 1), dim=(0, 2)), x.int().amax(1)
+
+    layers = [
+        nn.LayerNorm(8),
+        nn.LayerNorm((4, 8), bias=False),
+        nn.RMSNorm(8),
+        LlamaRMSNorm(8),
+        nn.Softmax(1),
+    ]
+    net = nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), Statistics()).to(device, torch.bfloat16)
+    x = torch.zeros(2, 4, 8, dtype=torch.bfloat16, device=device)
+    assert [text.removeprefix("--dt=bf16 ") for *_, text in listed(net, x)] == [
+        "--flags=CH --eps=1e-05 layer_norm:2x4x8",
+        "--flags=C --axes=-2:-1 --eps=1e-05 layer_norm:2x4x8",
+        "--flags=C rms_norm:2x4x8",
+        "--flags=C --eps=1e-06 rms_norm:2x4x8",
+        "--axes=-2 softmax:2x4x8",
+        "--axes=-3:-2:-1 mean:2x4x1",
+        "--tag=bac --axes=-3:-1 amax:4x2x1",
+    ]
+    assert all(problem.graph for problem in wb.read_problems(net, x))

@@ -136,8 +136,9 @@ def _benchdnn_engine(engine: str | None, device: int | None) -> str:
 
 def _only_driver(listed: Sequence[ListedProblem]) -> str:
     drivers = sorted({problem.driver for problem in listed})
-    if "attention" in drivers:
-        raise Error("benchdnn has no attention driver, and this set has attention problems.")
+    for driver in drivers:
+        if driver in ("attention", "rows"):
+            raise Error(f"benchdnn has no {driver} driver, and this set has {driver} problems.")
     if len(drivers) > 1:
         raise Error(f"benchdnn runs one driver at a time, and this set has {' and '.join(drivers)} problems.")
     return drivers[0]

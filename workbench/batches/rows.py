@@ -33,7 +33,7 @@ def whole_columns(listed: ListedProblem) -> Row:
     named = {"problem_name": listed.name, "weight": float(listed.weight)}
     outside_key = ("--attr-scratchpad=", UNSUPPORTED)
     *words, descriptor = (word for word in listed.text.split() if not word.startswith(outside_key))
-    key = " ".join([listed.driver, re.split("_?n", descriptor)[0], *words])
+    key = " ".join([listed.driver, re.split("(?<=[0-9])_?n", descriptor)[0], *words])
     if listed.graph and (problems := [stage.problem for stage in fuse(listed.graph)]):
         main = main_problem(problems)
         whole = {"problem": key, "bytes": traffic(listed.graph)} if len(problems) > 1 else {}

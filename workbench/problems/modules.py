@@ -3,8 +3,8 @@
 import contextlib
 import inspect
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -22,6 +22,7 @@ from workbench.problems.benchdnn.conv import Axis, Conv
 from workbench.problems.benchdnn.descriptors import make_label
 from workbench.problems.benchdnn.drivers import Descriptor, Entry
 from workbench.problems.benchdnn.matmul import matmul_of
+from workbench.problems.benchdnn.rows import Rows
 from workbench.tensors.dtypes import COMMON, as_f32, spell_dtype
 from workbench.tensors.specs import Shape, TensorSpec, row_major
 
@@ -29,6 +30,7 @@ from workbench.tensors.specs import Shape, TensorSpec, row_major
 _PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "_int_mm": 0, "_scaled_mm": 0, "addmm": 1, "baddbmm": 1, "addmv": 1}
 _PRODUCTS |= {"_addmm_activation": 1}
 _SDPA = F.scaled_dot_product_attention
+_REDUCTIONS = (torch.mean, torch.Tensor.mean, torch.amax, torch.Tensor.amax)
 
 
 def read_module(module: Any, example: Any) -> list[Entry]:
@@ -50,7 +52,7 @@ def read_module(module: Any, example: Any) -> list[Entry]:
                 stack.callback(layer.register_forward_pre_hook(recorder.entering(name)).remove)
                 stack.callback(layer.register_forward_hook(recorder.leaving, always_call=True).remove)
         try:
-            with recorder, _AttentionCalls(recorder):
+            with recorder, _WholeCalls(recorder):
                 module(*args, **(example if isinstance(example, Mapping) else {}))
         except Exception as error:  # the user's own code
             raise Error(f"The module failed on the example input: {type(error).__name__}: {error}") from error
@@ -87,16 +89,34 @@ def _layers_unfused(module: Any) -> Iterator[None]:
             backend.enabled = was_on
 
 
+class _Layer(NamedTuple):
+    """A module that is running."""
+
+    name: str
+    module: Any
+    inputs: tuple[Any, ...]
+
+    @property
+    def written_out_rms_eps(self) -> float | None:
+        """Its eps, if it is an RMSNorm that spells out its arithmetic, as those of `transformers` do."""
+        is_named_so = type(self.module).__name__.lower().endswith("rmsnorm") and self.inputs
+        return (
+            getattr(self.module, "variance_epsilon", getattr(self.module, "eps", None))
+            if is_named_so
+            else None
+        )
+
+
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self._layers = [""]
+        self._layers = [_Layer("", None, ())]
         self._is_paused = False
         self._names: dict[tuple[Descriptor, Any], str] = {}
         self._counts: Counter[tuple[Descriptor, Any]] = Counter()
 
     def entering(self, name: str) -> Any:
-        return lambda *_: self._layers.append(name)
+        return lambda module, inputs: self._layers.append(_Layer(name, module, inputs))
 
     def leaving(self, *_: Any) -> None:
         self._layers.pop()
@@ -132,6 +152,26 @@ class _Recorder(TorchDispatchMode):
         self._attention(query, key, value, result, attn_mask, is_causal, options.get("scale"))
         return result
 
+    def rms_norm(self, input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> None:
+        self._rows("rms_norm", input, input, range(-len(normalized_shape), 0), eps, C=weight)
+
+    def reduction(
+        self, operation: str, result: Any, input: Any, dim: Any = None, *_: Any, **options: Any
+    ) -> None:
+        layer, axes = self._layers[-1], options.get("axis", dim)  # PyTorch also takes NumPy's name
+        axes = [axes] if isinstance(axes, int) else axes or range(input.ndim)
+        if (eps := layer.written_out_rms_eps) is None:
+            self._rows(operation, input, result, axes)
+        else:
+            self._rows(
+                "rms_norm",
+                layer.inputs[0],
+                layer.inputs[0],
+                axes,
+                eps,
+                C=getattr(layer.module, "weight", None),
+            )
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if self._is_paused:
@@ -147,6 +187,14 @@ class _Recorder(TorchDispatchMode):
             self._convolution(named, result)
         elif "batch_norm" in operation and {"input", "eps"} <= named.keys() and isinstance(result, tuple):
             self._batchnorm(operation, named)
+        elif operation in ("_softmax", "_safe_softmax"):
+            self._rows("softmax", args[0], result, [named["dim"]])
+        elif operation == "native_layer_norm":
+            axes, affine = (
+                range(-len(named["normalized_shape"]), 0),
+                {"C": named["weight"], "H": named["bias"]},
+            )
+            self._rows("layer_norm", args[0], result[0], axes, named["eps"], **affine)
         elif operation.startswith("_scaled_dot_product") and "query" in named:
             # TorchScript reaches a back end directly. PyTorch has by now turned a boolean mask into a bias.
             operands = (named["query"], named["key"], named["value"], result[0])
@@ -159,7 +207,7 @@ class _Recorder(TorchDispatchMode):
             descriptor,
             tuple((name.replace("bia_dt", "bia-dt"), (value,)) for name, value in choice.items()),
         )
-        self._names.setdefault(key, self._layers[-1])
+        self._names.setdefault(key, self._layers[-1].name)
         self._counts[key] += 1
 
     def _product(self, a: Any, b: Any, added: Any, result: Any) -> None:
@@ -175,6 +223,22 @@ class _Recorder(TorchDispatchMode):
             bias = {"bia_dt": _dtype(added), "bia_mask": str(_varying_axes(added, a.ndim))}
         self._add(
             matmul_of(_shape(a), _shape(b)), dt=_dtype(a, b, result), stag=_tag(a), wtag=_tag(b), **bias
+        )
+
+    def _rows(
+        self, operation: str, x: Any, result: Any, axes: Iterable[int], eps: Any = None, **affine: Any
+    ) -> None:
+        """`affine` has the weight and the bias, by their flags. Integers and scalars are not listed."""
+        if not x.is_floating_point() or not x.ndim:
+            return
+        given = {flag: tensor for flag, tensor in affine.items() if tensor is not None}
+        self._add(
+            Rows(operation, _shape(x)),
+            dt=_dtype(x, next(iter(given.values()), x), result),
+            tag=_tag(x, plain="abx"),
+            flags="".join(given),
+            axes=":".join(map(str, sorted(axis % x.ndim - x.ndim for axis in axes))),
+            eps="" if eps is None else repr(float(eps)),
         )
 
     def _attention(
@@ -240,8 +304,8 @@ class _Recorder(TorchDispatchMode):
         )
 
 
-class _AttentionCalls(TorchFunctionMode):
-    """Sees attention as it is called. By the time that it is dispatched, it may be several operations."""
+class _WholeCalls(TorchFunctionMode):
+    """Sees calls as they are made. Once dispatched, attention and RMSNorm may be several operations."""
 
     def __init__(self, recorder: _Recorder) -> None:
         super().__init__()
@@ -257,7 +321,12 @@ class _AttentionCalls(TorchFunctionMode):
                 func(**named | {"need_weights": False})
             with self._recorder.paused():
                 return func(**named)
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        if func in (F.rms_norm, torch.rms_norm):
+            self._recorder.rms_norm(*args, **(kwargs or {}))
+        elif func in _REDUCTIONS:  # when dispatched, a global average pool is a mean too
+            self._recorder.reduction(func.__name__, result, *args, **(kwargs or {}))
+        return result
 
 
 def _with_four_axes(tensor: Any) -> Any:

@@ -21,6 +21,7 @@ from workbench.problems.benchdnn.drivers import (
     read_descriptor,
 )
 from workbench.problems.benchdnn.matmul import Matmul
+from workbench.problems.benchdnn.rows import Rows
 from workbench.problems.benchdnn.tokens import Token, abridge, split_tokens
 from workbench.problems.listed import UNSUPPORTED, ListedProblem
 from workbench.problems.readers.formats import (
@@ -262,7 +263,7 @@ def _expand(settings: options.Settings, driver: str) -> Iterator[tuple[str, opti
 
 
 def _with_batch_size(descriptor: Descriptor, choice: options.Choice) -> Descriptor:
-    if isinstance(descriptor, Matmul) or "mb" not in choice:
+    if isinstance(descriptor, Matmul | Rows) or "mb" not in choice:
         return descriptor
     return descriptor._replace(mb=int(choice["mb"]))
 

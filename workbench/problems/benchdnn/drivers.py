@@ -12,8 +12,9 @@ from workbench.problems.benchdnn.conv import Conv, read_conv
 from workbench.problems.benchdnn.descriptors import descriptor_kind
 from workbench.problems.benchdnn.matmul import Matmul, read_matmul
 from workbench.problems.benchdnn.options import ORDERS, Settings
+from workbench.problems.benchdnn.rows import Rows, is_rows, read_rows
 
-Descriptor = Matmul | Conv | Bnorm | Attention
+Descriptor = Matmul | Conv | Bnorm | Attention | Rows
 
 OTHER_DRIVERS = frozenset(
     {
@@ -45,7 +46,8 @@ def is_descriptor(text: str) -> bool:
     """Whether a word is meant as a descriptor, so that it is not taken for a file's name or a title."""
     is_keyed = _KEYED.match(text) and re.match(r"[^n]*ic[0-9]", text)
     has_heads = is_attention(text) and re.match(r"[^n]*d[0-9]", text)
-    return bool(is_keyed or has_heads or re.match(r"[0-9]+[x×][0-9x×]*(:|$)", text, re.IGNORECASE))
+    is_matmul = re.match(r"[0-9]+[x×][0-9x×]*(:|$)", text, re.IGNORECASE)
+    return bool(is_keyed or has_heads or is_matmul or is_rows(text))
 
 
 def driver_of_file(path: Path) -> str | None:
@@ -59,6 +61,8 @@ def read_descriptor(text: str, settings: Settings, named: str | None, likely: st
     """`named` is the driver that an option selected, and `likely` the one that the file's place suggests."""
     if is_attention(text):
         descriptor: Descriptor = read_attention(text)
+    elif is_rows(text):
+        descriptor = read_rows(text)
     elif text[0].isdigit() or not _KEYED.match(text):
         descriptor = read_matmul(text, is_grouped="grouped" in settings)
     elif likely and not named:

@@ -82,7 +82,8 @@ def read_matmul(text: str, *, is_grouped: bool = False) -> Matmul:
             raise Error("A descriptor has two parts, MxK:KxN. The destination's sizes follow from them.")
         raise Error(
             "This is neither an option nor a descriptor. A matmul is written MxK:KxN, as in 8x32:32x16; "
-            "a conv, mb8ic32ih30oc64kh3ph1; a bnorm, mb8ic32ih30; an attention, mb2h8q512d64."
+            "a conv, mb8ic32ih30oc64kh3ph1; a bnorm, mb8ic32ih30; an attention, mb2h8q512d64; "
+            "a softmax, softmax:8x32."
         )
     descriptor = Matmul(f"{found[1]}:{found[2]}", read_label(found[3]))
     if is_grouped:  # its weights have an axis of their own

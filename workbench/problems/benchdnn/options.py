@@ -1,4 +1,4 @@
-"""The options of benchdnn's drivers and of our own for attention, and the product of their lists."""
+"""The options of benchdnn's drivers and of our own, and the product of their lists."""
 
 import itertools
 import math
@@ -92,6 +92,12 @@ def _read_window(text: str) -> str:
     return ":".join(str(int(side)) for side in text.split(":")).replace("-1:-1", "0")
 
 
+def _read_axes(text: str) -> str:
+    if not re.fullmatch(r"-?[0-9]{1,2}(:-?[0-9]{1,2})*", text):
+        raise Error(f"Axes are whole numbers with colons between them, such as -1 or 1:2, not {text!r}.")
+    return ":".join(str(int(axis)) for axis in text.split(":"))
+
+
 def _read_bias(text: str) -> str:
     """By default it varies along the queries and the keys."""
     dtype, _, mask = text.lower().partition(":")
@@ -130,6 +136,11 @@ _ATTENTION = {
     "bias": Option("undef", _read_bias, None),
     "kv-lengths": Option("false", _read_switch, None),
 }
+_ROWS = {
+    "axes": Option("-1", _read_axes, None),
+    "eps": Option("", lambda text: repr(read_number("eps", text)), None),
+    "residual": Option("false", _read_switch, None),
+}
 OPTIONS = {
     "dir": Option("", _one_of("direction", _DIRECTIONS), None),
     "dt": Option("f32:f32:f32", _read_dtypes, None),
@@ -149,6 +160,7 @@ OPTIONS = {
     "inplace": Option("false", _read_bool),
     **_ATTRIBUTES,
     **_ATTENTION,
+    **_ROWS,
 }
 OLD_SPELLINGS = {"bia_dt": "bia-dt", "cfg": "dt"}
 
@@ -161,6 +173,7 @@ ORDERS = {
     "conv": ("dir", "dt", "bia-dt", "stag", "wtag", "dtag", "strides", "alg", *_ATTRIBUTES, "mb"),
     "bnorm": ("dir", "dt", "tag", "strides", "flags", "mb", *_ATTRIBUTES, "inplace"),
     "attention": ("dt", "stag", "wtag", "dtag", *_ATTENTION, "mb"),
+    "rows": ("dt", "tag", "flags", *_ROWS, "attr-post-ops"),
 }
 DEFAULT_DIRECTIONS = {"conv": "FWD_B", "bnorm": "FWD_D"}
 
@@ -249,7 +262,7 @@ def check_absent(choice: Choice, names: tuple[str, ...], where: str) -> None:
 def format_choice(choice: Choice, driver: str) -> str:
     """With a space after each option, ready for a descriptor, which takes `mb` itself."""
     if (
-        driver in ("bnorm", "attention")
+        driver in ("bnorm", "attention", "rows")
         and len(dtypes := set(choice.get("dt", "").split(":"))) == 1
         and "dt" in choice
     ):
