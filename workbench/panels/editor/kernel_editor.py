@@ -12,6 +12,7 @@ from IPython.core.getipython import get_ipython
 
 from workbench.core.errors import CompileError, Error
 from workbench.core.files import read_text
+from workbench.engines.registry import backend_of_source
 from workbench.panels.editor.form_fields import KNOBS, SOURCE
 from workbench.panels.editor.kernel_check import Compilation, check
 from workbench.panels.state.reproduce import literal
@@ -141,7 +142,9 @@ class GivenKernelEditor(SourceEditor):
             self.refresh()
 
     def _filename(self) -> str:
-        return self._as_edited().read_source()[0].filename
+        """It must answer for a source that makes no kernel, too."""
+        source = self._as_edited().source
+        return source.name if isinstance(source, Path) else backend_of_source([source]).language.filename
 
     def _as_edited(self) -> Kernel:
         if self._edited is None:
