@@ -250,10 +250,42 @@ class Engine(ABC):
         """Times one launch without controlling caches or launch gaps, as a Meter does."""
 
 
-class Meter(ABC):
+class Clock(ABC):
+    """Runs and times one kind of launch."""
+
+    @abstractmethod
+    def run(self, engine: Engine, launch: Launch) -> None:
+        """Launches, and waits until all its work has ended."""
+
+    @abstractmethod
+    def time_us(self, launch: Launch, evict: Sequence[Buffer] = ()) -> float:
+        """Times one launch. The buffers in `evict` are first flushed from the caches."""
+
+    @abstractmethod
+    def repeated(self, launch: Launch, count: int) -> Launch:
+        """`count` launches back to back, with the least gap between them."""
+
+    @abstractmethod
+    def host_cost(self, engine: Engine, launch: Launch, restore: Launch) -> dict[str, float]:
+        """History columns about what one launch and wait costs the calling thread.
+
+        `engine` is this meter's, with the busy wait to measure. `restore` runs untimed before a launch.
+        """
+
+    def columns(self) -> dict[str, Any]:
+        """More history columns, from the samples that it has taken."""
+        return {}
+
+
+class Meter(Clock):
+    """Its own clock is for launches that are bound to its stream."""
+
     engine: Engine
-    stream: Any = None  # what timed launches must be bound to
+    stream: Any = None
     busy_at: float = -math.inf  # when the device last ran a sample, on the monotonic clock
+
+    def run(self, engine: Engine, launch: Launch) -> None:
+        engine.run(launch, self.stream)
 
     @abstractmethod
     def fill(self, pointer: int, byte: int, nbytes: int) -> None: ...
@@ -275,20 +307,9 @@ class Meter(ABC):
         Poison always fails. Any other NaN passes only where the bounds are NaN, or from -inf to inf.
         """
 
-    @abstractmethod
-    def time_us(self, launch: Launch, evict: Sequence[Buffer] = ()) -> float:
-        """Times one launch. The buffers in `evict` are first flushed from the caches."""
-
-    @abstractmethod
-    def repeated(self, launch: Launch, count: int) -> Launch:
-        """`count` launches back to back, with the least gap between them."""
-
-    @abstractmethod
-    def host_cost(self, engine: Engine, launch: Launch, restore: Launch) -> dict[str, float]:
-        """History columns about what one launch and wait costs the calling thread.
-
-        `engine` is this meter's, with the busy wait to measure. `restore` runs untimed before a launch.
-        """
+    def call_clock(self) -> Clock:
+        """A new clock for a Python function, which decides for itself where on the device its work goes."""
+        return self
 
     def rest(self, busy_us: float) -> None:  # noqa: B027
         """Idles after a sample of this length, if the device throttles under sustained load."""

@@ -3,11 +3,12 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from workbench.core.files import digest
-from workbench.engines.base import Buffer, Engine, Function, Launch
+from workbench.engines.base import Buffer, Clock, Engine, Function, Launch, Meter
 from workbench.engines.sources import Binary, KernelSource
 
 
@@ -35,10 +36,15 @@ class Invocation:
 
     launch: Launch
     prepack: Sequence[Launch] = ()  # run once, before the first launch
-    publish: Launch = lambda: None  # copies a result that is kept elsewhere into the output buffer
+    # Copies a result that is kept elsewhere into the output buffer. It gives what a function returned.
+    publish: Launch = lambda: None
     prepared: Sequence[Buffer] = ()  # memory that it reads in place of an input
     functions: Sequence[Function] = ()  # the loaded kernels, whose resources the row reports
     columns: dict[str, Any] = field(default_factory=dict)  # more facts for the row
+    clock: Callable[[Meter], Clock] = lambda meter: meter
+    reset: Launch = lambda: None  # restores, before each launch, what it keeps outside the bench's buffers
+    # Entered for the launch that is checked, which must find no earlier result in the memory that it allocates.
+    checking: Callable[[Meter], AbstractContextManager[Any]] = nullcontext
 
 
 # Takes tiers of invocations. It returns those that pass the check in the first tier where any does,
@@ -54,8 +60,14 @@ class Implementation(ABC):
     is_fused: ClassVar[bool] = True
     # Whether `select` must be called before `bind`. It may take seconds, so it is outside a trial's limit.
     has_alternatives: ClassVar[bool] = False
+    # Whether it is the user's Python, whose first calls may compile. They have a time limit of their own.
+    compiles_when_called: ClassVar[bool] = False
     # Whether it is pickled and sent with its job. Otherwise the measuring process asks the solver again.
     travels: ClassVar[bool] = False
+
+    @property
+    def compiled_ahead(self) -> Sequence[KernelSource]:
+        return () if self.compiles_when_called else self.kernels
 
     @property
     @abstractmethod

@@ -29,6 +29,10 @@ class Overrun(Wrong):
     """It wrote outside a buffer, so nothing else in this process can be trusted."""
 
 
+class Raised(Exception):
+    """The user's function raised an exception, which need not have harmed the process."""
+
+
 class Slot:
     """A buffer between guard bands. Those of an input are NaN, so reading past it spoils the result."""
 
@@ -142,6 +146,9 @@ class Bench:
     def restore(self) -> None:
         for slot in self.slots:
             slot.restore()
+
+    def receive(self, returned: Any) -> None:
+        """Takes what a user's function returned, for the next check."""
 
     def expect_current_outputs(self) -> None:
         """Makes what the reference config has just written the expected result."""

@@ -3,13 +3,14 @@
 import importlib
 import io
 import linecache
+import marshal
 import operator
 import pickle
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -73,6 +74,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if origin := self._reach.imported.get(id(value)):
             return _import_from, origin
+        if isinstance(value, CodeType):  # cloudpickle would drop the name of its file
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, ModuleType):
             if value not in self._reach.attributes:
                 return importlib.import_module, (value.__name__,)

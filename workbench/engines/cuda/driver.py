@@ -50,28 +50,28 @@ class ForeignEvent:
     """The part of PyCUDA's Event that we use, for streams that PyCUDA cannot name."""
 
     def __init__(self, flags: int) -> None:
-        self._event = checked(bindings.cuEventCreate(flags))
+        self.handle = checked(bindings.cuEventCreate(flags))
         self._destroy = bindings.cuEventDestroy
 
     def __del__(self) -> None:
-        if hasattr(self, "_event"):
-            self._destroy(self._event)
+        if hasattr(self, "handle"):
+            self._destroy(self.handle)
 
     def record(self, stream: int) -> None:
-        checked(bindings.cuEventRecord(self._event, stream))
+        checked(bindings.cuEventRecord(self.handle, stream))
 
     def hold_back(self, stream: int) -> None:
-        checked(bindings.cuStreamWaitEvent(stream, self._event, 0))
+        checked(bindings.cuStreamWaitEvent(stream, self.handle, 0))
 
     def query(self) -> bool:
-        result = bindings.cuEventQuery(self._event)
+        result = bindings.cuEventQuery(self.handle)
         return result[0] != bindings.CUresult.CUDA_ERROR_NOT_READY and checked(result) == []
 
     def synchronize(self) -> None:
-        checked(bindings.cuEventSynchronize(self._event))
+        checked(bindings.cuEventSynchronize(self.handle))
 
     def time_since(self, start: "ForeignEvent") -> float:
-        return checked(bindings.cuEventElapsedTime(start._event, self._event))
+        return checked(bindings.cuEventElapsedTime(start.handle, self.handle))
 
 
 def record_event(stream: Stream, flags: int = 0) -> Any:

@@ -3,7 +3,8 @@
 import struct
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +12,11 @@ import numpy as np
 import pycuda.driver as cuda
 from cuda.bindings import driver as bindings
 
-from workbench.engines.base import Buffer, CheckResult, Engine, KernelArgument, Launch, Meter
+from workbench.engines.base import Buffer, CheckResult, Clock, Engine, KernelArgument, Launch, Meter
 from workbench.engines.compiling import compile_kernel
+from workbench.engines.cuda.call_clock import CallClock
 from workbench.engines.cuda.clocks import Clocks
-from workbench.engines.cuda.driver import checked
+from workbench.engines.cuda.driver import Stream, checked
 from workbench.engines.cuda.engine import CudaEngine, cuda_engine
 from workbench.engines.device import Device
 from workbench.engines.sources import shipped_source
@@ -23,7 +25,7 @@ from workbench.tensors.dtypes import DTYPES, spell_dtype
 _TYPE_CODES = (*DTYPES, "int16", "uint16", "uint32", "int64", "uint64")
 _KERNELS = ("flush_cache", "hold_stream", "fill_normal", "checksum", "compare")
 _LEAST_FLUSH_BYTES = 256 << 20
-_HOLD_LIMIT_NS = 50_000_000
+_HOLD_LIMIT_US = 50_000
 
 
 class CudaMeter(Meter):
@@ -45,7 +47,8 @@ class CudaMeter(Meter):
             self._answer = engine.allocate(24)
             self._zeros = zeros = engine.allocate(max(_LEAST_FLUSH_BYTES, 4 * device.l2_bytes))
             self.fill(zeros.pointer, 0, zeros.nbytes)
-            self._flush = self._bind("flush_cache", zeros.pointer, zeros.nbytes // 16, self._answer.pointer)
+            flushed = zeros.pointer, zeros.nbytes // 16, self._answer.pointer
+            self._flushes = {each: self._bind_to(each, "flush_cache", *flushed) for each in (self.stream, None)}
 
     def fill(self, pointer: int, byte: int, nbytes: int) -> None:
         if nbytes:
@@ -70,20 +73,29 @@ class CudaMeter(Meter):
         return CheckResult(outside, ~complement if outside else 0, largest_error)
 
     def time_us(self, launch: Launch, evict: Sequence[Buffer] = ()) -> float:
-        self._ticket += 1
-        arguments = (self._released_pointer, np.uint32(self._ticket), _HOLD_LIMIT_NS)
-        hold = self._kernels["hold_stream"].bind(*arguments, stream=self.stream)
-        if evict:
-            self._flush()
-        hold()
-        try:
+        with self.holding(self.stream, _HOLD_LIMIT_US, is_cold=bool(evict)):
             self._start.record(self.stream)
             launch()
             self._end.record(self.stream)
-        finally:
-            self._released[0] = self._ticket
         self._end.synchronize()
         return 1000 * self._end.time_since(self._start)
+
+    @contextmanager
+    def holding(self, stream: Stream, limit_us: float, is_cold: bool) -> Iterator[None]:
+        """What is queued on the stream meanwhile starts when this ends, or else when the limit has passed."""
+        self._ticket += 1
+        arguments = (self._released_pointer, np.uint32(self._ticket), int(1000 * limit_us))
+        hold = self._kernels["hold_stream"].bind(*arguments, stream=stream)
+        if is_cold:
+            self._flushes[stream]()
+        hold()
+        try:
+            yield
+        finally:
+            self._released[0] = self._ticket
+
+    def call_clock(self) -> Clock:
+        return CallClock(self)
 
     def repeated(self, launch: Launch, count: int) -> Launch:
         stream = self.stream.handle
@@ -123,8 +135,11 @@ class CudaMeter(Meter):
         return self._clocks.read()
 
     def _bind(self, name: str, *arguments: KernelArgument) -> Launch:
+        return self._bind_to(self.stream, name, *arguments)
+
+    def _bind_to(self, stream: Stream, name: str, *arguments: KernelArgument) -> Launch:
         grid = (8 * self.engine.device.sm_count,)
-        return self._kernels[name].bind(*arguments, grid=grid, block=(256,), stream=self.stream)
+        return self._kernels[name].bind(*arguments, grid=grid, block=(256,), stream=stream)
 
     def _ask(self, name: str, *arguments: KernelArgument) -> bytes:
         self.fill(self._answer.pointer, 0, self._answer.nbytes)

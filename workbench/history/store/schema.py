@@ -79,6 +79,8 @@ SCHEMA = pa.schema(
         ("workbench_version", _TEXT),
         ("baseline_call", _TEXT),
         ("check_terms", _TEXT),
+        ("host_us", _FLOAT),
+        ("synchronises", _BOOL),
     ],
     metadata={VERSION_KEY: str(FORMAT_VERSION).encode()},
 )

@@ -69,11 +69,12 @@ class Candidate:
     kernels: Sequence[KernelSource]
     has_alternatives: bool
     implementation: Implementation | None = None  # if it travels
+    compiles_when_called: bool = False
 
     @staticmethod
     def of(builder: str, config: Config, busy_wait_us: int, built: Implementation) -> "Candidate":
         sent = built if built.travels else None
-        return Candidate(builder, config, busy_wait_us, built.kernels, built.has_alternatives, sent)
+        return Candidate(builder, config, busy_wait_us, built.compiled_ahead, built.has_alternatives, sent, built.compiles_when_called)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,13 @@ import statistics
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from workbench.core.errors import Unsupported
 from workbench.core.units import round_up
-from workbench.engines.base import POWER_CAP, Engine, Launch, Meter
+from workbench.engines.base import POWER_CAP, Clock, Engine, Launch, Meter
 from workbench.engines.sources import Binary
+from workbench.history.analysis.host_time import host_time_note
 from workbench.solvers.implementation import Implementation, Invocation
 from workbench.tuning.measure import sampling, warming
 from workbench.tuning.measure.baseline_race import fastest
@@ -22,6 +24,8 @@ _RETIMING_SECONDS = 3.0
 _HOT_SAMPLE_US = 500
 _MOST_REPEATS = 256
 _HOST_COST_CALLS = 5
+# torch.compile records its CUDA graph in the second call, and replays it from the third.
+_FIRST_CALLS = 3
 _LEAST_REST_US = 100  # the gap between two samples is as long
 
 
@@ -30,6 +34,7 @@ class _LoadedCandidate:
     invocation: Invocation
     bench: Bench
     engine: Engine  # with the candidate's busy wait
+    clock: Clock
     is_fused: bool
     workspace: Slot | None = None
     # Set by the check.
@@ -57,7 +62,7 @@ class Trials:
         def race(tiers: Iterable[Sequence[Invocation]]) -> list[Invocation]:
             is_fused = implementation.is_fused
             passed = self._first_passing(
-                [_LoadedCandidate(invocation, bench, engine, is_fused) for invocation in tier]
+                [_LoadedCandidate(each, bench, engine, each.clock(self._meter), is_fused) for each in tier]
                 for tier in tiers
             )
             for loaded in passed:
@@ -68,10 +73,21 @@ class Trials:
         bench.restore()
         self._selected[candidate.builder] = implementation.select(engine, bench.params, race)
 
+    def call_first(self, candidate: Candidate) -> None:
+        """Gets a function's compiling and tuning done, so that no trial is charged for it."""
+        if candidate.has_alternatives:
+            self.select(candidate)
+        loaded = self._load(candidate, ())
+        for _ in range(_FIRST_CALLS):
+            loaded.bench.restore()
+            started = time.monotonic()
+            self._run(loaded)
+            if time.monotonic() - started > self._assignment.timeout / 4:
+                break
+
     def adopt_reference_config(self, candidate: Candidate, binaries: Sequence[Binary]) -> None:
         loaded = self._load(candidate, binaries)
-        loaded.bench.restore()
-        self._run(loaded)
+        self._run_afresh(loaded)
         loaded.bench.expect_current_outputs()
 
     def measure(
@@ -90,6 +106,7 @@ class Trials:
         conditions = self._meter.conditions()
         self._has_hit_power_cap |= POWER_CAP in conditions.get("throttle", "")
         # A race, or state kept between launches, may show only now.
+        loaded.bench.receive(loaded.invocation.publish())
         self._compare(loaded)
         outcome = {
             "status": "ok",
@@ -101,7 +118,8 @@ class Trials:
             outcome |= self._host_cost(loaded, 1 if is_brief else _HOST_COST_CALLS)
         # The main kernel outweighs the copies before it, and the sum of its parts after it.
         main = max((function.resources() for function in loaded.invocation.functions), key=_heft, default={})
-        return outcome | conditions | main | loaded.invocation.columns
+        outcome |= conditions | main | loaded.invocation.columns | loaded.clock.columns()
+        return outcome | ({"message": note} if (note := host_time_note(outcome)) else {})
 
     def retime(self, finalists: Sequence[tuple[Candidate, Sequence[Binary]]]) -> list[Outcome]:
         """Times them in turns, so that all see the same drift of clocks and temperature."""
@@ -125,6 +143,13 @@ class Trials:
             for e in candidates
         ]
 
+    def is_sound(self) -> bool:
+        """Whether a candidate that stopped halfway left the device and the bench fit for the next. It may raise."""
+        self._meter.call_clock().run(self._meter.engine, lambda: None)
+        for slot in self.bench.slots:
+            slot.check_guards()
+        return self.bench.is_intact()
+
     def _engine_for(self, candidate: Candidate) -> Engine:
         return self._meter.engine.with_busy_wait(candidate.busy_wait_us)
 
@@ -143,7 +168,8 @@ class Trials:
         params = replace(bench.params, workspace=base, prepacked=base + kept_at)
         invocation = implementation.bind(self._meter.engine, binaries, params)
         engine = self._engine_for(candidate)
-        return _LoadedCandidate(invocation, bench, engine, implementation.is_fused, workspace)
+        clock = invocation.clock(self._meter)
+        return _LoadedCandidate(invocation, bench, engine, clock, implementation.is_fused, workspace)
 
     def _first_passing(self, tiers: Iterable[Sequence[_LoadedCandidate]]) -> list[_LoadedCandidate]:
         """Those that pass the check, of the first tier where any does. If none does, the last failure."""
@@ -164,9 +190,10 @@ class Trials:
         raise failures[-1]
 
     def _run(self, loaded: _LoadedCandidate) -> None:
-        loaded.engine.run(loaded.invocation.launch, self._meter.stream)
+        loaded.invocation.reset()
+        loaded.clock.run(loaded.engine, loaded.invocation.launch)
 
-    def _check(self, loaded: _LoadedCandidate, is_reference: bool) -> None:
+    def _run_afresh(self, loaded: _LoadedCandidate) -> None:
         if loaded.is_fused:  # a library is held only to the inputs that it is timed on
             loaded.bench.stress(lambda: self._check_once(loaded, is_reference=False))
         self._check_once(loaded, is_reference)
@@ -178,15 +205,19 @@ class Trials:
         for launch in loaded.invocation.prepack:
             launch()
         started = time.monotonic()
-        self._run(loaded)
+        with loaded.invocation.checking(self._meter):
+            self._run(loaded)
         loaded.run_seconds = time.monotonic() - started
+        loaded.bench.receive(loaded.invocation.publish())
+
+    def _check(self, loaded: _LoadedCandidate, is_reference: bool) -> None:
+        self._run_afresh(loaded)
         if is_reference:
             loaded.bench.expect_current_outputs()
         loaded.max_error = self._compare(loaded)
         loaded.overwrites = [slot for slot in loaded.bench.in_place if slot.has_changed()]
 
     def _compare(self, loaded: _LoadedCandidate) -> float:
-        loaded.invocation.publish()
         return loaded.bench.check(loaded.workspace, is_fused=loaded.is_fused)
 
     def _warm_up(self, loaded: _LoadedCandidate) -> None:
@@ -197,16 +228,20 @@ class Trials:
             warming.warm(lambda: self._time(loaded), limit_s)
         # A kernel that overwrites its input must get it back between launches, so it cannot be repeated.
         if not self._assignment.is_cold and not loaded.overwrites:
-            once = max(self._meter.time_us(loaded.invocation.launch), 1)
+            once = max(loaded.clock.time_us(loaded.invocation.launch), 1)
             loaded.repeats = int(min(max(_HOT_SAMPLE_US / once, 1), _MOST_REPEATS))
             if loaded.repeats > 1:
-                loaded.timed = self._meter.repeated(loaded.invocation.launch, loaded.repeats)
+                loaded.timed = loaded.clock.repeated(loaded.invocation.launch, loaded.repeats)
 
-    def _time(self, loaded: _LoadedCandidate, *, then_rest: bool = True) -> float:
+    def _restore(self, loaded: _LoadedCandidate) -> None:
         for slot in loaded.overwrites:
             slot.restore()
+        loaded.invocation.reset()
+
+    def _time(self, loaded: _LoadedCandidate, *, then_rest: bool = True) -> float:
+        self._restore(loaded)
         buffers = [*(slot.buffer for slot in loaded.bench.slots), *loaded.invocation.prepared]
-        busy_us = self._meter.time_us(
+        busy_us = loaded.clock.time_us(
             loaded.timed or loaded.invocation.launch, buffers * self._assignment.is_cold
         )
         self._meter.busy_at = time.monotonic()
@@ -215,12 +250,9 @@ class Trials:
         return busy_us / loaded.repeats
 
     def _host_cost(self, loaded: _LoadedCandidate, calls: int) -> Outcome:
-        def restore() -> None:
-            for slot in loaded.overwrites:
-                slot.restore()
-
+        restore = partial(self._restore, loaded)
         costs = [
-            self._meter.host_cost(loaded.engine, loaded.invocation.launch, restore) for _ in range(calls)
+            loaded.clock.host_cost(loaded.engine, loaded.invocation.launch, restore) for _ in range(calls)
         ]
         return {column: statistics.median(cost[column] for cost in costs) for column in costs[0]}
 

@@ -104,7 +104,8 @@ class LiveStudy(Study):
         self._submitted[columns["fingerprint"]] = candidate
         if stored := self._stored.get(columns["fingerprint"]):
             return finished(stored | {"reused": True, "is_default": columns["is_default"]})
-        self._submit_baseline(is_measuring=True)
+        if self._reference_config or not self._workload.needs_reference_config:  # or it could not be checked
+            self._submit_baseline(is_measuring=True)
         if self._workload.needs_reference_config:
             columns |= self._workload.columns(
                 self._reference_id if self._reference_config else columns["config"]
@@ -208,7 +209,9 @@ class LiveStudy(Study):
         if stored and (not is_measuring or stored in self._earlier.values() or not self._is_settled(stored)):
             self._pending_baseline = finished(stored | {"reused": True})
         elif is_measuring or self._passed:
-            self._pending_baseline = self._measure(Job([candidate], drops_losers=False), columns)
+            if self._reference_config:
+                columns |= self._workload.columns(self._reference_id)
+            self._pending_baseline = self._measure(replace(self._job(candidate), drops_losers=False), columns)
 
     def _new_row(self, columns: Row) -> Row:
         """`retries` is the trial of a resumed run that this one takes the place of."""

@@ -14,7 +14,7 @@ _FINALISTS = 5
 _FINALIST_RATIO = 1.1
 _MOST_RETIMINGS = 4
 _NO_TIME = dict.fromkeys(
-    ("time_us", "samples_us", "spread", "sampling", "max_error", "host_latency_us", "cpu_share")
+    ("time_us", "samples_us", "spread", "sampling", "max_error", "host_latency_us", "cpu_share", "host_us")
 )
 
 

@@ -1,5 +1,6 @@
 """Child processes that answer requests, can be killed at any moment, and never outlive their parent."""
 
+import functools
 import os
 import pickle
 import shutil
@@ -19,6 +20,7 @@ from workbench.core.machine import OUTSIDE_SIGNALS, blaming_the_machine
 
 _POLL_SECONDS = 0.05
 _LOG_TAIL_BYTES = 1500
+_RENEWAL = b""  # no pickle is empty
 
 
 class Stopped(Exception):
@@ -71,12 +73,15 @@ class Child:
         self._log.truncate(0)
         try:
             self._connection.send_bytes(message)
-            while not self._connection.poll(_POLL_SECONDS):
+            while True:
+                if self._connection.poll(_POLL_SECONDS):
+                    if (answer := self._connection.recv_bytes()) != _RENEWAL:
+                        return pickle.loads(answer)
+                    deadline = time.monotonic() + timeout
                 if self._stop.is_set():
                     raise Stopped
                 if time.monotonic() > deadline:
                     raise ChildTimeout
-            return pickle.loads(self._connection.recv_bytes())
         except (EOFError, OSError):
             raise self._death() from None
 
@@ -102,9 +107,19 @@ class Child:
         return death
 
 
+@functools.cache
+def _to_parent() -> Connection:
+    return Connection(int(sys.argv[1]))
+
+
+def renew_limit() -> None:
+    """Starts the time limit of the request that the child is answering afresh."""
+    _to_parent().send_bytes(_RENEWAL)
+
+
 def serve(answer: Callable[[Any], Any]) -> None:
     """The child's side."""
-    connection, lifeline, scratch = Connection(int(sys.argv[1])), int(sys.argv[2]), sys.argv[3]
+    connection, lifeline, scratch = _to_parent(), int(sys.argv[2]), sys.argv[3]
 
     def die_with_parent() -> None:
         os.read(lifeline, 1)  # returns when the parent's end closes, however the parent ended

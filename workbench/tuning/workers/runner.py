@@ -13,6 +13,7 @@ from workbench.engines.compiling import usable_cores
 from workbench.engines.device import Device
 from workbench.engines.registry import get_backend
 from workbench.engines.sources import Binary
+from workbench.space.knobs import config_json
 from workbench.tuning.measure.jobs import Assignment, Job, Outcome, Reply, failure, status_of
 from workbench.tuning.workers import locks
 from workbench.tuning.workers.children import Child, ChildDied, ChildTimeout
@@ -20,6 +21,8 @@ from workbench.tuning.workers.compile_pool import CompilePool
 
 # For work that is no candidate's doing: starting Python, computing a reference, importing a library.
 _SET_UP_SECONDS = 900
+# A function's first call gets this, and twice a trial's limit, for set-up that is not a known compiler's.
+_FIRST_CALL_SECONDS = 10
 # Kernels stay loaded for good, and a process can map only so many.
 _JOBS_PER_WORKER = 2000
 
@@ -105,13 +108,13 @@ class LocalRunner:
         self._assign(assignment)
         self._jobs_done += 1
         timeout = assignment.timeout
-        for candidate in job.candidates:
-            if candidate.has_alternatives:
-                self._once(f"select {candidate.builder}", _SET_UP_SECONDS, "select", candidate)
         if job.reference_config:
+            self._prepare(job.reference_config, timeout)
             self._once(
                 "reference_config", timeout, "adopt_reference_config", job.reference_config, binaries[-1]
             )
+        for candidate in job.candidates:
+            self._prepare(candidate, timeout)
         if job.is_retiming:
             finalists = list(zip(job.candidates, binaries, strict=False))
             return self._ask(2 * timeout * len(finalists), "retime", finalists)
@@ -122,6 +125,13 @@ class LocalRunner:
         if job.drops_losers:  # the next job starts before the search has seen this outcome
             assignment.leader.report(outcome["time_us"])
         return [outcome]
+
+    def _prepare(self, candidate: Candidate, timeout: float) -> None:
+        if candidate.compiles_when_called:
+            step = f"call {candidate.builder} {config_json(candidate.config)}"
+            self._once(step, 2 * timeout + _FIRST_CALL_SECONDS, "call_first", candidate)
+        elif candidate.has_alternatives:
+            self._once(f"select {candidate.builder}", _SET_UP_SECONDS, "select", candidate)
 
     def _assign(self, assignment: Assignment) -> None:
         if assignment.id in self._prepared:
@@ -153,11 +163,11 @@ class LocalRunner:
         try:
             reply = self._worker.request(message, timeout)
         except ChildTimeout:
-            reply = Reply(failure=failure("timeout", f"Running took over {timeout:g} s."), is_spent=True)
+            reply = Reply(failure=failure("timeout", f"{'The first call' if action == 'call_first' else 'Running'} took over {timeout:g} s."), is_spent=True)
         except ChildDied as death:
             reply = Reply(failure=failure("crashed", death), is_spent=True, is_doubtful=death.was_killed)
         # Where kernels share the worker's heap, a crash may be the late effect of an earlier kernel's write.
-        has_company = self._jobs_done > 1 and self._backend.hardware.shares_host_memory
+        has_company = reply.is_spent and self._jobs_done > 1 and self._backend.hardware.shares_host_memory
         if reply.is_spent:
             self._retire_worker()
         if reply.failure and reply.blames_machine:

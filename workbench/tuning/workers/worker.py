@@ -2,6 +2,7 @@
 
 import resource
 import traceback
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,11 @@ from workbench.core.machine import MachineError, is_machine_trouble
 from workbench.engines.base import Meter
 from workbench.engines.device import Device
 from workbench.engines.registry import open_meter
+from workbench.tuning.measure.compiling_calls import excusing_compilers
 from workbench.tuning.measure.jobs import Assignment, Reply, failure, status_of
 from workbench.tuning.measure.trials import Trials
-from workbench.tuning.workers.children import serve
-from workbench.workloads.bench import Overrun, Wrong
+from workbench.tuning.workers.children import renew_limit, serve
+from workbench.workloads.bench import Overrun, Raised, Wrong
 
 
 @dataclass
@@ -50,18 +52,29 @@ class Worker:
         self, trials: Trials, action: str, arguments: tuple[Any, ...], options: dict[str, Any]
     ) -> Reply:
         try:
-            value = getattr(trials, action)(*arguments, **options)
+            with excusing_compilers(renew_limit) if action == "call_first" else nullcontext():
+                value = getattr(trials, action)(*arguments, **options)
             if action == "measure" and (names := trials.bench.unchecked_writes()):
-                value["message"] = (
-                    f"The kernel also writes {', '.join(names)}, which `expect` leaves unchecked."
-                )
+                note = f"The kernel also writes {', '.join(names)}, which `expect` leaves unchecked."
+                value["message"] = f"{note} {value.get('message', '')}".strip()
             return Reply(value)
+        except Raised as raised:
+            # A new process would have to import its libraries again, which takes seconds.
+            return Reply(failure=failure("crashed", raised), is_spent=not _is_sound(trials))
         except Overrun as overrun:
             return Reply(failure=failure("wrong", overrun), is_spent=True)
         except Wrong as wrong:
             is_tainted = not trials.bench.is_intact()
             outcome = failure("wrong", wrong) | {"max_error": wrong.max_error}
             return Reply(failure=outcome, is_spent=is_tainted, is_doubtful=is_tainted)
+
+
+def _is_sound(trials: Trials) -> bool:
+    """After a fault on the device, every call fails."""
+    try:
+        return trials.is_sound()
+    except Exception:
+        return False
 
 
 if __name__ == "__main__":
