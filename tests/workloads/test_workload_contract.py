@@ -6,7 +6,7 @@ import pickle
 import cloudpickle
 import numpy as np
 import pytest
-from tuning.twins import doubling, sweep
+from tuning.twins import X, doubling, sweep
 
 import workbench as wb
 from workbench.engines.compiling import compile_all
@@ -28,6 +28,12 @@ def doubling_graph():
 EXAMPLES = {
     wb.Graph: doubling_graph,
     wb.Kernel: lambda: doubling(expect=lambda x: 2 * x),
+    wb.Function: lambda: wb.Function(
+        lambda y, x: np.multiply(x, 2, out=y),
+        {"y": np.zeros_like(X), "x": X},
+        outputs="y",
+        expect={"y": 2 * X},
+    ),
     TritonKernel: lambda: importlib.import_module("workloads.triton_kernels.examples").doubling(),
 }
 NEEDS = {TritonKernel: pytest.mark.gpu}
@@ -57,7 +63,9 @@ def solved(task):
     with meter.engine.active():
         bench = workload.open_bench(meter)
         bench.restore()
-        invocation = solution.bind(meter.engine, compile_all(solution.kernels, task.device), bench.params)
+        invocation = solution.bind(
+            meter.engine, compile_all(solution.compiled_ahead, task.device), bench.params
+        )
         meter.engine.run(invocation.launch, meter.stream)
         yield bench
 
@@ -86,10 +94,14 @@ def test_its_bench_passes_a_right_result_and_not_one_that_is_left_over(task, sol
 
 
 def test_its_bench_sees_a_write_to_an_input_or_past_a_buffer(solved):
-    buffer = solved.read_only[0].buffer
+    slot = [*solved.read_only, *solved.in_place][0]
+    buffer = slot.buffer
     solved.meter.fill(buffer.pointer, 0, 4)
-    with pytest.raises(Wrong, match="may only read"):
-        solved.check()
+    if slot in solved.read_only:
+        with pytest.raises(Wrong, match="may only read"):
+            solved.check()
+    else:  # a function may write any of its arguments
+        assert solved.unchecked_writes() == ["x"]
     solved.meter.fill(buffer.pointer + buffer.nbytes, 0, 4)
     with pytest.raises(Overrun, match="past the end"):
         solved.check()
@@ -116,7 +128,9 @@ def test_a_sweeps_trials_hold_for_a_plan(make, task):
 
 @pytest.mark.parametrize("use", [program_of, wb.sweep, wb.plan, wb.knobs])
 def test_a_kind_that_is_not_registered_is_refused(use):
-    with pytest.raises(wb.Error, match=r"Expected a wb\.Graph or a wb\.Kernel, not builtin_function"):
+    with pytest.raises(
+        wb.Error, match=r"Expected a wb\.Graph or a wb\.Kernel or a wb\.Function, not builtin_function"
+    ):
         use(print)
 
 

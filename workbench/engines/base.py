@@ -250,6 +250,18 @@ class Engine(ABC):
         """Times one launch without controlling caches or launch gaps, as a Meter does."""
 
 
+@dataclass(frozen=True)
+class Repeated:
+    """A launch that makes another several times, one after the other."""
+
+    launch: Launch
+    calls: int
+
+    def __call__(self) -> None:
+        for _ in range(self.calls):
+            self.launch()
+
+
 class Clock(ABC):
     """Runs and times one kind of launch."""
 
@@ -261,9 +273,9 @@ class Clock(ABC):
     def time_us(self, launch: Launch, evict: Sequence[Buffer] = ()) -> float:
         """Times one launch. The buffers in `evict` are first flushed from the caches."""
 
-    @abstractmethod
     def repeated(self, launch: Launch, count: int) -> Launch:
         """`count` launches back to back, with the least gap between them."""
+        return Repeated(launch, count)
 
     @abstractmethod
     def host_cost(self, engine: Engine, launch: Launch, restore: Launch) -> dict[str, float]:
@@ -311,7 +323,7 @@ class Meter(Clock):
         """A new clock for a Python function, which decides for itself where on the device its work goes."""
         return self
 
-    def rest(self, busy_us: float) -> None:  # noqa: B027
+    def rest(self, busy_us: float) -> None:
         """Idles after a sample of this length, if the device throttles under sustained load."""
 
     def conditions(self) -> dict[str, Any]:

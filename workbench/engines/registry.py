@@ -8,7 +8,7 @@ from workbench.engines.cpu.backend import CPU
 from workbench.engines.cuda.backend import CUDA
 from workbench.engines.device import Device
 from workbench.engines.directives import blank_comments
-from workbench.engines.sources import KernelSource
+from workbench.engines.sources import PYTHON, KernelSource
 from workbench.engines.traits import Timing
 
 # In order of preference.
@@ -43,7 +43,7 @@ def stored_listings(engine: str | None) -> Mapping[str, Listing]:
 
 
 def stored_compiler(engine: str | None, source: KernelSource) -> Compiler | None:
-    return BACKENDS[engine].compiler_for(source) if engine in BACKENDS else None
+    return BACKENDS[engine].compiler_for(source) if engine in BACKENDS and source.compiler != PYTHON else None
 
 
 def find_device(engine: str | None = None, index: int | None = None) -> Device:

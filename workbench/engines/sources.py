@@ -15,6 +15,9 @@ from workbench.core.machine import MachineError
 PROBLEM_HEADER = "problem.h"  # generated
 ENTRY_POINTER = "workbench_entry"  # a variable with the address of an entry whose symbol is not its name
 
+# The `compiler` of a function's source, which is kept to be read and is never built.
+PYTHON = "Python"
+
 
 @dataclass(frozen=True)
 class KernelSource:

@@ -31,7 +31,7 @@ from workbench.history.store.schema import SCHEMA, Row
 from workbench.history.store.selection import COLUMNS, find_runs, problem_keys, select
 from workbench.space.knobs import config_of
 from workbench.workloads.registry import is_tunable
-from workbench.workloads.source.kernel import Kernel
+from workbench.workloads.user.tunable import Tunable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -166,7 +166,7 @@ class History:
         """Joins the parts into a few large ones. Sweeps may carry on, and a kill loses nothing."""
         return compact(self.writable_folder())
 
-    def forget(self, subject: Graph | Kernel | str, *, device: str | None = None) -> int:
+    def forget(self, subject: Graph | Tunable | str, *, device: str | None = None) -> int:
         """Retires the trials of a graph's problems, of a kernel, or of a problem's key, and counts them.
 
         They stay in the history, but choose no plan and are not reused. `device` is a device's name.

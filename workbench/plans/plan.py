@@ -38,9 +38,7 @@ class Plan:
         of_workload = {decision.search_space.workload: decision for decision in chosen}
         self._program, self._engine = program, engine.with_busy_wait(busy_wait_us)
         self._decisions = decisions = [of_workload[step.workload] for step in program.steps]
-        self._ports = program.ports_for([each.config for each in decisions])
-        self._take_scalars = program.scalar_checker([each.config for each in decisions], engine.device)
-        self._invokers = [invoker_for(decision, engine) for decision in decisions]
+        self._prepare_launches(engine)
         self._own_workspace: Buffer | None = None
         self._prepacked: dict[int, tuple[Any, Buffer]] = {}  # by step, with the array that it was made from
         self._calling = threading.Lock()  # calls share that workspace
@@ -153,19 +151,21 @@ class Plan:
             raise Error(f"Cannot tell the format of {target}: its suffix must be .json, .h, .cuh or .hpp.")
         write_atomically(target, (self.to_json() if target.suffix == ".json" else self.to_header()).encode())
 
+    def _prepare_launches(self, engine: Engine) -> None:
+        program, decisions = self._program, self._decisions
+        self._ports = program.ports_for([each.config for each in decisions])
+        self._take_scalars = program.scalar_checker([each.config for each in decisions], engine.device)
+        self._invokers = [invoker_for(decision, engine) for decision in decisions]
+
     def _arguments(
         self, tensors: Any, named: dict[str, Any], fp16_alt: Any
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        if not isinstance(tensors, Mapping | None):
-            raise Error("Pass tensors by name, as plan(x=X), or in one dict, as plan({'x': X}).")
-        for name in named.keys() & (tensors or {}).keys():
-            raise Error(f"{name!r} is given twice.")
+        arguments = by_name(tensors, named)
         if not isinstance(fp16_alt, int | np.bool_) or fp16_alt not in (True, False):
             raise Error(f"fp16_alt must be True or False, not {fp16_alt!r}.")
         for decision in self._decisions if fp16_alt else ():
             if decision.solution.fp16_alt is None and decision.search_space.workload.needs_fp16_alt:
                 raise Unsupported(f"{decision.search_space.solver.id} has no FP16_ALT mode.")
-        arguments = {**(tensors or {}), **named}
         scalars = self._take_scalars(arguments)
         warn_of_gradients(arguments)
         return arguments, scalars
@@ -217,3 +217,11 @@ class Plan:
             invocations.append((invoker, params))
             has_launched |= invoker is not _ALREADY_THERE
         return invocations
+
+
+def by_name(tensors: Any, named: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(tensors, Mapping | None):
+        raise Error("Pass tensors by name, as plan(x=X), or in one dict, as plan({'x': X}).")
+    for name in named.keys() & (tensors or {}).keys():
+        raise Error(f"{name!r} is given twice.")
+    return {**(tensors or {}), **named}

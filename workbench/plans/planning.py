@@ -14,19 +14,20 @@ from workbench.history.store.edits import record_forgetting
 from workbench.history.store.lookup import latest_trials
 from workbench.history.store.schema import Row
 from workbench.plans.choosing import Decision, Values, by_heuristic, from_trials, has_tried_all
+from workbench.plans.direct import DirectPlan
 from workbench.plans.measuring import Tuner
 from workbench.plans.plan import Plan
 from workbench.solvers.settings import BENCHMARKING, BUSY_WAIT, BusyWaits
 from workbench.space.tiles import parse_one_or_many
 from workbench.tuning.search.options import Options
 from workbench.workloads.search_spaces import Request, SearchSpace, Task
-from workbench.workloads.source.kernel import Kernel
+from workbench.workloads.user.tunable import Tunable
 
 _HOW_TO_CHOOSE = f"Set {BENCHMARKING} to 1 to choose among several."
 
 
 def plan(
-    subject: Graph | Kernel,
+    subject: Graph | Tunable,
     *,
     engine: str | None = None,
     device: int | None = None,
@@ -61,7 +62,9 @@ def plan(
     for decision in chosen:
         if decision.doubt:
             warn(decision.doubt, UncheckedWarning)
-    return Plan(request.program, chosen, open_engine(target), BusyWaits.of(values).usual_us)
+    parts = request.program, chosen, open_engine(target), BusyWaits.of(values).usual_us
+    call = request.program.direct_call([decision.config for decision in chosen], target)
+    return DirectPlan(*parts, call) if call else Plan(*parts)
 
 
 def _refuse_lists(values: Values, tiles: Any, may_measure: bool) -> None:

@@ -11,6 +11,7 @@ from workbench.core.errors import Error
 from workbench.core.units import format_bytes, format_rate, format_time
 from workbench.engines.registry import stored_timing
 from workbench.history.analysis import roofs as caveats
+from workbench.history.analysis.host_time import host_time_note
 from workbench.history.analysis.roofs import MEASURED, Roofs, format_bandwidth
 from workbench.history.analysis.work import cached_bytes, per_second
 from workbench.history.store.schema import SCHEMA
@@ -115,6 +116,8 @@ def _hindrances(best: pd.Series) -> Iterator[str]:
             f"Launching and waiting add {format_time(best['host_latency_us'])} on the host, more than the "
             "kernel takes. Queue several calls before waiting."
         )
+    if note := host_time_note(best):
+        yield note
     if isinstance(best["throttle"], str) and best["throttle"]:
         yield f"The device was throttled while it was timed: {best['throttle']}."
     if best["spread"] > _NOISY:

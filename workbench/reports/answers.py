@@ -11,6 +11,7 @@ from typing import Any
 from workbench.core.units import format_time
 from workbench.engines.registry import stored_timing
 from workbench.history.analysis import noise, standings
+from workbench.history.analysis.host_time import host_time_aside, host_time_note
 from workbench.history.analysis.roofs import Roofs, rate_text
 from workbench.history.analysis.winners import ranked
 from workbench.history.analysis.work import roof_dtype
@@ -19,7 +20,13 @@ from workbench.history.store.grouping import STUDY_KEY
 from workbench.history.store.run_records import in_order_of_use
 from workbench.history.store.schema import Row
 from workbench.history.text import counted
-from workbench.solvers.baselines.labels import SUPERSEDED, baseline_label, baseline_name, is_superseded
+from workbench.solvers.baselines.labels import (
+    SUPERSEDED,
+    USER_BASELINE,
+    baseline_label,
+    baseline_name,
+    is_superseded,
+)
 from workbench.space.knobs import config_of, format_config
 
 _MOST_HEADLINES = 6
@@ -139,6 +146,7 @@ class Answer:
             "config": format_config(config_of(best), str(best["solver"])) if best else "",
             "time": _time(best) if best else "–",
             "rate": rate_text(best, self.roofs) if best else "",
+            "host": host_time_aside(best) if best else "",
             "default": "is the default" if best and best is default else str(self.over_default or "–"),
             "default_time": format_time(default["time_us"]) if default and best is not default else "",
             "vendor": "superseded" if self.is_baseline_superseded else str(self.over_vendor or "–"),
@@ -209,6 +217,12 @@ def _code(row: Row) -> tuple[Any, ...]:
     return row["solver"], row["config"], row["source_hash"]
 
 
+def baseline_heading(answers: Iterable[Answer]) -> str:
+    """A user's own baseline is no vendor's."""
+    is_own = any(answer.baseline and answer.baseline["solver"] == USER_BASELINE for answer in answers)
+    return "Over baseline" if is_own else "Over vendor"
+
+
 def headlines(answers: Sequence[Answer]) -> list[str]:
     """A sentence for each device and method, since their times are never ranked together."""
     settings = defaultdict(list)
@@ -254,7 +268,8 @@ def _outcome(answers: Sequence[Answer]) -> str:
             )
     if len(answers) == 1:
         time = format_time(solved[0].lead["time_us"])
-        return f"the best config takes {time}{', at ' * bool(speeds)}{' and '.join(speeds)}."
+        verdict = f"the best config takes {time}{', at ' * bool(speeds)}{' and '.join(speeds)}."
+        return " ".join(filter(None, [verdict, host_time_note(solved[0].lead)]))
     text = f"{counted(len(solved), 'problem')} timed"
     text += f"; the best configs run at {_listed(speeds)}, as a geometric mean." if speeds else "."
     return text + f" No config passed for {len(answers) - len(solved):,} more." * (len(solved) < len(answers))

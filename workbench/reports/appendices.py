@@ -79,10 +79,11 @@ def reproduction(best: Row, filename: str, find_object: FindObject) -> str:
     lines = ["import workbench as wb", "", f"report = wb.History({filename!r})"]
     count = _problem_count(find_object(best["graph_hash"])) if best["graph_hash"] else 0
     if not count:
+        kind = stored_workload(best["operation"]).made_by
         lines += [
             f"source = report.code({best['trial_id']!r}).kernels[0].text",
             f"knobs = {knobs}",
-            "# A report holds no arrays. Make `kernel`, a wb.Kernel of that source, with your own.",
+            f"# A report holds no arrays. Make `kernel`, a wb.{kind} of that source, with your own.",
             f"print(wb.sweep(kernel, knobs=knobs, cache={cache!r}, reuse=False))",
         ]
         return "\n".join(lines)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from workbench.history.comparison import Comparison
 from workbench.history.text import MOST_MARKDOWN_ROWS, markdown_table, markdown_text
 from workbench.reports import appendices
-from workbench.reports.answers import Answer, headlines
+from workbench.reports.answers import Answer, baseline_heading, headlines
 
 _FACTS = ("Compiler", "Driver", "Timing", "Checked", "Throttled", "Times are")
 
@@ -23,7 +23,10 @@ def render_markdown(answers: Sequence[Answer], title: str, byline: str, comparis
         else sorted(answers, key=lambda a: -a.cost)[:MOST_MARKDOWN_ROWS]
     )
     methods = {answer.lead["timing_method"] for answer in answers} - {None}
-    blocks.append(markdown_table([_cells(answer, len(machines) > 1, len(methods) > 1) for answer in shown]))
+    heading = baseline_heading(answers)
+    blocks.append(
+        markdown_table([_cells(each, len(machines) > 1, len(methods) > 1, heading) for each in shown])
+    )
     if len(shown) < len(answers):
         blocks.append(f"These are the {len(shown)} costliest of {len(answers):,} problems.")
     if comparison:
@@ -38,14 +41,14 @@ def render_markdown(answers: Sequence[Answer], title: str, byline: str, comparis
     return "\n\n".join(blocks) + "\n"
 
 
-def _cells(answer: Answer, shows_device: bool, shows_method: bool) -> dict[str, str]:
+def _cells(answer: Answer, shows_device: bool, shows_method: bool, over_baseline: str) -> dict[str, str]:
     words = answer.words()
     return {
         "Problem": str(answer.lead["problem"]),
         "Device": str(answer.lead["device"]) * shows_device,
         "Timing": (answer.lead["timing_method"] or "") * shows_method,
-        "Time": words["time"],
+        "Time": ", ".join(filter(None, [words["time"], words["host"]])),
         "Over default": words["default"],
-        "Over vendor": words["vendor"] + f", {answer.vendor}" * (answer.has_caveat and bool(answer.best)),
+        over_baseline: words["vendor"] + f", {answer.vendor}" * (answer.has_caveat and bool(answer.best)),
         "Best config": f"{words['solver']} {words['config']}".strip(),
     }

@@ -23,7 +23,7 @@ from workbench.history.exchange.embedded import embed
 from workbench.history.store.schema import to_table
 from workbench.plots.comparison import ratios
 from workbench.reports import appendices
-from workbench.reports.answers import Answer, headlines
+from workbench.reports.answers import Answer, baseline_heading, headlines
 
 _STATIC = Path(__file__).parent / "static"
 # Beyond these a page is slow to make and to read. Every trial is still embedded.
@@ -87,6 +87,7 @@ def render_page(
         filename=filename,
         version=VERSION,
         headlines=headlines(answers),
+        baseline_heading=baseline_heading(answers),
         trials=text.counted(len(bundle.table), "trial"),
         problem_count=len(answers),
         answers={number: answers[number] for number in listed},

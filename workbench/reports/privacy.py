@@ -46,7 +46,9 @@ _PATH = re.compile(
     rf"{_START}(?:~\w*|(?=/{_SEGMENT}/))(?:/+{_SEGMENT})+/?|\b[A-Za-z]:(?:\\+{_SEGMENT}){{2,}}"
 )
 _FILE_NAME = re.compile(r".+\.(c|h|cc|cpp|hpp|cu|cuh|inc|o|so|py|ptx|cubin|json|csv|log|txt|batch)\.?")
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|(?<=include )<[^>\n]*>', re.DOTALL)
+_COMMENT_OR_STRING = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|(?<=include )<[^>\n]*>""", re.DOTALL
+)
 
 
 def author() -> tuple[str, str]:

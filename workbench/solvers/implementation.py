@@ -43,7 +43,7 @@ class Invocation:
     columns: dict[str, Any] = field(default_factory=dict)  # more facts for the row
     clock: Callable[[Meter], Clock] = lambda meter: meter
     reset: Launch = lambda: None  # restores, before each launch, what it keeps outside the bench's buffers
-    # Entered for the launch that is checked, which must find no earlier result in the memory that it allocates.
+    # Entered for the launch that is checked, which must find no earlier result in new memory.
     checking: Callable[[Meter], AbstractContextManager[Any]] = nullcontext
 
 
@@ -81,6 +81,19 @@ class Implementation(ABC):
     def select(self, engine: Engine, params: InvokeParams, race: Race) -> "Implementation":
         """The fastest of its alternatives on these buffers, whose inputs must hold their values."""
         return self
+
+
+class BaselineImplementation(Implementation):
+    """One that is timed beside the configs, and never chosen for a plan."""
+
+    kernels = ()
+    workspace_size = prepacked_size = 0
+    has_alternatives = True
+
+    @property
+    @abstractmethod
+    def id(self) -> str:
+        """The `solver` of its rows."""
 
 
 def fingerprint(columns: Mapping[str, Any], given_busy_wait_us: int | None, *parts: Any) -> str:

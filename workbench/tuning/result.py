@@ -13,6 +13,7 @@ import pyarrow as pa
 from workbench.core.errors import Error
 from workbench.core.units import format_time
 from workbench.engines.registry import stored_timing
+from workbench.history.analysis.host_time import host_time_note
 from workbench.history.analysis.roofs import rate_text
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.store.code import TrialCode, trial_id_of
@@ -148,6 +149,8 @@ def _summarise(rows: list[Row], winner: Row | None) -> str:
         lines.append(f"  {SUPERSEDED}")
     if winner["ties"]:
         lines.append(f"  tied with {winner['ties']} other config{'s' * (winner['ties'] > 1)}")
+    if note := host_time_note(winner):
+        lines.append(f"  {note}")
     if winner["throttle"]:
         lines.append(f"  the device was throttled while it was timed: {winner['throttle']}")
     return "\n".join(lines)

@@ -32,13 +32,13 @@ from workbench.tuning.workers.cluster import cluster_runners
 from workbench.tuning.workers.runner import DeviceRunner, LocalRunner
 from workbench.workloads.registry import is_tunable
 from workbench.workloads.search_spaces import Request, Task
-from workbench.workloads.source.kernel import Kernel
+from workbench.workloads.user.tunable import Tunable
 
 _SELECTION = ("engine", "device", "solver", "knobs", "tiles")
 
 
 def sweep(
-    subject: Graph | Kernel | Replay,
+    subject: Graph | Tunable | Replay,
     *,
     engine: str | None = None,
     device: int | None = None,

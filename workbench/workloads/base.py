@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from workbench.core.errors import Error
 from workbench.engines.base import Meter
 from workbench.engines.device import Device
 from workbench.graph.buffers import BufferId
 from workbench.solvers.base import Solver
-from workbench.solvers.baselines.registry import LibraryBaseline
+from workbench.solvers.implementation import BaselineImplementation
 from workbench.space.knobs import Config
 from workbench.space.space import Space
 from workbench.workloads.bench import Bench
@@ -38,6 +38,8 @@ class Workload(ABC):
     states_its_work: ClassVar[bool]
     # Whether its solvers are meant to be right in every config, so that a plan may use an untried one.
     trusts_solvers: ClassVar[bool]
+
+    made_by: ClassVar[str] = "Kernel"  # the public class from which a user remakes it, without a stored graph
 
     problem: Any  # what its solvers are given
     key: str  # histories find their rows by it, so it is permanent
@@ -69,7 +71,7 @@ class Workload(ABC):
         """Its buffers on the device, with inputs to restore and the bounds that the outputs must meet."""
 
     @abstractmethod
-    def baseline(self, device: Device) -> LibraryBaseline | None:
+    def baseline(self, device: Device) -> BaselineImplementation | None:
         """What a user would run without tuning."""
 
     def stored_trials(self, rows: Iterable[Row], device: Device) -> StoredTrials:
@@ -83,6 +85,16 @@ class Workload(ABC):
     def export_warning(self, config: Config, trial: Row | None) -> str | None:
         """Why a config, with the trial that chose it, may not be right for use outside a plan."""
         return None
+
+
+class DirectCall(Protocol):
+    """A program with its config chosen, if it runs without launches of ours."""
+
+    keywords: Config  # the config, with the user's own objects as its values
+
+    def __call__(self, arguments: Mapping[str, Any]) -> dict[str, Any]: ...
+
+    def bind(self, arguments: Mapping[str, Any]) -> Callable[[], Any]: ...
 
 
 class ProgramStep(NamedTuple):
@@ -122,6 +134,10 @@ class Program(ABC):
     def scalar_checker(self, configs: Sequence[Config], device: Device) -> TakeScalars:
         """For a plan that has these configs, one for each step."""
         return lambda arguments: {}
+
+    def direct_call(self, configs: Sequence[Config], device: Device) -> DirectCall | None:
+        """None if a plan launches its kernels."""
+        return None
 
     def triton_config(self, configs: Sequence[Config]) -> Any:
         """For a plan that has these configs."""

@@ -6,6 +6,8 @@ from typing import Any
 from workbench.core.errors import Error
 from workbench.graph.graph import Graph
 from workbench.workloads.base import Program, Workload
+from workbench.workloads.function.function import Function
+from workbench.workloads.function.workload import FunctionProgram, FunctionWorkload
 from workbench.workloads.graph.workload import GraphProgram, GraphWorkload
 from workbench.workloads.source.kernel import Kernel
 from workbench.workloads.source.workload import KernelProgram, KernelWorkload
@@ -16,9 +18,13 @@ PROGRAMS: dict[type, Callable[[Any], Program]] = {
     Graph: GraphProgram,
     TritonKernel: TritonProgram,
     Kernel: KernelProgram,
+    Function: FunctionProgram,
 }
 # By the `operation` column. Every other value of it names an operation of a graph.
-_STORED_WORKLOADS: dict[str | None, type[Workload]] = {Kernel.operation: KernelWorkload}
+_STORED_WORKLOADS: dict[str | None, type[Workload]] = {
+    Kernel.operation: KernelWorkload,
+    Function.operation: FunctionWorkload,
+}
 
 
 def is_tunable(subject: Any) -> bool:

@@ -27,7 +27,7 @@ from workbench.space.space import EmptySpace, Space
 from workbench.space.tiles import LoweringConfig, parse_one_or_many
 from workbench.workloads.base import Program, Workload
 from workbench.workloads.registry import program_of
-from workbench.workloads.source.kernel import Kernel
+from workbench.workloads.user.tunable import Tunable
 
 Values = dict[str, list[KnobValue]]  # the user's checked values, by the knob's id
 
@@ -226,7 +226,7 @@ class Catalog:
 
 
 def knobs(
-    subject: Graph | Kernel, *, engine: str | None = None, device: int | None = None, solver: Any = None
+    subject: Graph | Tunable, *, engine: str | None = None, device: int | None = None, solver: Any = None
 ) -> dict[str, Knob]:
     """Every knob of a graph or kernel on a device, by id."""
     request = Request.of(subject, engine, solver)

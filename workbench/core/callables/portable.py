@@ -46,10 +46,12 @@ class Portable:
             raise Error(f"Cannot send {what} to the measuring process: {error}") from error
         self.libraries, self.holds_gpu_arrays = frozenset(reach.libraries), reach.holds_gpu_arrays
         self._pickled = stream.getvalue()
-        self._sources = {file: lines for file in reach.files if (lines := linecache.getlines(file))}
+        self.codes = reach.codes  # only in this process
+        files = {code.co_filename for code in reach.codes}
+        self._sources = {file: lines for file in files if (lines := linecache.getlines(file))}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_loaded": None}
+        return {**vars(self), "_loaded": None, "codes": []}
 
     def load(self) -> Any:
         """The function itself in the process that it came from, and elsewhere a copy that is made once."""

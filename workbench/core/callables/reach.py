@@ -36,7 +36,7 @@ class Reach:
         self.looked_up: dict[
             FunctionType, dict[str, Any]
         ] = {}  # globals that a function reads without naming
-        self.files: set[str] = set()  # where the user's code was written
+        self.codes: list[CodeType] = []  # of the user's functions, in the order that they were reached
         self.libraries: set[str] = set()  # the packages that it names
         self.holds_gpu_arrays = False
         self._digests: dict[Any, str] = {}
@@ -107,7 +107,7 @@ class Reach:
         if home and modules.is_library(home):  # a decorator's wrapper, whose closure has the user's function
             yield self._on_disk(home)
             return
-        self.files.add(code.co_filename)
+        self.codes.append(code)
         read = bytecode.globals_read(code)
         if "globals" in read:  # it looks functions up by a name that it builds, as in globals()[way]
             looked_up = {name: value for name, value in namespace.items() if _is_defined_in(value, namespace)}

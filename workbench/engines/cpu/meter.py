@@ -45,13 +45,6 @@ class CpuMeter(Meter):
             self.engine.runtime.evict(buffer.pointer, buffer.nbytes)
         return self.engine.elapsed_us(launch, None)
 
-    def repeated(self, launch: Launch, count: int) -> Launch:
-        def launch_all() -> None:
-            for _ in range(count):
-                launch()
-
-        return launch_all
-
     def host_cost(self, engine: Engine, launch: Launch, restore: Launch) -> dict[str, float]:
         # The calling thread runs the kernel too, so there is no host latency to report.
         restore()

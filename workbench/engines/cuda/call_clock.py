@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from workbench.engines.cuda.meter import CudaMeter
 
 _DEFAULT_STREAM = 0
-# Until a function is known to wait for the device, the hold outlasts any pause that the host is likely to make.
+# Until a function is known to wait for the device, the hold outlasts any likely pause of the host.
 _PATIENT_HOLD_US = 50_000
 _SPARE_HOLD_US = 500
 _EXPIRIES_TO_BELIEVE = 2
@@ -24,7 +24,7 @@ _JOIN_NOISE_US = 1.0
 
 
 class CallClock(Clock):
-    """It holds the default stream, where every library works unless told otherwise, and gates all the others."""
+    """It holds the default stream, which libraries use unless told otherwise, and gates all the others."""
 
     def __init__(self, meter: "CudaMeter") -> None:
         self._meter, self._context = meter, checked(bindings.cuCtxGetCurrent())
@@ -55,10 +55,6 @@ class CallClock(Clock):
         has_other_work = all_us - default_us > self._join_us + _JOIN_NOISE_US
         return all_us - self._join_us if has_other_work else default_us
 
-    def repeated(self, launch: Launch, count: int) -> Launch:
-        """Without a graph, because a function may do what cannot be captured."""
-        return _Repeated(launch, count)
-
     def host_cost(self, engine: Engine, launch: Launch, restore: Launch) -> dict[str, float]:
         restore()
         self.run(engine, launch)
@@ -66,7 +62,10 @@ class CallClock(Clock):
 
     def columns(self) -> dict[str, Any]:
         waits = self._expiries > len(self._held_us)
-        return {"host_us": self._unheld_us if waits else statistics.median(self._held_us), "synchronises": waits}
+        return {
+            "host_us": self._unheld_us if waits else statistics.median(self._held_us),
+            "synchronises": waits,
+        }
 
     def _sample(self, launch: Launch, is_cold: bool) -> tuple[float, float, float | None]:
         """The times until the default stream ends, until all do, and on the host unless the hold expired."""
@@ -90,12 +89,3 @@ class CallClock(Clock):
         if self._expiries >= len(self._held_us) + _EXPIRIES_TO_BELIEVE:
             return min(2 * self._unheld_us + _SPARE_HOLD_US, _PATIENT_HOLD_US)
         return 2 * calls * self._unheld_us + _PATIENT_HOLD_US
-
-
-class _Repeated:
-    def __init__(self, launch: Launch, calls: int) -> None:
-        self._launch, self.calls = launch, calls
-
-    def __call__(self) -> None:
-        for _ in range(self.calls):
-            self._launch()

@@ -48,7 +48,9 @@ class CudaMeter(Meter):
             self._zeros = zeros = engine.allocate(max(_LEAST_FLUSH_BYTES, 4 * device.l2_bytes))
             self.fill(zeros.pointer, 0, zeros.nbytes)
             flushed = zeros.pointer, zeros.nbytes // 16, self._answer.pointer
-            self._flushes = {each: self._bind_to(each, "flush_cache", *flushed) for each in (self.stream, None)}
+            self._flushes = {
+                each: self._bind_to(each, "flush_cache", *flushed) for each in (self.stream, None)
+            }
 
     def fill(self, pointer: int, byte: int, nbytes: int) -> None:
         if nbytes:

@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.core.errors import Error
 from workbench.engines.registry import stored_compiler
-from workbench.engines.sources import KernelSource
+from workbench.engines.sources import PYTHON, KernelSource
 
 HAS_NO_SOURCE = "has no source: it is a baseline, or was replayed, refused or stored without it."
 
@@ -60,6 +60,8 @@ class TrialCode:
     def _listing(self, kind: str) -> str:
         listings = []
         for kernel in self.kernels:
+            if kernel.compiler == PYTHON:
+                raise Error("This trial is of a Python function, so it has a source but no PTX or SASS.")
             compiler = stored_compiler(self.engine, kernel)
             if compiler is None or kind not in compiler.listings:
                 raise Error(

@@ -18,7 +18,7 @@ from workbench.history.store.recount import COUNTS, recounted
 from workbench.history.store.run_records import RUN_COLUMNS, reuse_table, with_reuses
 from workbench.history.store.schema import SCHEMA, conform
 from workbench.workloads.registry import is_tunable, program_of
-from workbench.workloads.source.kernel import Kernel
+from workbench.workloads.user.tunable import Tunable
 
 COLUMNS = (*SCHEMA.names, "forgotten")
 
@@ -78,7 +78,7 @@ def reusing_runs(folder: Path, where: Mapping[str, Any]) -> set[str]:
     return set(pc.unique(_filter(edits_of(folder).reuses, tests)["run_id"]).to_pylist())
 
 
-def problem_keys(subject: Graph | Kernel | str) -> list[str]:
+def problem_keys(subject: Graph | Tunable | str) -> list[str]:
     if isinstance(subject, str):
         return [subject]
     if is_tunable(subject):

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from workbench.core.units import format_bytes, format_time
+from workbench.history.analysis.host_time import host_time_aside
 from workbench.history.analysis.roofs import rate_text
 from workbench.panels.widgets.markup import Markup, facts, tag
 from workbench.space.knobs import config_of, format_config
@@ -21,6 +22,7 @@ _RESOURCES: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
     ("spill_bytes", "Spills", format_bytes),
     ("occupancy", "Occupancy", "{:.0%}".format),
     ("host_latency_us", "Host latency", format_time),
+    ("host_us", "Host time of a call", format_time),
     ("core_clock_mhz", "Clock", "{} MHz".format),
     ("throttle", "Throttled by", str),
     ("timing_method", "Timing", str),
@@ -44,6 +46,7 @@ def headline(best: Mapping[str, Any] | None) -> Markup:
         if pd.notna(time := best["default_us"]):
             speed_up = f"{time / best['time_us']:.2f}×"
             figures[2] = [speed_up, "the default config", f"which takes {format_time(time)}"]
+        figures[0][2] = ", ".join(filter(None, [figures[0][2], host_time_aside(best)]))
     return tag("div", "wb-figures", *(figure(*each) for each in figures))
 
 

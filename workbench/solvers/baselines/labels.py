@@ -11,9 +11,15 @@ STEP_BY_STEP = "one call for each step"
 # The id of PyTorch's scaled_dot_product_attention, whose `baseline_call` names the back end.
 SDPA = "pytorch_sdpa"
 
+# The `solver` of the rows of `baseline=`. No function or kernel can have this name.
+USER_BASELINE = "user baseline"
+# Ends its `baseline_call` if it took host arrays, beside configs that ran on a GPU.
+ON_THE_HOST = "on the host"
+
 _NO_SINGLE_CALL = "no single library call does this"
 _NO_QUANTISED_CALL = "it has no call for quantised weights"
 _NAMES = {
+    USER_BASELINE: ("your baseline", None),
     "cublas": ("cuBLAS", None),
     "cublas_16bit": ("cuBLAS on 16-bit weights", _NO_QUANTISED_CALL),
     "cublas_dequantised": ("cuBLAS on dequantised weights", _NO_QUANTISED_CALL),
@@ -49,6 +55,8 @@ def baseline_label(row: Mapping[str, Any]) -> str:
         caveat = row["baseline_call"]
     elif not _is_from_one_call(row) and row["baseline_call"].startswith(STEP_BY_STEP):
         caveat = caveat or _NO_SINGLE_CALL
+    elif not _is_from_one_call(row) and row["baseline_call"].endswith(ON_THE_HOST):
+        caveat = ON_THE_HOST
     return f"{name} ({caveat})" if caveat else name
 
 

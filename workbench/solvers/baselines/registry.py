@@ -13,7 +13,7 @@ from workbench.solvers.base import InvokeParams
 from workbench.solvers.baselines.call import Baseline, LibraryCall
 from workbench.solvers.baselines.with_numpy import NUMPY_BASELINES
 from workbench.solvers.baselines.with_pytorch import PYTORCH_BASELINES
-from workbench.solvers.implementation import Implementation, Invocation, Race
+from workbench.solvers.implementation import BaselineImplementation, Invocation, Race
 
 # Part of a baseline's fingerprint. In the first version, only one of a library's calls was tried.
 _VERSION = 2
@@ -40,17 +40,14 @@ def library_calls(problem: Problem, device: Device, params: InvokeParams) -> Ite
 
 
 @dataclass(frozen=True)
-class LibraryBaseline(Implementation):
+class LibraryBaseline(BaselineImplementation):
     """A library's fastest right call for a problem."""
 
     problem: Problem
     device: Device
     selected: Invocation | None = None
 
-    kernels = ()
-    workspace_size = prepacked_size = 0
     is_fused = False
-    has_alternatives = True
 
     @property
     def id(self) -> str:

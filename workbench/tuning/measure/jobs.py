@@ -74,7 +74,15 @@ class Candidate:
     @staticmethod
     def of(builder: str, config: Config, busy_wait_us: int, built: Implementation) -> "Candidate":
         sent = built if built.travels else None
-        return Candidate(builder, config, busy_wait_us, built.compiled_ahead, built.has_alternatives, sent, built.compiles_when_called)
+        return Candidate(
+            builder,
+            config,
+            busy_wait_us,
+            built.compiled_ahead,
+            built.has_alternatives,
+            sent,
+            built.compiles_when_called,
+        )
 
 
 @dataclass(frozen=True)

@@ -144,7 +144,7 @@ class Trials:
         ]
 
     def is_sound(self) -> bool:
-        """Whether a candidate that stopped halfway left the device and the bench fit for the next. It may raise."""
+        """Whether a candidate that stopped halfway left the bench fit for the next. A fault raises."""
         self._meter.call_clock().run(self._meter.engine, lambda: None)
         for slot in self.bench.slots:
             slot.check_guards()
@@ -194,11 +194,6 @@ class Trials:
         loaded.clock.run(loaded.engine, loaded.invocation.launch)
 
     def _run_afresh(self, loaded: _LoadedCandidate) -> None:
-        if loaded.is_fused:  # a library is held only to the inputs that it is timed on
-            loaded.bench.stress(lambda: self._check_once(loaded, is_reference=False))
-        self._check_once(loaded, is_reference)
-
-    def _check_once(self, loaded: _LoadedCandidate, is_reference: bool) -> None:
         loaded.bench.restore()
         if loaded.workspace:
             loaded.workspace.restore()
@@ -211,6 +206,11 @@ class Trials:
         loaded.bench.receive(loaded.invocation.publish())
 
     def _check(self, loaded: _LoadedCandidate, is_reference: bool) -> None:
+        if loaded.is_fused:  # a library is held only to the inputs that it is timed on
+            loaded.bench.stress(lambda: self._check_once(loaded, is_reference=False))
+        self._check_once(loaded, is_reference)
+
+    def _check_once(self, loaded: _LoadedCandidate, is_reference: bool) -> None:
         self._run_afresh(loaded)
         if is_reference:
             loaded.bench.expect_current_outputs()

@@ -14,7 +14,7 @@ from workbench.engines.device import Device
 from workbench.engines.registry import get_backend
 from workbench.engines.sources import Binary
 from workbench.space.knobs import config_json
-from workbench.tuning.measure.jobs import Assignment, Job, Outcome, Reply, failure, status_of
+from workbench.tuning.measure.jobs import Assignment, Candidate, Job, Outcome, Reply, failure, status_of
 from workbench.tuning.workers import locks
 from workbench.tuning.workers.children import Child, ChildDied, ChildTimeout
 from workbench.tuning.workers.compile_pool import CompilePool
@@ -163,7 +163,13 @@ class LocalRunner:
         try:
             reply = self._worker.request(message, timeout)
         except ChildTimeout:
-            reply = Reply(failure=failure("timeout", f"{'The first call' if action == 'call_first' else 'Running'} took over {timeout:g} s."), is_spent=True)
+            reply = Reply(
+                failure=failure(
+                    "timeout",
+                    f"{'The first call' if action == 'call_first' else 'Running'} took over {timeout:g} s.",
+                ),
+                is_spent=True,
+            )
         except ChildDied as death:
             reply = Reply(failure=failure("crashed", death), is_spent=True, is_doubtful=death.was_killed)
         # Where kernels share the worker's heap, a crash may be the late effect of an earlier kernel's write.

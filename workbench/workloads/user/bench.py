@@ -13,6 +13,7 @@ from workbench.core.errors import Error, LimitError
 from workbench.engines.base import POISON, Meter
 from workbench.space.knobs import Config
 from workbench.workloads.bench import AnyExpectation, Bench, Slot, Wrong, download, upload
+from workbench.workloads.user.calls.returned import named_results, parts_of, store
 from workbench.workloads.user.checks.gaps import Gaps
 from workbench.workloads.user.checks.on_device import DeviceExpectation, can_compare_on_device
 from workbench.workloads.user.checks.on_host import HostExpectation
@@ -59,6 +60,19 @@ class UserBench(Bench):
         shared.latest = bench
         return bench
 
+    def receive(self, returned: Any) -> None:
+        """A baseline's results stand for the kernel's outputs, or for those of them that it could mean."""
+        problem, sizes = self._problem, [np.prod(np.shape(part)) for part in parts_of(returned)]
+        outputs = [*(problem.expected or ())] or problem.poisoned or problem.checked
+        fitting = [name for name in outputs if problem.layouts[name].size in sizes]
+        results = named_results(returned, outputs, fitting)
+        if strays := [name for name in results if name not in problem.writable]:
+            raise Wrong(
+                f"It returned {strays}, and the results are {list(outputs)}. Return them in that order, or "
+                "in a dict."
+            )
+        self._store_in_arguments(results)
+
     def expect_current_outputs(self) -> None:
         problem = self._problem
         self._shared.reference = {
@@ -81,6 +95,10 @@ class UserBench(Bench):
 
     def unchecked_writes(self) -> list[str]:
         return Bench.unchecked_writes(self._shared.latest or self)
+
+    def _store_in_arguments(self, results: Mapping[str, Any]) -> None:
+        for name in results.keys() & self._slots.keys():
+            store(self.meter, self._slots[name], self._problem.layouts[name], results[name])
 
     def _hold(self, problem: UserProblem) -> None:
         """Takes on a config's arrays and expected results, and keeps the buffers that it already has."""

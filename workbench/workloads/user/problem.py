@@ -105,11 +105,11 @@ class UserProblem:
         if callable(expect):
             knobs = {id: value for id, value in self.first_config.items() if id in required_names(expect)}
             expect = call_expect(expect, {**self.constants, **self.arguments, **knobs}, self.layouts)
-        expected = expected_arrays(expect, self.arrays, self.poisoned or self.writable)
+        evaluated = self._expecting(expect)
         for name in self.poisoned:
-            if name not in (*expected, *self.verified):
+            if name not in evaluated.checked:
                 raise Error(f"The output {name!r} would go unchecked: expect lacks it.")
-        return replace(self, expected=expected, checked=tuple(dict.fromkeys([*expected, *self.verified])))
+        return evaluated
 
     def under(self, terms: Terms) -> "UserProblem":
         """A stand-in whose solutions have the fingerprints that they had under other terms."""
@@ -136,7 +136,7 @@ class UserProblem:
         """Without the source, so that a history follows the problem through edits of the kernel."""
         values = {**self.arguments, **self.constants}
         parts = (
-            f"{name}{'~' if name in self.made else '='}{_describe(value, self.layouts.get(name))}"
+            f"{name}{'~' if name in self.made else '='}{self._describe_argument(name, value)}"
             for name, value in values.items()
         )
         return " ".join([self.operation, self.name, *parts])
@@ -155,7 +155,9 @@ class UserProblem:
     @cached_property
     def terms(self) -> Terms:
         arrays = self.arrays
-        structs = tuple(str(arrays[name].dtype) for name in self.checked if arrays[name].dtype.names)
+        structs = tuple(
+            str(arrays[name].dtype) for name in self.checked if name in arrays and arrays[name].dtype.names
+        )
         constants = _hash([*self.constants.values()]) if self.constants else None
         return Terms(
             self.checked,
@@ -196,6 +198,13 @@ class UserProblem:
     @cached_property
     def _variants(self) -> "_Variants":
         return _Variants()
+
+    def _expecting(self, results: Any) -> "UserProblem":
+        expected = expected_arrays(results, self.arrays, self.poisoned or self.writable)
+        return replace(self, expected=expected, checked=tuple(dict.fromkeys([*expected, *self.verified])))
+
+    def _describe_argument(self, name: str, value: Any) -> str:
+        return _describe(value, self.layouts.get(name))
 
     def _variant(self, makers: Makers, setting: Config) -> "UserProblem":
         values, layouts = makers.make(setting)

@@ -54,7 +54,7 @@ class ScalarChecker:
             made_for = ", ".join(f"{name}={self._usual[name]!s}" for name in unchecked)
             warn(
                 f"This plan of {problem.name} is for {made_for}, and was never checked with other values. "
-                "Sweep and plan a wb.Kernel that has them.",
+                "Sweep and plan with them.",
                 UncheckedWarning,
             )
         return changed

@@ -15,6 +15,7 @@ from workbench.space.expressions import Expression
 from workbench.space.knobs import Config, Knob
 from workbench.space.rules import Rule, wanted_names
 from workbench.space.space import Space
+from workbench.workloads.user.calls.baseline import arguments_taken
 from workbench.workloads.user.compiled import CompiledKernel
 from workbench.workloads.user.elements import fields
 from workbench.workloads.user.layout import Layout
@@ -33,6 +34,9 @@ class Tunable(ABC):
     operation: ClassVar[str] = "kernel"  # begins its problem's key, so it is permanent
     # If so, a function among the arguments is passed as it is, unless it names a knob.
     takes_functions: ClassVar[bool] = False
+    # If so, it has results besides its arguments, whose names are known only once it has run.
+    may_return: ClassVar[bool] = False
+    problem_type: ClassVar[type[UserProblem]] = UserProblem
     name: str
 
     def __init__(
@@ -44,6 +48,7 @@ class Tunable(ABC):
         rtol: Any = None,
         atol: Any = None,
         verify: Any = None,
+        baseline: Any = None,
         knobs: Mapping[str, Any] | None = None,
         where: Any = (),
         flops: Any = None,
@@ -55,8 +60,10 @@ class Tunable(ABC):
         self.knobs = tuple(Knob.of(id, values) for id, values in named("knobs", knobs or {}).items())
         self.where = tuple(Rule(rule) for rule in listed(where))
         self.flops, self.bytes = flops, bytes
-        if verify is not None and not callable(verify):
-            raise Error(f"verify must be a function of the arguments, not {type(verify).__name__}.")
+        self.baseline = baseline
+        for what, function in (("verify", verify), ("baseline", baseline)):
+            if function is not None and not callable(function):
+                raise Error(f"{what} must be a function of the arguments, not {type(function).__name__}.")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}: knobs {[knob.id for knob in self.knobs]}>"
@@ -135,7 +142,9 @@ class Tunable(ABC):
             if output not in writable:
                 what = f"array that the {self.operation} can write"
                 raise Error(f"In outputs: {unknown(what, output, writable)}")
-        for what in ("rtol", "atol"):
+        if self.baseline:
+            arguments_taken(self.baseline, [*constants, *arguments])
+        for what in () if self.may_return else ("rtol", "atol"):
             _check_tolerance_names(what, getattr(self, what), {each: layouts[each] for each in writable})
         made = self.makers
         numbers = plain_numbers({each: v for each, v in arguments.items() if each not in made})
@@ -147,7 +156,7 @@ class Tunable(ABC):
             expect = Portable(self.expect, "expect") if is_per_config else None
             makers = Makers(functions, expect, plain_numbers(self.args), first)
         verified = self._verified([*constants, *arguments, *first], writable)
-        problem = UserProblem(
+        problem = self.problem_type(
             operation=self.operation,
             name=name,
             arguments=arguments,
@@ -168,9 +177,9 @@ class Tunable(ABC):
             first_config=first,
         )
         problem = problem if callable(self.expect) else problem.evaluated(self.expect)
-        if not writable:
+        if not writable and not self.may_return:
             raise Error(f"{name} writes no array, so no config of it could be checked.")
-        if not problem.checked:
+        if not problem.checked and not self.may_return:
             raise Error(
                 f"No result of {name} would be checked. "
                 f"Name one of {list(writable)} in outputs, expect or verify."

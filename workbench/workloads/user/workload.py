@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from workbench.core.callables.portable import Portable
 from workbench.core.errors import Error
 from workbench.engines.base import Meter
 from workbench.engines.device import Device
@@ -16,6 +17,8 @@ from workbench.workloads.base import Program, ProgramStep, Row, StoredTrials, Ta
 from workbench.workloads.bench import Bench
 from workbench.workloads.ports import Port
 from workbench.workloads.user.bench import UserBench
+from workbench.workloads.user.calls import torch_settings
+from workbench.workloads.user.calls.baseline import UserBaseline
 from workbench.workloads.user.ports import port_of
 from workbench.workloads.user.problem import UserProblem
 from workbench.workloads.user.scalars import ScalarChecker
@@ -33,6 +36,14 @@ class UserWorkload(Workload):
         self.problem: UserProblem = problem
         self.subject, self.solver = subject, solver
         self._evaluated: UserWorkload | None = None
+        self._baseline = None
+        if subject.baseline:
+            function = Portable(subject.baseline, "baseline")
+            uses_torch = "torch" in {
+                *function.libraries,
+                *(each.library for each in problem.layouts.values()),
+            }
+            self._baseline = function, torch_settings.read() if uses_torch else {}
         self.key, self.needs_reference_config = problem.key, problem.needs_reference_config
         self.nbytes = sum(layout.nbytes for layout in problem.layouts.values())
 
@@ -65,8 +76,8 @@ class UserWorkload(Workload):
     def open_bench(self, meter: Meter) -> Bench:
         return UserBench(meter, self.problem)
 
-    def baseline(self, device: Device) -> None:
-        return None
+    def baseline(self, device: Device) -> UserBaseline | None:
+        return self._baseline and UserBaseline(self.problem, *self._baseline)
 
     def stored_trials(self, rows: Iterable[Row], device: Device) -> StoredTrials:
         trials = UserTrials(self.problem, self.solver, device, rows, lambda: self.with_expected().problem)
