@@ -250,18 +250,6 @@ class Engine(ABC):
         """Times one launch without controlling caches or launch gaps, as a Meter does."""
 
 
-@dataclass(frozen=True)
-class Repeated:
-    """A launch that makes another several times, one after the other."""
-
-    launch: Launch
-    calls: int
-
-    def __call__(self) -> None:
-        for _ in range(self.calls):
-            self.launch()
-
-
 class Clock(ABC):
     """Runs and times one kind of launch."""
 
@@ -275,7 +263,12 @@ class Clock(ABC):
 
     def repeated(self, launch: Launch, count: int) -> Launch:
         """`count` launches back to back, with the least gap between them."""
-        return Repeated(launch, count)
+
+        def launch_all() -> None:
+            for _ in range(count):
+                launch()
+
+        return launch_all
 
     @abstractmethod
     def host_cost(self, engine: Engine, launch: Launch, restore: Launch) -> dict[str, float]:

@@ -236,7 +236,8 @@ def test_pytorchs_settings_and_gradients_are_the_notebooks_in_every_config(libra
 
 
 def test_the_history_keeps_its_text_as_it_was_imported_and_no_pickle(tmp_path, monkeypatch):
-    text = 'def helper(x):\n    """Why."""\n    return x + x  # twice\npair = (lambda x: -x), (lambda x: helper(x))'
+    text = 'def helper(x):\n    """Why."""\n    return x + x  # twice\n'
+    text += "pair = (lambda x: -x), (lambda x: helper(x))"
     (tmp_path / "kept_beside.py").write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
     f = wb.Function(importlib.import_module("kept_beside").pair[1], {"x": X}, expect=2 * X)

@@ -75,7 +75,7 @@ class CudaMeter(Meter):
         return CheckResult(outside, ~complement if outside else 0, largest_error)
 
     def time_us(self, launch: Launch, evict: Sequence[Buffer] = ()) -> float:
-        with self.holding(self.stream, _HOLD_LIMIT_US, is_cold=bool(evict)):
+        with self._holding(self.stream, _HOLD_LIMIT_US, is_cold=bool(evict)):
             self._start.record(self.stream)
             launch()
             self._end.record(self.stream)
@@ -83,7 +83,7 @@ class CudaMeter(Meter):
         return 1000 * self._end.time_since(self._start)
 
     @contextmanager
-    def holding(self, stream: Stream, limit_us: float, is_cold: bool) -> Iterator[None]:
+    def _holding(self, stream: Stream, limit_us: float, is_cold: bool) -> Iterator[None]:
         """What is queued on the stream meanwhile starts when this ends, or else when the limit has passed."""
         self._ticket += 1
         arguments = (self._released_pointer, np.uint32(self._ticket), int(1000 * limit_us))
@@ -97,7 +97,7 @@ class CudaMeter(Meter):
             self._released[0] = self._ticket
 
     def call_clock(self) -> Clock:
-        return CallClock(self)
+        return CallClock(self._holding)
 
     def repeated(self, launch: Launch, count: int) -> Launch:
         stream = self.stream.handle

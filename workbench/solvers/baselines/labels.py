@@ -57,6 +57,8 @@ def baseline_label(row: Mapping[str, Any]) -> str:
         caveat = caveat or _NO_SINGLE_CALL
     elif not _is_from_one_call(row) and row["baseline_call"].endswith(ON_THE_HOST):
         caveat = ON_THE_HOST
+    elif row["solver"] == USER_BASELINE and _was_repeated_on_a_gpu(row):
+        caveat = "not in a CUDA graph"
     return f"{name} ({caveat})" if caveat else name
 
 
@@ -80,6 +82,11 @@ def _has_unaligned_rows(key: str) -> bool:
     problem = outline_of(key)
     matrices = [*problem.inputs[:2], problem.output] if problem else []
     return any(min(m.shape[-2:]) > 1 and max(m.strides[-2:]) * m.itemsize % 16 for m in matrices)
+
+
+def _was_repeated_on_a_gpu(row: Mapping[str, Any]) -> bool:
+    """A kernel's hot samples are replayed from a graph, which leaves shorter gaps than a function's calls."""
+    return row.get("operation") == "kernel" and str(row.get("timing_method")).startswith("hot-events")
 
 
 def _is_from_one_call(row: Mapping[str, Any]) -> bool:
