@@ -44,6 +44,7 @@ class Workload(ABC):
     problem: Any  # what its solvers are given
     key: str  # histories find their rows by it, so it is permanent
     nbytes: int  # the memory that its buffers take
+    libraries: Collection[str] = ()  # those that the user's Python will import in the measuring process
     takes_tiles = False
     is_plain_copy = False  # whether it would change nothing if its input and output were the same memory
     has_views = False  # whether a tensor of its problem is not dense

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Protocol
 
 import cloudpickle
@@ -79,6 +80,7 @@ class LocalRunner:
         try:
             if not self._backend.hardware.shares_host_cores:
                 # The worker can start while the first kernels compile.
+                self._import_libraries(assignment)
                 with locks.timing(self.device, self._stop):
                     self._assign(assignment)
             binaries = [self._built(build, assignment.timeout) for build in builds]
@@ -133,12 +135,22 @@ class LocalRunner:
         elif candidate.has_alternatives:
             self._once(f"select {candidate.builder}", _SET_UP_SECONDS, "select", candidate)
 
-    def _assign(self, assignment: Assignment) -> None:
-        if assignment.id in self._prepared:
-            return
+    def _start_worker(self) -> None:
         self._worker = self._worker or Child(
             "workbench.tuning.workers.worker", self._stop, self._backend.worker_environment(self.device)
         )
+
+    def _import_libraries(self, assignment: Assignment) -> None:
+        """This takes seconds, for which other sweeps need not wait."""
+        if assignment.id not in self._prepared and (libraries := assignment.workload.libraries):
+            self._start_worker()
+            with suppress(_Failed):  # whatever needs the library will say what is wrong
+                self._ask(_SET_UP_SECONDS, "import", sorted(libraries))
+
+    def _assign(self, assignment: Assignment) -> None:
+        if assignment.id in self._prepared:
+            return
+        self._start_worker()
         self._prepared = set()
         try:
             self._once(assignment.id, _SET_UP_SECONDS, "assign", self.device, assignment)

@@ -1,5 +1,6 @@
 """The measuring process. Candidates run here, so that a fault or a hang costs only this process."""
 
+import importlib
 import resource
 import traceback
 from contextlib import nullcontext
@@ -26,6 +27,10 @@ class Worker:
     def answer(self, request: tuple[str, tuple[Any, ...], dict[str, Any]]) -> Reply:
         action, arguments, options = request
         try:
+            if action == "import":
+                for library in arguments[0]:
+                    importlib.import_module(library)
+                return Reply()
             if action == "assign":
                 return Reply(self._assign(*arguments))
             assert self.meter and self.trials

@@ -35,6 +35,9 @@ class FunctionWorkload(UserWorkload):
         except Error:
             return True
 
+    def _functions(self) -> list[Portable]:
+        return [self.solver.function]
+
 
 class FunctionProgram(UserProgram):
     workload_type = FunctionWorkload

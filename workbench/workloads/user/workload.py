@@ -36,14 +36,11 @@ class UserWorkload(Workload):
         self.problem: UserProblem = problem
         self.subject, self.solver = subject, solver
         self._evaluated: UserWorkload | None = None
-        self._baseline = None
-        if subject.baseline:
-            function = Portable(subject.baseline, "baseline")
-            uses_torch = "torch" in {
-                *function.libraries,
-                *(each.library for each in problem.layouts.values()),
-            }
-            self._baseline = function, torch_settings.read() if uses_torch else {}
+        baseline = subject.baseline and Portable(subject.baseline, "baseline")
+        if called := [each for each in (baseline, problem.verify, *self._functions()) if each]:
+            given = {layout.library for layout in problem.layouts.values()}
+            self.libraries = given.union(*(each.libraries for each in called)) & {"torch", "cupy"}
+        self._baseline = baseline and (baseline, torch_settings.read() if "torch" in self.libraries else {})
         self.key, self.needs_reference_config = problem.key, problem.needs_reference_config
         self.nbytes = sum(layout.nbytes for layout in problem.layouts.values())
 
@@ -94,6 +91,10 @@ class UserWorkload(Workload):
     def has_been_edited(self) -> bool:
         """Whether its code has changed since it was read, as a file's can."""
         return False
+
+    def _functions(self) -> list[Portable]:
+        """The user's Python that its configs run."""
+        return []
 
 
 class UserProgram(Program):
