@@ -43,7 +43,7 @@ def _definitions_of(code: CodeType, tree: ast.Module) -> Iterator[_Definition]:
     places = {(line, column) for line, _, column, _ in code.co_positions()}
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if min(each.lineno for each in (node, *node.decorator_list)) == code.co_firstlineno:
+            if min([node.lineno, *(each.lineno for each in node.decorator_list)]) == code.co_firstlineno:
                 yield node
         elif isinstance(node, ast.Lambda) and (node.body.lineno, node.body.col_offset) in places:
             yield node

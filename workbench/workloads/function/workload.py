@@ -53,7 +53,5 @@ class FunctionProgram(UserProgram):
         return self.solver.engine
 
     def direct_call(self, configs: Sequence[Config], device: Device) -> DirectCall:
-        (workload,) = self.workloads
-        assert isinstance(workload, FunctionWorkload)
-        problem = workload.with_expected().problem
+        problem = self.workloads[0].with_expected().problem  # `expect` names the results
         return TunedFunction(problem, self.solver, configs[0], self.scalar_checker(configs, device))

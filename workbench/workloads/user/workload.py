@@ -36,7 +36,7 @@ class UserWorkload(Workload):
         self.problem: UserProblem = problem
         self.subject, self.solver = subject, solver
         self._evaluated: UserWorkload | None = None
-        baseline = subject.baseline and Portable(subject.baseline, "baseline")
+        baseline = Portable(subject.baseline, "baseline") if subject.baseline else None
         if called := [each for each in (baseline, problem.verify, *self._functions()) if each]:
             given = {layout.library for layout in problem.layouts.values()}
             self.libraries = given.union(*(each.libraries for each in called)) & {"torch", "cupy"}
@@ -74,7 +74,7 @@ class UserWorkload(Workload):
         return UserBench(meter, self.problem)
 
     def baseline(self, device: Device) -> UserBaseline | None:
-        return self._baseline and UserBaseline(self.problem, *self._baseline)
+        return UserBaseline(self.problem, *self._baseline) if self._baseline else None
 
     def stored_trials(self, rows: Iterable[Row], device: Device) -> StoredTrials:
         trials = UserTrials(self.problem, self.solver, device, rows, lambda: self.with_expected().problem)
