@@ -88,7 +88,7 @@ class Tunable(ABC):
         if knobs.keys() - given:
             usual = {id: given[id] if given.get(id) in k.choices else k.default for id, k in knobs.items()}
             given = {**solver.space(problem, device).nearest(usual), **given}
-        if not (kernels := solver.solution(problem, device, given).kernels):
+        if not (kernels := solver.solution(problem, device, given).compiled_ahead):
             raise Error(f"{self.name} has no source to compile.")
         return CompiledKernel(kernels, device)
 
