@@ -96,7 +96,7 @@ def devices():
 def launches(solution):
     invoker = solution.factory([RecordingFunction(position) for position in range(len(solution.kernels))])
     # Only a driver can encode a tensor map, so its fields stand for it.
-    with mock.patch.object(TensorMap, "encode", lambda layout, pointer: (layout, pointer)):
+    with mock.patch.object(TensorMap, "encode", lambda *fields: repr(fields).encode()):
         own = [*invoker.prepack(CALL), *invoker.launches(CALL)]
     return own + (launches(solution.fp16_alt) if solution.fp16_alt else [])
 

@@ -76,10 +76,8 @@ def rotary_terms(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The two terms of each result: its own column's, and its partner's."""
     interleaved, turned = call.attributes
-    half = turned // 2
-    firsts, seconds = np.s_[..., 0:turned:2], np.s_[..., 1:turned:2]
-    if not interleaved:
-        firsts, seconds = np.s_[..., :half], np.s_[..., half:turned]
+    step, apart = (2, 1) if interleaved else (1, turned // 2)
+    firsts, seconds = np.s_[..., 0 : turned - apart : step], np.s_[..., apart:turned:step]
     cos, sin = (table.reshape(table_shape(x.shape, table.shape)) for table in (cos, sin))
     own, partner = x.copy(), np.zeros_like(x)
     for columns, others, sign in ((firsts, seconds, -1), (seconds, firsts, 1)):

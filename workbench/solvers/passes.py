@@ -38,7 +38,7 @@ def one_cuda_kernel(
 
     def factory(kernels: Sequence[Function]) -> Invoker:
         def launches(call: InvokeParams) -> list[Launch]:
-            early = {"dependent_launch": True} if waits and call.dependent_launch else {}
+            early: dict[str, Any] = {"dependent_launch": True} if waits and call.dependent_launch else {}
             return [kernels[0].bind(pack_tensors(gemm, call), stream=call.stream, **geometry | early)]
 
         return Invoker(launches)
