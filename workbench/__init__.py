@@ -24,6 +24,7 @@ _EXPORTS = {
     "workloads.source.kernel": ("Kernel",),
     "workloads.source.launches": ("Launch", "Scratch"),
     "workloads.source.reading.contents": ("list_kernels",),
+    "workloads.source.reading.files": ("EditedFile",),
     "workloads.function.function": ("Function",),
     "solvers.registry": ("register_solver", "unregister_solver"),
     "history.comparison": ("Comparison", "compare"),

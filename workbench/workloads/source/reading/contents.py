@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.core.files import PathLike
+from workbench.engines.base import Backend
 from workbench.engines.directives import blank_comments, directives
 from workbench.engines.sources import KernelSource
 from workbench.workloads.source.reading.entries import functions_named
@@ -44,9 +45,7 @@ def list_kernels(
     source: PathLike, *, flags: Sequence[str] = (), include_dirs: Sequence[PathLike] = ()
 ) -> list[ListedKernel]:
     """The `__global__` functions of a text or file and its headers, or for C and C++ all but `main`."""
-    folders, others = split_include_flags(flags)
-    folders[:0] = [Path(folder).expanduser().absolute() for folder in include_dirs]
-    loaded, backend = load(text_or_path(source), {}, others, folders, Path.cwd())
+    loaded, backend = load_with_flags(text_or_path(source), {}, flags, include_dirs)
     is_cuda = backend.language.has_grid
     declarations = (
         each for text in loaded.files.values() for each in _CONSTANT.findall(blank_comments(text))
@@ -62,9 +61,19 @@ def list_kernels(
     ]
 
 
-def read_parameters(text: str, name: str, knobs: Choices) -> list[Parameter] | None:
+def load_with_flags(
+    source: str | Path, knobs: Choices, flags: Sequence[str] = (), include_dirs: Sequence[PathLike] = ()
+) -> tuple[KernelSource, Backend]:
+    folders, others = split_include_flags(flags)
+    folders[:0] = [Path(folder).expanduser().absolute() for folder in include_dirs]
+    return load(source, knobs, others, folders, Path.cwd())
+
+
+def read_parameters(
+    given: str | Path, name: str, knobs: Choices, flags: Sequence[str] = ()
+) -> list[Parameter] | None:
     """Those of the last function of this name, as far as these knobs leave them alike."""
-    source, backend = load(text, knobs, (), [], Path.cwd())
+    source, backend = load_with_flags(given, knobs, flags)
     is_cuda = backend.language.has_grid
     bare = outline(source, is_cuda, knobs)
     macros = {id: knobs[id] for id in knobs.keys() - declared_knobs(source, bare, knobs)}

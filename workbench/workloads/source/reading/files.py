@@ -22,7 +22,7 @@ from workbench.workloads.source.reading.outline import outline
 from workbench.workloads.source.reading.reach import steering
 
 _CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C", ".hpp", ".hh", ".hxx")
-_SUFFIXES = (".cu", ".cuh", ".c", ".h", ".inl", *_CPP_SUFFIXES)
+SUFFIXES = (".cu", ".cuh", ".c", ".h", ".inl", *_CPP_SUFFIXES)
 _ONLY_CPP = re.compile(
     r'\bextern\s*"C"|\btemplate\s*<|\bnamespace\b\s*\w*\s*[{=]|\busing\s+\w+\s*[\w=:]|\bstd::|_cast\s*<'
     r"|#\s*include\s*<\w+>|\bconstexpr\s+\w"
@@ -30,30 +30,47 @@ _ONLY_CPP = re.compile(
 _MOST_COMBINATIONS = 64
 
 
+class EditedFile(str):
+    """A text that stands in for a file: it has the file's name and language, and the headers beside it."""
+
+    path: Path
+
+    def __new__(cls, text: str, path: PathLike) -> "EditedFile":
+        edited = super().__new__(cls, text)
+        edited.path = Path(path).expanduser().absolute()
+        return edited
+
+    def __getnewargs__(self) -> tuple[str, Path]:  # type: ignore[override]
+        return str(self), self.path
+
+
 def text_or_path(source: PathLike) -> str | Path:
     """A string is a path if it is one line with no braces, and has a source's suffix or names a file."""
     if not isinstance(source, str | os.PathLike):
         raise Error(f"source must be the kernel's text or a Path, not {type(source).__name__}.")
     if isinstance(source, str):
-        is_path = not re.search(r"[\n{}]", source) and (source.endswith(_SUFFIXES) or os.path.isfile(source))
-        if not is_path:
+        is_path = not re.search(r"[\n{}]", source) and (source.endswith(SUFFIXES) or os.path.isfile(source))
+        if not is_path or isinstance(source, EditedFile):
             return source
     return Path(source).expanduser().absolute()
+
+
+def path_of(source: str | Path) -> Path | None:
+    return source.path if isinstance(source, EditedFile) else source if isinstance(source, Path) else None
 
 
 def load(
     source: str | Path, knobs: Choices, flags: tuple[str, ...], folders: Sequence[Path], home: Path
 ) -> tuple[KernelSource, Backend]:
     """`home` is where the includes of a text are looked for. The source has no entry yet."""
-    if isinstance(source, Path):
-        text, home, names = read_text(source), source.parent, dict.fromkeys(BACKENDS, source.name)
-    else:
-        text, names = source, {name: each.language.filename for name, each in BACKENDS.items()}
+    text, path = read_text(source) if isinstance(source, Path) else str(source), path_of(source)
+    names = {name: path.name if path else each.language.filename for name, each in BACKENDS.items()}
+    home = path.parent if path else home
     headers = Headers(text, [*names.values()], home, folders)
     while True:
         backend = backend_of_source([headers.text, *headers.files.values()])
         loaded = KernelSource(names[backend.name], headers.text, "", dict(headers.files), flags=flags)
-        if not backend.language.has_grid and _is_cpp(loaded, knobs, isinstance(source, Path)):
+        if not backend.language.has_grid and _is_cpp(loaded, knobs, path is not None):
             loaded = replace(loaded, dialect=CPP)
         if not _add_computed(headers, loaded, backend, knobs):
             return loaded, backend
