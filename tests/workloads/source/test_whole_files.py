@@ -243,5 +243,5 @@ def test_a_whole_program_is_swept_planned_called_and_reported(check, compiler, t
     assert not plan.notes
     x = np.ones(1000, "f4")
     np.testing.assert_array_equal(plan(x=x)["y"], 3 * x)
-    wb.report(result, path=tmp_path / "report.html")
+    wb.report(result, tmp_path / "report.html")
     assert compiler in (tmp_path / "report.html").read_text()

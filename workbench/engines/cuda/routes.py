@@ -16,7 +16,7 @@ from workbench.engines.sources import KernelSource
 _ARCH = "sm_90a"
 # Both compilers have EDG's front end, and so word their errors alike.
 _ERROR = re.compile(r"^(.+?\(\d+\)): (?:catastrophic )?error[^:\n]*: (.*)", re.MULTILINE)
-_PLAIN_MISTAKE = re.compile(r"expected an? |static assertion failed|#error")
+_PLAIN_MISTAKE = re.compile(r"expected an? |static assertion failed|#error.*overrides the knob")
 
 
 def routed(samples: Sequence[KernelSource]) -> KernelSource:
