@@ -41,3 +41,12 @@ def members(dtype: np.dtype) -> tuple[Member, ...]:
         for name, offset, part in parts
         for inner in members(part)
     )
+
+
+def without_padding(structs: np.ndarray) -> np.ndarray:
+    """A flat copy whose padding is zero. NumPy leaves it uninitialised, so equal values differ in bytes."""
+    mask = np.zeros(structs.itemsize, np.uint8)
+    for member in members(structs.dtype):
+        mask[member.offset : member.end] = 0xFF
+    rows = structs.ravel().view(np.uint8).reshape(-1, structs.itemsize)
+    return (rows & mask).reshape(-1).view(structs.dtype)

@@ -29,15 +29,15 @@ def _struct_type(dtype: np.dtype) -> Any:
     """NumPy's own conversion packs the struct and pads it with chars, which selects the wrong registers."""
     parts = members(dtype)
     kinds = [_number_type(part.dtype) for part in parts]
+    is_in_registers = dtype.itemsize <= _MOST_IN_REGISTERS
     if all(kinds):
         natural = _structure(kinds)
         offsets = [getattr(natural, name).offset for name, _ in natural._fields_]
-        if offsets == [part.offset for part in parts]:
-            # Over-alignment pads the end, as in a float3 of 16 bytes.
-            spare = (dtype.itemsize - ctypes.sizeof(natural)) // ctypes.sizeof(kinds[-1])
-            if ctypes.sizeof(padded := _structure(kinds + kinds[-1:] * spare)) == dtype.itemsize:
-                return padded
-    return _structure([ctypes.c_ubyte] * dtype.itemsize) if dtype.itemsize > _MOST_IN_REGISTERS else None
+        # Over-alignment pads the end, and such padding takes no register.
+        is_whole = is_in_registers or ctypes.sizeof(natural) == dtype.itemsize
+        if is_whole and offsets == [part.offset for part in parts]:
+            return natural
+    return None if is_in_registers else _structure([ctypes.c_ubyte] * dtype.itemsize)
 
 
 def _structure(kinds: list[Any]) -> Any:

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import Error
-from workbench.tensors.structs import members
+from workbench.tensors.structs import members, without_padding
 from workbench.workloads.source.reading.parameters import Parameter
 from workbench.workloads.source.structs import (
     Misfit,
     build_struct,
     check_layout,
     vector_dtype,
-    without_padding,
 )
 from workbench.workloads.user.elements import fields, kind_of, limits_of
 
@@ -98,7 +97,9 @@ def _fit(parameter: Parameter, name: str, value: Any) -> Any:
     if not value.dtype.isnative:
         raise Misfit("its byte order is not this machine's")
     _check_dtype(parameter, struct, value)
-    return without_padding(value) if isinstance(value, np.void) and value.dtype.names else value
+    return (
+        without_padding(np.asarray(value))[0] if isinstance(value, np.void) and value.dtype.names else value
+    )
 
 
 def _as_struct(parameter: Parameter, struct: np.dtype | None, value: Any) -> Any:

@@ -74,7 +74,7 @@ class Kernel(Tunable):
                 f"source must be text, a Path or a @triton.jit function, not {type(source).__name__}."
             )
         self.source = text_or_path(source)
-        launches = name if isinstance(name, list | tuple) else [name]
+        launches: Sequence[Any] = name if isinstance(name, list | tuple) else [name]
         if not launches:
             raise Error("name is an empty list, so there is nothing to launch.")
         if not isinstance(strided, bool | None):

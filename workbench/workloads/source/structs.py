@@ -26,14 +26,6 @@ def build_struct(value: Any, dtype: np.dtype, fit_number: Callable[[Any, np.dtyp
     return struct[()]  # type: ignore[return-value]
 
 
-def without_padding(struct: np.void) -> np.void:
-    """NumPy leaves padding uninitialised, and a problem's key spells out every byte."""
-    given, clean = np.frombuffer(struct.tobytes(), np.uint8), np.zeros(struct.itemsize, np.uint8)
-    for member in members(struct.dtype):
-        clean[member.offset : member.end] = given[member.offset : member.end]
-    return clean.view(struct.dtype)[0]
-
-
 def check_layout(given: np.dtype, declared: np.dtype, is_alike: Callable[[np.dtype, np.dtype], bool]) -> None:
     """Fields may have other names, and the given struct may spell out its padding."""
     theirs = members(declared)

@@ -34,7 +34,8 @@ class Wire:
 
 def lift_pointers(args: Mapping[str, Any]) -> tuple[dict[str, Any], Pointers]:
     """Makes each array in a struct's dict an argument of its own, under the field's name."""
-    lifted, pointers = dict(args), {}
+    lifted = dict(args)
+    pointers: dict[str, dict[str, str]] = {}
     for name, value in args.items():
         if not isinstance(value, Mapping):
             continue

@@ -15,6 +15,7 @@ from workbench.graph.reference import Bounds
 from workbench.space.knobs import Config, config_json
 from workbench.tensors.dtypes import spell_dtype
 from workbench.tensors.specs import format_shape
+from workbench.tensors.structs import without_padding
 from workbench.workloads.user.checks.tolerances import bounds_of
 from workbench.workloads.user.elements import FieldPath, field_of, fields, kind_of
 from workbench.workloads.user.expectations import call_expect, expected_arrays
@@ -256,4 +257,5 @@ def _describe(value: Any, layout: Layout | None) -> str:
 
 
 def _hash(arrays: list[np.ndarray]) -> str:
-    return digest(*(flat(array).view(np.uint8).data for array in arrays))[:16]
+    values = (without_padding(flat(array)) if array.dtype.names else flat(array) for array in arrays)
+    return digest(*(each.view(np.uint8).data for each in values))[:16]

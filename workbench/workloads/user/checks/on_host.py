@@ -65,9 +65,12 @@ class HostExpectation:
             allowed = abs(
                 float((high if actual[worst] > expected[worst] else low)[worst]) - float(expected[worst])
             )
+            which = (
+                f"The worst, {self._element(worst // items)}, is {actual[worst]!s} for {expected[worst]!s}:"
+            )
+            is_only = np.count_nonzero(~passes) == 1
             sentences.append(
-                f"The worst, {self._element(worst // items)}, is {actual[worst]!s} for {expected[worst]!s}: "
-                f"off by {errors[worst]:.3g}, where {allowed:.3g} is allowed."
+                f"{'It is' if is_only else which} off by {errors[worst]:.3g}, where {allowed:.3g} is allowed."
             )
         raise Wrong(" ".join(sentences), max_error=largest if measurable.size else None)
 
