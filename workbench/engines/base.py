@@ -146,6 +146,7 @@ class Function(ABC):
     """A loaded kernel."""
 
     metadata: Mapping[str, Any] | None = None  # its binary's
+    device: Device  # on a GPU, the one that it is loaded on
 
     @abstractmethod
     def bind(

@@ -24,6 +24,7 @@ from workloads.triton_kernels.examples import (
 
 import workbench as wb
 from workbench.core.errors import CompileError
+from workbench.core.machine import MachineError
 from workbench.engines.compiling import compile_kernel
 from workbench.engines.cuda.cubin import parameter_layout
 from workbench.engines.cuda.tensor_map import TensorMap
@@ -157,7 +158,21 @@ def test_a_config_that_fails_to_compile_says_why_and_costs_no_other(build):
 
 def test_a_crash_outside_the_pool_spares_this_process():
     with pytest.raises(CompileError, match=r"crashed.*an assertion failed"):
-        compile_kernel(call_of(doubling(fragile, knobs={"BLOCK": 32})).source, h100())
+        doubling(fragile, knobs={"BLOCK": 32}).compile()
+
+
+def test_any_config_compiles_for_any_gpu():
+    compiled = scaling(knobs={"BLOCK": 64, "THEN": [None, negated]}).compile(
+        {"BLOCK": 32, "THEN": negated}, "sm_80"
+    )
+    assert compiled.compiler == f"Triton {triton.__version__}" and "# THEN = negated" in compiled.source
+    assert ".target sm_80" in compiled.ptx and compiled.registers > 0 and compiled.spill_bytes == 0
+
+
+def test_a_machine_with_another_triton_does_not_compile_under_this_ones_name(build):
+    call = call_of(doubling())
+    with pytest.raises(MachineError, match=r"prepared by Triton 3\.0"):
+        build(replace(call, source=replace(call.source, compiler="Triton 3.0")))
 
 
 def test_a_stored_trial_shows_its_code_and_its_text_is_never_run(monkeypatch, tmp_path):

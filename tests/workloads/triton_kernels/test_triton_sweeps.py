@@ -46,6 +46,7 @@ def test_an_autotuned_kernel_is_swept_planned_exported_and_reported(torch, tmp_p
     )
     result = sweep(kernel)
     assert list(result.frame.status) == ["ok", "ok"] and sorted(result.frame.threads) == [64, 256]
+    assert set(result.frame.compiler) == {f"Triton {triton.__version__}"}
     assert result.frame.registers.min() > 0 and result.frame.spill_bytes.max() == 0
     assert ".entry double(" in result.code().ptx and sweep(kernel).frame.reused.all()
 

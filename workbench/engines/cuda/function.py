@@ -24,7 +24,7 @@ _LARGEST_BLOCK = (1024, 1024, 64)
 
 class CudaFunction(Function):
     def __init__(self, binary: Binary, device: Device) -> None:
-        self._binary, self._device, self.metadata = binary, device, binary.metadata
+        self._binary, self.device, self.metadata = binary, device, binary.metadata
         cubin = binary.path.read_bytes()
         self._module = cuda.module_from_buffer(cubin)
         self._function = self._module.get_function(binary.symbol)
@@ -53,7 +53,7 @@ class CudaFunction(Function):
         self._allow_shared(shared)
         self._threads, self._shared = math.prod(block), shared
         packed = self._pack(arguments)
-        is_dependent = (dependent_launch or starts_early) and _has_dependent_launch(self._device)
+        is_dependent = (dependent_launch or starts_early) and _has_dependent_launch(self.device)
         if is_dependent or isinstance(stream, int):
             handle = stream if isinstance(stream, int) else stream.handle if stream else 0
             offsets = [offset for offset, _ in self._parameters]
@@ -118,10 +118,10 @@ class CudaFunction(Function):
                 f"A block of {math.prod(block)} threads is over the limit of {self._most_threads} for this "
                 f"kernel, which uses {self._function.num_regs} registers a thread."
             )
-        if self._static_shared + shared > self._device.shared_memory:
+        if self._static_shared + shared > self.device.shared_memory:
             raise LimitError(
                 f"{self._static_shared + shared} bytes of shared memory are over the device's limit of "
-                f"{self._device.shared_memory} for a block."
+                f"{self.device.shared_memory} for a block."
             )
 
     def _allow_shared(self, shared: int) -> None:

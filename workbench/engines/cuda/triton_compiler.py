@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from workbench.core.errors import CompileError, Error, LimitError
-from workbench.core.machine import OUTSIDE_SIGNALS, is_machine_trouble, is_short_of_memory
+from workbench.core.machine import OUTSIDE_SIGNALS, MachineError, is_machine_trouble, is_short_of_memory
 from workbench.engines.base import Compiled, Compiler
 from workbench.engines.compiling import compile_kernel
 from workbench.engines.cuda.backend import H100
@@ -83,6 +83,8 @@ class TritonCompiler(Compiler):
         return answer
 
     def compile_in_place(self, source: KernelSource, arch: str) -> Compiled:
+        if (own := triton_name()) != source.compiler:  # on a cluster, or after an upgrade in mid-session
+            raise MachineError(f"The kernel was prepared by {source.compiler}, and this machine has {own}.")
         import triton
         from triton.compiler import ASTSource
         from triton.experimental.gluon._runtime import GluonASTSource
@@ -107,6 +109,14 @@ class TritonCompiler(Compiler):
 
     def shown_text(self, source: KernelSource) -> str:
         return "".join(f"# {name} = {value}\n" for name, value in source.defines.items()) + source.text
+
+
+def triton_name() -> str:
+    try:
+        import triton
+    except ImportError as error:
+        raise MachineError(f"Triton is missing ({error}): pip install triton") from None
+    return f"Triton {triton.__version__}"
 
 
 def triton_target(arch: str) -> Any:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench.core.errors import Error
-from workbench.space.knobs import Config, config_json, format_config
+from workbench.space.knobs import Config, format_config
 from workbench.space.space import Space
 from workbench.workloads.triton.autotune import Adopted, Hook, as_triton_config
-from workbench.workloads.triton.values import TritonKnob
+from workbench.workloads.triton.values import TritonKnob, label
 
 
 class Configs:
@@ -22,13 +22,13 @@ class Configs:
         } | given
         self.knobs = tuple(each.knob for each in self._knobs.values())
         self._pre_hook, self._listed = pre_hook, list[Config]()
-        self._hooks: dict[str, Hook | None] = {}
+        self._hooks: dict[tuple[str, ...], Hook | None] = {}
         for each in adopted:
             own = {key: self._knobs[key].name_of(each.values[key]) for key in keys}
             for choice in itertools.product(*(knob.knob.choices for knob in given.values())):
                 config = own | dict(zip(given, choice, strict=True))
-                if config_json(config) not in self._hooks:
-                    self._hooks[config_json(config)] = each.pre_hook
+                if (key := self._key(config)) not in self._hooks:
+                    self._hooks[key] = each.pre_hook
                     self._listed.append(config)
 
     @property
@@ -50,13 +50,16 @@ class Configs:
         return space.nearest(next(listed, {knob.id: knob.default for knob in self.knobs}))
 
     def values(self, config: Config) -> dict[str, Any]:
-        """As Triton takes them."""
+        """As Triton takes them. One that is not among its knob's, as `compile` may be given, is itself."""
         if missing := self._knobs.keys() - config.keys():
             raise Error(f"The config ({format_config(config)}) lacks {', '.join(sorted(missing))}.")
-        return {id: each.values[each.knob.check(config[id])] for id, each in self._knobs.items()}
+        return {id: each.values.get(config[id], config[id]) for id, each in self._knobs.items()}
 
     def hook(self, config: Config) -> Hook | None:
-        return self._pre_hook or self._hooks.get(config_json({id: config[id] for id in self._knobs}))
+        return self._pre_hook or self._hooks.get(self._key(config))
 
     def triton_config(self, config: Config) -> Any:
         return as_triton_config(self.values(config), self.hook(config))
+
+    def _key(self, config: Config) -> tuple[str, ...]:
+        return tuple(map(label, self.values(config).values()))

@@ -15,7 +15,6 @@ from workbench.core.errors import Unsupported
 from workbench.engines.base import Buffer, Function, KernelArgument, Launch
 from workbench.engines.compiling import compile_kernel
 from workbench.engines.cuda.tensor_map import TensorMap
-from workbench.engines.device import Device
 from workbench.engines.registry import open_engine
 from workbench.engines.sources import KernelSource
 from workbench.solvers.base import InvokeParams, Invoker, Solution
@@ -95,9 +94,9 @@ class TritonSolution(Solution):
 
 
 class TritonInvoker(Invoker):
-    def __init__(self, call: Call, device: Device, kernels: Sequence[Function]) -> None:
+    def __init__(self, call: Call, kernels: Sequence[Function]) -> None:
         super().__init__(self._launches)
-        self._usual, self._engine = call, open_engine(device)
+        self._usual, self._engine = call, open_engine(kernels[0].device)
         self._kernels = {call.source.key: kernels[0]}
         self._scratch: dict[
             Any, list[Buffer]

@@ -36,6 +36,9 @@ class TritonSolver(UserSolver):
         """Its solutions travel whole, so the measuring process is spared the user's tensors and functions."""
         return {"id": self.id, "engine": self.engine, "knobs": self.knobs}
 
+    def compiler_name(self, device: Device) -> str:
+        return self.specialiser.compiler
+
     def space(self, problem: UserProblem, device: Device) -> Space:
         return self.configs.narrowed(super().space(problem, device))
 
@@ -60,7 +63,7 @@ class TritonSolver(UserSolver):
         launched = {"grid": call.grid, "arguments": [*map(str, call.arguments)], "zeroed": call.zeroed}
         return TritonSolution(
             [call.source],
-            partial(TritonInvoker, call, device),
+            partial(TritonInvoker, call),
             identity=problem.terms.identity(launched),
             geometry={"grid": call.grid},
             macros=config,

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.core.callables.portable import Portable
 from workbench.core.errors import Error, LimitError, Unsupported
-from workbench.engines.cuda.triton_compiler import Specialisation, triton_target
+from workbench.engines.cuda.triton_compiler import Specialisation, triton_name, triton_target
 from workbench.engines.sources import KernelSource
 from workbench.workloads.triton.arguments import is_descriptor, is_pointer, is_reinterpreted, scalar_of
 from workbench.workloads.triton.launch import Descriptor, Pointer
@@ -40,7 +40,7 @@ class Specialiser:
         import triton
         from triton._C.libtriton import get_cache_invalidating_env_vars
 
-        self._compiler, self._always_debugs = f"Triton {triton.__version__}", triton.knobs.runtime.debug
+        self.compiler, self._always_debugs = triton_name(), triton.knobs.runtime.debug
         self._function, self._text = function, source_text(function, constants)
         self._portable = Portable(function, function.__name__)
         settings = sorted(get_cache_invalidating_env_vars().items())
@@ -74,7 +74,7 @@ class Specialiser:
             defines=described
             | {name: label(value) for name, value in options.items() if value or name != "debug"},
             flags=(*self._flags, f"constants={wanted.fingerprint}"),
-            compiler=self._compiler,
+            compiler=self.compiler,
             payload=(self._portable, wanted),
         )
         return source, tuple(_at_run_time(tuple(signature.values()), tuple(bound.values())))
