@@ -1,5 +1,6 @@
 """Each page's examples run as written, in order. They make their own assertions."""
 
+import linecache
 import re
 from pathlib import Path
 
@@ -24,13 +25,19 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_the_examples_run_as_written(page, tmp_path, monkeypatch):
     if page.name == "many-gpus.md":
         pytest.importorskip("distributed")
+    if page.name == "from-triton-autotune.md":
+        pytest.importorskip("triton")
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "__main__"})
+    # Triton reads a function's source, which a notebook keeps in linecache.
+    code, name = "\n".join(examples(page)), f"<{page.name}>"
+    monkeypatch.setitem(linecache.cache, name, (len(code), None, code.splitlines(keepends=True), name))
+    exec(compile(code, name, "exec"), {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
