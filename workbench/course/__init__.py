@@ -1,5 +1,6 @@
 """What the lessons share: their first line, their quick mode, their checks and the contest."""
 
+import importlib.util
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ __all__ = [
     "WrongAnswer",
     "begin",
     "begin_on_gpu",
+    "begin_with_triton",
     "check",
     "check_any_tile_size",
     "check_array",
@@ -56,24 +58,36 @@ def begin_on_gpu(*, needs_hopper: bool = False) -> Callable[..., pd.DataFrame]:
     if not why_no_gpu() and (find_device().capability == 90 or not needs_hopper):
         begin()
         return _measured
-    (name,) = _recording().query(columns=["device"])["device"].unique()
-    print(f"This lesson's GPU times were recorded on an {name}. Editing a kernel will not change them.")
-    return _recorded
+    return _play_back("lessons")
+
+
+def begin_with_triton() -> Callable[..., pd.DataFrame]:
+    """As `begin_on_gpu`, but `measure` takes a function that makes the kernel. A recording never calls it."""
+    has_triton = importlib.util.find_spec("triton") is not None
+    if has_triton and not why_no_gpu():
+        begin()
+        return lambda label, make, **options: _measured(label, make(), **options)
+    if not why_no_gpu():
+        print("To run this lesson on your GPU, install Triton: pip install triton")
+    return _play_back("triton-lesson")
 
 
 def _measured(label: str, subject: Any, **options: Any) -> pd.DataFrame:
     return sweep(subject, history=HISTORY, label=label, reuse=False, progress=False, **options).frame
 
 
-def _recorded(label: str, subject: Any, **options: Any) -> pd.DataFrame:
-    trials = _recording().query(label=label)
-    if trials.empty:
-        raise Error(f"Nothing was recorded as {label!r}. Measuring it takes a GPU.")
-    return trials
+def _play_back(folder: str) -> Callable[..., pd.DataFrame]:
+    recording = History(shipped("data") / folder)
+    (name,) = recording.query(columns=["device"])["device"].unique()
+    print(f"This lesson's GPU times were recorded on an {name}. Editing a kernel will not change them.")
 
+    def recorded(label: str, subject: Any, **options: Any) -> pd.DataFrame:
+        trials = recording.query(label=label)
+        if trials.empty:
+            raise Error(f"Nothing was recorded as {label!r}. Measuring it takes a GPU.")
+        return trials
 
-def _recording() -> History:
-    return History(shipped("data") / "lessons")
+    return recorded
 
 
 def scaled(full: T, *, quick: T) -> T:
