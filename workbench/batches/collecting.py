@@ -20,6 +20,7 @@ from workbench.core.files import PathLike
 from workbench.engines.registry import find_device, get_backend
 from workbench.history.history import open_history
 from workbench.history.store.writer import RunWriter
+from workbench.problems.benchdnn.options import OWN_DRIVERS
 from workbench.problems.listed import UNSUPPORTED, ListedProblem
 from workbench.problems.reading import is_plain_batch, read_problems
 from workbench.solvers.registry import all_solvers
@@ -137,7 +138,7 @@ def _benchdnn_engine(engine: str | None, device: int | None) -> str:
 def _only_driver(listed: Sequence[ListedProblem]) -> str:
     drivers = sorted({problem.driver for problem in listed})
     for driver in drivers:
-        if driver in ("attention", "rows"):
+        if driver in OWN_DRIVERS:
             raise Error(f"benchdnn has no {driver} driver, and this set has {driver} problems.")
     if len(drivers) > 1:
         raise Error(f"benchdnn runs one driver at a time, and this set has {' and '.join(drivers)} problems.")

@@ -20,7 +20,7 @@ class ListedProblem:
     weight: int  # how often the problem occurs in its model
     text: str  # the options and the descriptor that list this problem alone
     build: Callable[[], Graph] = field(repr=False)
-    driver: str = "matmul"  # benchdnn's matmul, conv or bnorm, or our own attention or rows
+    driver: str = "matmul"  # benchdnn's matmul, conv or bnorm, or one of our own
 
     @property
     def graph(self) -> Graph | None:

@@ -1,7 +1,8 @@
-"""The problems that a PyTorch module runs. Only this file imports torch."""
+"""The problems that a PyTorch module runs. Only this file and dataflow.py import torch."""
 
 import contextlib
 import inspect
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -21,8 +22,11 @@ from workbench.problems.benchdnn.bnorm import Bnorm
 from workbench.problems.benchdnn.conv import Axis, Conv
 from workbench.problems.benchdnn.descriptors import make_label
 from workbench.problems.benchdnn.drivers import Descriptor, Entry
-from workbench.problems.benchdnn.matmul import matmul_of
+from workbench.problems.benchdnn.gated import Gated
+from workbench.problems.benchdnn.matmul import Matmul, matmul_of
+from workbench.problems.benchdnn.rotary import Rotary
 from workbench.problems.benchdnn.rows import Rows
+from workbench.problems.dataflow import Dataflow, Gate, Rotation, Value
 from workbench.tensors.dtypes import COMMON, as_f32, spell_dtype
 from workbench.tensors.specs import Shape, TensorSpec, row_major
 
@@ -107,11 +111,20 @@ class _Layer(NamedTuple):
         )
 
 
+class _Product(NamedTuple):
+    """A matmul as it was listed, which a gate may later take over."""
+
+    descriptor: Matmul
+    choice: dict[str, str]
+    first_operand: Value
+
+
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self._layers = [_Layer("", None, ())]
         self._is_paused = False
+        self._dataflow = Dataflow()
         self._names: dict[tuple[Descriptor, Any], str] = {}
         self._counts: Counter[tuple[Descriptor, Any]] = Counter()
 
@@ -126,6 +139,7 @@ class _Recorder(TorchDispatchMode):
         return [
             Entry(key[0]._replace(label=make_label(self._names[key], count)), dict(key[1]))
             for key, count in self._counts.items()
+            if count
         ]
 
     @contextlib.contextmanager
@@ -180,7 +194,12 @@ class _Recorder(TorchDispatchMode):
         named = {each.name: value for each, value in zip(func._schema.arguments, args, strict=False)} | (
             kwargs or {}
         )
-        if operation in _PRODUCTS:
+        pattern = self._dataflow.follow(func, named, result)
+        if isinstance(pattern, Gate):
+            self._gate(pattern)
+        elif isinstance(pattern, Rotation):
+            self._rotary(pattern)
+        elif operation in _PRODUCTS:
             at = _PRODUCTS[operation]
             self._product(args[at], args[at + 1], args[0] if at and named.get("beta") != 0 else None, result)
         elif operation in ("convolution", "_convolution"):
@@ -203,10 +222,7 @@ class _Recorder(TorchDispatchMode):
         return result
 
     def _add(self, descriptor: Descriptor, **choice: str) -> None:
-        key = (
-            descriptor,
-            tuple((name.replace("bia_dt", "bia-dt"), (value,)) for name, value in choice.items()),
-        )
+        key = _key(descriptor, choice)
         self._names.setdefault(key, self._layers[-1].name)
         self._counts[key] += 1
 
@@ -221,8 +237,38 @@ class _Recorder(TorchDispatchMode):
         bias = {}
         if added is not None:
             bias = {"bia_dt": _dtype(added), "bia_mask": str(_varying_axes(added, a.ndim))}
+        choice = {"dt": _dtype(a, b, result), "stag": _tag(a), "wtag": _tag(b), **bias}
+        product = _Product(matmul_of(_shape(a), _shape(b)), choice, self._dataflow.value(a).original)
+        self._add(product.descriptor, **choice)
+        self._dataflow.value(result).storage.product = product
+
+    def _gate(self, found: Gate) -> None:
+        """Lists one gated matmul in place of the two products, or of the one that has them side by side."""
+        storages, product = {found.gate.storage, found.up.storage}, found.gate.storage.product
+        (a, b), choice = product.descriptor.shapes, dict(product.choice)
+        columns, rows = found.gate.shape[-1], math.prod(a[:-1])
+        if (
+            product != found.up.storage.product
+            or (columns * 2 // len(storages), found.gate.size) != (b[-1], rows * columns)
+            or choice["dt"].split(":")[0] not in COMMON
+            or choice.pop("bia_mask", None) not in (None, str(1 << len(a) - 1))
+        ):
+            return
+        for storage in storages:
+            self._counts[_key(product.descriptor, product.choice)] -= 1
+            storage.product = None
+        self._add(Gated(matmul_of(a, (*b[:-1], columns))), **choice, gate=found.activation)
+
+    def _rotary(self, found: Rotation) -> None:
+        x, table = found.x, found.table
+        if x.ndim < 2 or table.ndim == 0 or not {_dtype(x), _dtype(table)} <= set(COMMON):
+            return
+        sizes = (size if stride else 1 for size, stride in zip(table.shape, table.strides, strict=True))
         self._add(
-            matmul_of(_shape(a), _shape(b)), dt=_dtype(a, b, result), stag=_tag(a), wtag=_tag(b), **bias
+            Rotary(x.shape, (*[1] * (x.ndim - table.ndim), *sizes)),
+            dt=_dtype(x, table, x),
+            tag=_tag(x, plain="abx"),
+            interleaved=str(found.interleaved).lower(),
         )
 
     def _rows(
@@ -327,6 +373,10 @@ class _WholeCalls(TorchFunctionMode):
         elif func in _REDUCTIONS:  # when dispatched, a global average pool is a mean too
             self._recorder.reduction(func.__name__, result, *args, **(kwargs or {}))
         return result
+
+
+def _key(descriptor: Descriptor, choice: Mapping[str, str]) -> tuple[Descriptor, Any]:
+    return descriptor, tuple((name.replace("bia_dt", "bia-dt"), (value,)) for name, value in choice.items())
 
 
 def _with_four_axes(tensor: Any) -> Any:

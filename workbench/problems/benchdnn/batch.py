@@ -13,6 +13,9 @@ from workbench.core import limits
 from workbench.core.errors import Error, Unsupported, unknown
 from workbench.core.files import decode, is_blank, read_bytes
 from workbench.problems.benchdnn import options
+from workbench.problems.benchdnn.attention import Attention
+from workbench.problems.benchdnn.bnorm import Bnorm
+from workbench.problems.benchdnn.conv import Conv
 from workbench.problems.benchdnn.drivers import (
     OTHER_DRIVERS,
     Descriptor,
@@ -20,8 +23,6 @@ from workbench.problems.benchdnn.drivers import (
     driver_of_file,
     read_descriptor,
 )
-from workbench.problems.benchdnn.matmul import Matmul
-from workbench.problems.benchdnn.rows import Rows
 from workbench.problems.benchdnn.tokens import Token, abridge, split_tokens
 from workbench.problems.listed import UNSUPPORTED, ListedProblem
 from workbench.problems.readers.formats import (
@@ -263,7 +264,7 @@ def _expand(settings: options.Settings, driver: str) -> Iterator[tuple[str, opti
 
 
 def _with_batch_size(descriptor: Descriptor, choice: options.Choice) -> Descriptor:
-    if isinstance(descriptor, Matmul | Rows) or "mb" not in choice:
+    if not isinstance(descriptor, Attention | Bnorm | Conv) or "mb" not in choice:
         return descriptor
     return descriptor._replace(mb=int(choice["mb"]))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.core.errors import Error, Unsupported
+from workbench.problems.benchdnn import gated, rotary
 from workbench.problems.benchdnn.attention import Attention, is_attention, read_attention
 from workbench.problems.benchdnn.bnorm import Bnorm, read_bnorm
 from workbench.problems.benchdnn.conv import Conv, read_conv
@@ -14,7 +15,7 @@ from workbench.problems.benchdnn.matmul import Matmul, read_matmul
 from workbench.problems.benchdnn.options import ORDERS, Settings
 from workbench.problems.benchdnn.rows import Rows, is_rows, read_rows
 
-Descriptor = Matmul | Conv | Bnorm | Attention | Rows
+Descriptor = Matmul | Conv | Bnorm | Attention | Rows | gated.Gated | rotary.Rotary
 
 OTHER_DRIVERS = frozenset(
     {
@@ -47,7 +48,9 @@ def is_descriptor(text: str) -> bool:
     is_keyed = _KEYED.match(text) and re.match(r"[^n]*ic[0-9]", text)
     has_heads = is_attention(text) and re.match(r"[^n]*d[0-9]", text)
     is_matmul = re.match(r"[0-9]+[x×][0-9x×]*(:|$)", text, re.IGNORECASE)
-    return bool(is_keyed or has_heads or is_matmul or is_rows(text))
+    return bool(
+        is_keyed or has_heads or is_matmul or is_rows(text) or text.startswith((gated.PREFIX, rotary.PREFIX))
+    )
 
 
 def driver_of_file(path: Path) -> str | None:
@@ -63,6 +66,10 @@ def read_descriptor(text: str, settings: Settings, named: str | None, likely: st
         descriptor: Descriptor = read_attention(text)
     elif is_rows(text):
         descriptor = read_rows(text)
+    elif text.startswith(gated.PREFIX):
+        descriptor = gated.read_gated(text)
+    elif text.startswith(rotary.PREFIX):
+        descriptor = rotary.read_rotary(text)
     elif text[0].isdigit() or not _KEYED.match(text):
         descriptor = read_matmul(text, is_grouped="grouped" in settings)
     elif likely and not named:

@@ -141,6 +141,7 @@ _ROWS = {
     "eps": Option("", lambda text: repr(read_number("eps", text)), None),
     "residual": Option("false", _read_switch, None),
 }
+_GATES = ("silu", "gelu_erf", "gelu_tanh", "relu", "sigmoid")
 OPTIONS = {
     "dir": Option("", _one_of("direction", _DIRECTIONS), None),
     "dt": Option("f32:f32:f32", _read_dtypes, None),
@@ -158,6 +159,8 @@ OPTIONS = {
     "flags": Option("", _read_flags, None),
     "mb": Option("0", _read_batch_size, None),
     "inplace": Option("false", _read_bool),
+    "gate": Option("silu", _one_of("gate", _GATES), None),
+    "interleaved": Option("false", _read_switch, None),
     **_ATTRIBUTES,
     **_ATTENTION,
     **_ROWS,
@@ -174,7 +177,11 @@ ORDERS = {
     "bnorm": ("dir", "dt", "tag", "strides", "flags", "mb", *_ATTRIBUTES, "inplace"),
     "attention": ("dt", "stag", "wtag", "dtag", *_ATTENTION, "mb"),
     "rows": ("dt", "tag", "flags", *_ROWS, "attr-post-ops"),
+    "gated": ("dt", "stag", "wtag", "dtag", "bia-dt", "gate"),
+    "rotary": ("dt", "tag", "interleaved"),
 }
+# benchdnn itself has none of these.
+OWN_DRIVERS = ("attention", "rows", "gated", "rotary")
 DEFAULT_DIRECTIONS = {"conv": "FWD_B", "bnorm": "FWD_D"}
 
 # These steer benchdnn's own run or its choice of implementation, and never change a problem.
@@ -262,7 +269,7 @@ def check_absent(choice: Choice, names: tuple[str, ...], where: str) -> None:
 def format_choice(choice: Choice, driver: str) -> str:
     """With a space after each option, ready for a descriptor, which takes `mb` itself."""
     if (
-        driver in ("bnorm", "attention", "rows")
+        driver in ("bnorm", *OWN_DRIVERS)
         and len(dtypes := set(choice.get("dt", "").split(":"))) == 1
         and "dt" in choice
     ):
