@@ -58,8 +58,9 @@ class Code:
     def parameters_for(self, config: Config) -> list[Parameter] | None:
         found = self._outline(self._configured(config))
         function = self.entry.in_outline(found)
-        parameters = found.instance if found.instance is not None else function and function.parameters
-        return None if parameters is None else list(parameters)
+        if found.instance is not None:
+            return list(found.instance)
+        return None if function is None or function.parameters is None else list(function.parameters)
 
     def specialise(self, config: Config, flags: Sequence[str] | None = None) -> KernelSource:
         """`flags` are this config's, if they follow a knob. The first call chooses the compiler."""

@@ -101,7 +101,7 @@ def _listed(source: KernelSource, names: Sequence[str], flags: Sequence[str]) ->
 @cache
 def _system_folders(command: tuple[str, ...]) -> tuple[Path, ...]:
     """People install and edit headers of their own in /usr/local, so that is not counted as the system's."""
-    log = run([*command, "-E", "-v", "-x", "c", os.devnull], **_NO_EXTRA_FOLDERS).stderr
+    log = run([*command, "-E", "-v", "-x", "c", os.devnull], None, **_NO_EXTRA_FOLDERS).stderr
     folders = re.findall(r"^ (/.*)$", log.partition("<...> search starts here:")[2], re.MULTILINE)
     return tuple(
         Path(folder) for folder in folders if folder != "/usr/local/include" and os.path.isdir(folder)
