@@ -23,7 +23,7 @@ from workbench.tensors.dtypes import HALVES
 _BLOCKS_M = (64, 128, 192)
 _BLOCKS_N = tuple(range(32, 257, 16))
 _GUESSES = 12
-_STEP_OVERHEAD_KEYS = 8  # a step's barriers and row maxima take about as long as this many keys
+_SMALL_HEADS = 192  # up to this size of Q's and V's heads together, the softmax bounds a step
 
 _BOX = 64  # the elements in a row of the 128-byte swizzle
 _BARRIER_BYTES = 256
@@ -177,15 +177,17 @@ def _tensor_map(operand: Operand, shape: tuple[int, ...], rows: int) -> TensorMa
 
 
 def _cycles(attention: AttentionDescriptor, device: Device, knobs: dict[str, Any]) -> np.ndarray:
-    """A rough cost model, whose factors were measured on an H100. Each knob has a value for each config."""
+    """A rough cost model, whose factors were measured on Hopper. Each knob has a value for each config."""
     block_m, block_n, values = knobs["block_m"], knobs["block_n"], knobs | _constants(attention, device)
     tiles = zip(block_m.tolist(), block_n.tolist(), knobs["cluster"].tolist(), strict=True)
     steps = np.array([schedule_of(attention, device, *tile).steps for tile in tiles])
-    # One warpgroup alone cannot hide its softmax, and two do so only with the overlap.
-    idle = np.where(block_m == 64, 0.5, np.where(block_m == 128, 0.19, 0.05) * (1 - knobs["overlap"]))
+    is_small = attention.head_dim + attention.value_dim <= _SMALL_HEADS
+    # One warpgroup alone cannot hide its softmax. Two do so with the overlap, but only for large heads.
+    idle_of_two = 0.19 * (1 - knobs["overlap"]) + is_small * (0.11 - 0.05 * knobs["pingpong"])
+    idle = np.select([block_m == 64, block_m == 128], [0.5, idle_of_two], 0.05 * (1 - knobs["overlap"]))
     stores_from_registers = _SPARE_BYTES.evaluate(values).values < _STORE_BOX_BYTES.evaluate(values).values
     extras = 0.09 * stores_from_registers + 0.05 * (2 - knobs["persistent"] - knobs["lazy_rescale"])
-    extras += (
-        0.01 * (knobs["cluster"] + knobs["q_in_registers"] + knobs["pingpong"]) - 0.002 * knobs["stages"]
-    )
-    return steps * block_m * (block_n + _STEP_OVERHEAD_KEYS) * (1 + idle + extras)
+    extras += 0.01 * (knobs["cluster"] + knobs["pingpong"]) - 0.002 * knobs["stages"]
+    extras += (-0.02 if is_small else 0.01) * knobs["q_in_registers"]
+    overhead_keys = 20 if is_small else 8  # a step's barriers and row maxima take as long as this many keys
+    return steps * block_m * (block_n + overhead_keys) * (1 + idle + extras)
