@@ -81,6 +81,10 @@ class Binary:
     def registers(self) -> int | None:
         return self._reported(r"Used (\d+) registers")
 
+    def likely_cause(self, status: str) -> str | None:
+        """What its compiler saw in the code that often gives a trial this status."""
+        return (self.metadata or {}).get("likely_causes", {}).get(status)
+
     def _reported(self, figure: str) -> int | None:
         pattern = rf"Function properties for {re.escape(self.symbol)}\s.*?{figure}"
         found = re.search(pattern, self.log, re.DOTALL)

@@ -1,14 +1,17 @@
 """wb.Function through a sweep, a history, a plan and a report."""
 
+import dataclasses
 import importlib
 import json
 import linecache
 import os
+import re
 import signal
 import sys
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 from tuning.twins import by_knob, statuses, sweep
 from workloads.function.function_cases import ON_GPU, ON_HOST, X, array, host, module_of
@@ -165,6 +168,58 @@ def test_a_function_that_returns_nothing_is_judged_by_what_it_wrote():
         1: "ok",
     }
     assert "nothing to check" in sweep(wb.Function(f, {"x": X}, knobs={"V": [0]})).frame.message[0]
+
+
+@dataclasses.dataclass
+class Pair:
+    first: object
+    rest: object
+
+
+def test_no_part_of_a_nested_result_goes_unchecked():
+    def f(x, flaw):
+        a, b, c = (x + (flaw == each) for each in "abc")
+        return Pair(x, [a.tolist(), {"deep": (None, Pair(b, pd.DataFrame(c)))}])
+
+    function = wb.Function(f, {"x": X}, knobs={"flaw": ["none", *"abc"]})
+    rows = by_knob(sweep(function).frame, "flaw")
+    assert rows.pop("none").status == "ok"
+    named = {flaw: re.search(r"of (rest\S*) are wrong", row.message)[1] for flaw, row in rows.items()}
+    assert named == {"a": "rest.0", "b": "rest.1.deep.1.first", "c": "rest.1.deep.1.rest"}
+
+
+@pytest.mark.parametrize("library", [*ON_HOST[:1], *ON_GPU])
+def test_arrays_inside_an_argument_are_restored_for_every_call(library):
+    def step(state, V=0):
+        state["weights"][0] += 1
+        return state["weights"][0]
+
+    state = {"weights": [array(library, X), array(library, np.full(2, np.nan))], "one": np.broadcast_to(1, 3)}
+    f = wb.Function(step, {"state": state}, knobs={"V": [0, 1]}, expect=X + 1, baseline=step)
+    frame = sweep(f).frame
+    assert list(frame.status) == ["ok"] * 3, list(frame.message)
+    np.testing.assert_array_equal(host(state["weights"][0]), X)
+
+
+def test_a_wrong_row_says_that_one_array_given_twice_became_two():
+    def f(a, b):
+        a += 1
+        return b
+
+    (message,) = sweep(wb.Function(f, {"a": X, "b": X}, expect=X + 1)).frame.message
+    assert "a and b were given as one array" in message
+
+
+def test_it_warns_once_its_function_has_been_defined_otherwise(recwarn):
+    cell = {"__name__": "__main__"}
+    exec("def f(x): return x + x", cell)
+    f = wb.Function(cell["f"], {"x": X})
+    exec("def f(x):  # the same\n    return x + x", cell)
+    f.read()
+    assert not recwarn
+    exec("def f(x): return 3 * x", cell)
+    with pytest.warns(UserWarning, match="f has been defined again"):
+        f.read()
 
 
 def test_other_objects_among_the_arguments_count_as_inputs():

@@ -1,5 +1,6 @@
 """What `wb.Kernel` makes of a Triton function, before anything is compiled."""
 
+import contextlib
 import linecache
 import pickle
 import subprocess
@@ -163,6 +164,45 @@ def test_what_hooks_clear_is_cleared_by_the_launch_and_not_in_the_users_array():
 
 
 @pytest.mark.parametrize(
+    ("hook", "refusal"),
+    [
+        ("out.data.zero_()", None),
+        ("out.detach().fill_(0.0)", None),
+        ("out.fill(0)", None),
+        ("out[:] = 0", None),
+        ("isinstance(out, np.ndarray) and out.zero_()", None),
+        ("out[...] = 1", "a value other than 0"),
+        ("out[:1] = 0", "a part of it"),
+        ("out[:1].zero_()", r"uses out\["),
+    ],
+)
+def test_every_way_to_clear_an_array_is_seen_in_either_kind_of_hook(hook, refusal):
+    clear = run_cell(f"def clear(out, **others): {hook}", {"np": np})["clear"]
+    hooked = triton.jit(total.fn)
+    hooked.add_pre_run_hook(clear)
+    for function, pre_hook in [(total, lambda args: clear(**args)), (hooked, None)]:
+        with pytest.raises(wb.Error, match=refusal) if refusal else contextlib.nullcontext():
+            assert call_of(summing(function, knobs={"BLOCK": 64}, pre_hook=pre_hook)).zeroed == ((1, 4),)
+
+
+def test_knobs_may_be_a_list_of_configs():
+    given = [Config({"BLOCK": 64}, num_warps=2), Config({"BLOCK": 256}, num_stages=1)]
+    tuned = autotuned(total, Config({"BLOCK": 32}), reset_to_zero=["out"])
+    for kernel in (summing(total, knobs=given), summing(tuned, knobs=given)):
+        assert [kernel.triton_config(config) for config in configs_of(kernel)] == given
+    assert call_of(kernel).zeroed and len(tuned.configs) == 1
+
+
+def test_it_warns_once_its_function_has_been_defined_otherwise():
+    text = "@triton.jit\ndef f(x, y, n, BLOCK: tl.constexpr):\n    tl.store(y, 1)\n"
+    cell = notebook(text)
+    kernel = doubling(cell["f"])
+    run_cell(text.replace("1", "2"), cell)
+    with pytest.warns(UserWarning, match="f has been defined again"):
+        kernel.read()
+
+
+@pytest.mark.parametrize(
     ("body", "written"),
     [
         ("tl.store(b, tl.load(a))", "b"),
@@ -239,6 +279,7 @@ def test_a_plans_other_scalars_are_specialised_again():
         (lambda: doubling(grid=None), "needs grid="),
         (lambda: doubling(block=128), "block= is not for Triton"),
         (lambda: doubling(knobs={}), "double needs BLOCK"),
+        (lambda: doubling(knobs=[{"BLOCK": 64}]), "or a list of triton.Config"),
         (lambda: doubling(knobs={"BLOCK": 64, "num_warp": 4}), "Did you mean 'num_warps'"),
         (lambda: doubling(grid="n // BLOK"), "BLOK"),
         (lambda: scaling(m=3), "In args: Unknown parameter of affine 'm'"),

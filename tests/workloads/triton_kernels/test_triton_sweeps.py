@@ -8,6 +8,7 @@ from workloads.triton_kernels.examples import (
     double_tiles,
     double_with_own_descriptors,
     doubling,
+    matmul,
     multiplying,
     negated,
     scaling,
@@ -80,6 +81,14 @@ def test_each_failure_is_a_row():
     assert list(frame.status) == [config_of(row)["FLAW"] for _, row in frame.iterrows()] and len(frame) == 4
     (row,) = sweep(multiplying(BM=128, BN=128, BK=128, num_stages=5, num_warps=8)).frame.itertuples()
     assert row.status == "invalid" and "shared memory" in row.message
+
+
+def test_a_row_that_is_wrong_by_tf32s_rounding_says_so():
+    a, b = np.random.default_rng(0).standard_normal((2, 64, 64), np.float32)
+    args = {"a": a, "b": b, "c": 0 * a, "M": 64, "N": 64, "K": 64, "BM": 64, "BN": 64, "BK": 32}
+    (row,) = sweep(wb.Kernel(matmul, args=args, grid=1, expect=a @ b)).frame.itertuples()
+    assert row.status == "wrong" and "TF32" in row.message and "rtol=1e-2" in row.message
+    assert_all_pass(wb.Kernel(matmul, args=args, grid=1, expect=a @ b, rtol=1e-2))
 
 
 def test_every_kind_of_scalar_and_a_strided_view_reach_the_kernel():

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -105,6 +106,7 @@ class TritonCompiler(Compiler):
                 raise _refusal(source, error) from None
         facts = {name: getattr(kernel.metadata, name, None) for name in _LAUNCH_FACTS}
         facts["parameters"] = len(parameter_layout(kernel.kernel, kernel.name))
+        facts["likely_causes"] = _likely_causes(kernel.asm)
         return Compiled(kernel.kernel, kernel.name, log.getvalue().strip(), facts, kernel.asm["ptx"])
 
     def shown_text(self, source: KernelSource) -> str:
@@ -125,6 +127,22 @@ def triton_target(arch: str) -> Any:
     if not (found := re.fullmatch(r"sm_(\d+)[af]?", arch)):
         raise Error(f"Triton compiles for an architecture such as 'sm_90', not {arch!r}.")
     return GPUTarget("cuda", int(found[1]), 32)
+
+
+def _likely_causes(code: Mapping[str, Any]) -> dict[str, str]:
+    """See `Binary.likely_cause`."""
+    causes = {}
+    if ".tf32" in code["ptx"] and "tf32x3" not in code.get("ttir", ""):
+        causes["wrong"] = (
+            "tl.dot cuts float32 operands to TF32, which keeps about 3 digits. If that is meant, give "
+            'rtol=1e-2. If not, pass input_precision="ieee".'
+        )
+    if "tt.int_to_ptr" in code.get("ttir", ""):
+        causes["wrong"] = causes["crashed"] = (
+            "The kernel makes pointers from integers, and an address from your process means nothing in "
+            "the measuring process. Tune a wb.Function that takes the tensors and builds the table."
+        )
+    return causes
 
 
 def _refusal(source: KernelSource, error: BaseException) -> Error:

@@ -77,6 +77,7 @@ class LocalRunner:
 
     @blaming_the_machine("go on with the sweep")
     def _run(self, assignment: Assignment, job: Job, builds: Sequence[Future[list[Binary]]]) -> list[Outcome]:
+        binaries: list[list[Binary]] = []
         try:
             if not self._backend.hardware.shares_host_cores:
                 # The worker can start while the first kernels compile.
@@ -92,7 +93,7 @@ class LocalRunner:
                         raise
                     return self._measure(assignment, job, binaries)
         except _Failed as failed:
-            return [failed.outcome]
+            return [_with_likely_cause(failed.outcome, binaries[0] if binaries else [])]
 
     def _built(self, build: Future[list[Binary]], timeout: float) -> list[Binary]:
         try:
@@ -203,3 +204,8 @@ class LocalRunner:
         if self._worker:
             self._worker.kill()
         self._worker, self._prepared, self._jobs_done = None, set(), 0
+
+
+def _with_likely_cause(outcome: Outcome, binaries: Sequence[Binary]) -> Outcome:
+    causes = filter(None, (binary.likely_cause(outcome["status"]) for binary in binaries))
+    return outcome | {"message": " ".join([outcome["message"], *causes])}

@@ -11,7 +11,7 @@ from workbench.engines.base import Meter
 from workbench.workloads.bench import Slot, Wrong
 from workbench.workloads.function.problem import FunctionProblem
 from workbench.workloads.user.bench import UserBench
-from workbench.workloads.user.calls.returned import RESULT, dtype_of, parts_of, store, values_of
+from workbench.workloads.user.calls.returned import RESULT, dtype_of, fields_of, parts_of, store, values_of
 from workbench.workloads.user.elements import kind_of, limits_of
 from workbench.workloads.user.layout import Layout
 from workbench.workloads.user.libraries import is_array
@@ -149,7 +149,8 @@ class FunctionBench(UserBench):
         """`verify` may call the results by their names, or by any that are not otherwise taken."""
         assert self._problem.verify
         known = super()._values()
-        results = {RESULT: self._returned} | {n: v for n, v in self._results.items() if n not in known}
+        named = {**fields_of(self._returned), **self._results}
+        results = {RESULT: self._returned} | {n: v for n, v in named.items() if n not in known}
         free = [
             name for name in required_names(self._problem.verify.load()) if name not in {*known, *results}
         ]

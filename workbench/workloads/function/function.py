@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.callables.portable import Portable
+from workbench.core.callables.redefined import Definition
 from workbench.core.errors import Error
 from workbench.engines.registry import BACKENDS
 from workbench.space.knobs import Knob
@@ -60,6 +61,7 @@ class Function(Tunable):
         if name is not None and not (isinstance(name, str) and name.isidentifier()):
             raise Error(f"name must be an identifier, not {name!r}.")
         self.function, self.name = f, name or _name_of(f)
+        self._definition = Definition(f, f)
         args = named("args", {} if args is None else args)
         own = [function_knob(id, values) for id, values in named("knobs", knobs or {}).items()]
         ids, decode = [knob.id for knob in own], functools.partial(decoding, knobs=own, known=args)
@@ -79,6 +81,7 @@ class Function(Tunable):
         self.read()
 
     def read(self) -> tuple[FunctionProblem, FunctionSolver]:
+        self._definition.warn_if_replaced("wb.Function")
         for name, value in self.args.items():
             if (
                 is_array(value)

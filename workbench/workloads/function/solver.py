@@ -68,6 +68,7 @@ class FunctionCall(Solution):
             problem.scalars | solver.keywords(self.config),
             settings=solver.torch_settings,
             is_host_work=is_host(engine),
+            held=problem.held,
             differentiated=problem.differentiated,
             result_sizes=[values.nbytes for values in problem.expected_returns.values()],
         )

@@ -2,8 +2,9 @@
 
 import copy
 import inspect
+import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from workbench.core.errors import Error, Unsupported
 from workbench.workloads.triton.arguments import is_descriptor, is_pointer
@@ -27,6 +28,8 @@ _DESCRIPTIONS = frozenset(
         "strides",
         "element_size",
         "itemsize",
+        "is_contiguous",
+        "is_cuda",
     }
 )
 
@@ -81,7 +84,7 @@ def run_pre_hook(hook: Hook, values: Mapping[str, Any]) -> tuple[dict[str, Any],
     except Error:
         raise
     except Exception as error:
-        raise Error(f"The config's pre_hook raised {error!r}.") from error
+        raise Error(f"A pre_hook raised {error!r}.") from error
     for name, value in copies.items():
         if is_descriptor(value):
             value.base = values[name].base
@@ -94,23 +97,48 @@ class _Watched:
     def __init__(self, name: str, array: Any, zeroed: list[str]) -> None:
         self._name, self._array, self._zeroed = name, array, zeroed
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Hooks ask `isinstance` whether they were given a tensor or a descriptor."""
+        return type(self._array)
+
+    @property
+    def data(self) -> "_Watched":
+        return self
+
+    def detach(self) -> "_Watched":
+        return self
+
     def zero_(self) -> "_Watched":
         self._zeroed.append(self._name)
         return self
 
     def fill_(self, value: Any) -> "_Watched":
-        if value != 0:
-            raise self._refusal(f"fill_({value})")
+        if not isinstance(value, numbers.Number) or value != 0:
+            raise self._refusal(".fill_ with a value other than 0")
         return self.zero_()
+
+    fill = fill_  # as NumPy and CuPy call it
+
+    def __setitem__(self, where: Any, value: Any) -> None:
+        if where is not ... and not (isinstance(where, slice) and where == slice(None)):
+            raise self._refusal("[...] = on a part of it")
+        self.fill_(value)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __getitem__(self, where: Any) -> NoReturn:
+        raise self._refusal("[...]")
 
     def __getattr__(self, attribute: str) -> Any:
         if attribute not in _DESCRIPTIONS:
-            raise self._refusal(attribute)
+            raise self._refusal(f".{attribute}")
         return getattr(self._array, attribute)
 
     def _refusal(self, what: str) -> Error:
         return Unsupported(
-            f"The config's pre_hook uses {self._name}.{what}, and a hook may only clear arrays and reshape "
+            f"A pre_hook uses {self._name}{what}, and a hook may only clear arrays and reshape "
             "descriptors. Tune a wb.Function that does this and then launches the kernel."
         )
 

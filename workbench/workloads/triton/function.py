@@ -1,6 +1,8 @@
 """A `@triton.jit` function, with the decorators round it."""
 
+import copy
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -52,6 +54,22 @@ class TritonFunction:
             decorated = decorated.fn
         self.jit: Any = decorated
         self.name: str = decorated.__name__
+
+    def with_configs(self, configs: Sequence[Any]) -> "TritonFunction":
+        """Itself with these in place of its autotuner's, or under a new one."""
+        import triton
+
+        if not configs or not all(isinstance(each, triton.Config) for each in configs):
+            raise Error("knobs must be a dict from names to values, or a list of triton.Config.")
+        other = copy.copy(self)
+        other.autotuner = copy.copy(self.autotuner or triton.autotune(configs, key=[])(self.jit))
+        other.autotuner.configs = list(configs)
+        return other
+
+    def run_own_hooks(self, values: dict[str, Any]) -> None:
+        """Those from `add_pre_run_hook`, as in a launch that names every argument."""
+        for hook in self.jit.pre_run_hooks:
+            hook(**values)
 
     @property
     def autotuned_names(self) -> set[str]:

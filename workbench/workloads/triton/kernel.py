@@ -1,9 +1,10 @@
 """What `wb.Kernel` gives for a Triton function."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workbench.core.callables.redefined import Definition
 from workbench.core.errors import Error, unknown
 from workbench.space.knobs import Config, config_of
 from workbench.space.space import Space
@@ -33,7 +34,7 @@ class TritonKernel(Tunable):
         name: str | None = None,
         *,
         grid: Any = None,
-        knobs: Mapping[str, Any] | None = None,
+        knobs: Mapping[str, Any] | Sequence[Any] | None = None,
         pre_hook: Any = None,
         **options: Any,
     ) -> None:
@@ -42,6 +43,9 @@ class TritonKernel(Tunable):
                 f"{given[0]}= is not for Triton, which takes num_warps and its other options as knobs."
             )
         self.source, self.function = source, TritonFunction(source)
+        self._definition = Definition(source, self.function.jit.fn)
+        if isinstance(knobs, list | tuple):
+            self.function, knobs = self.function.with_configs(knobs), None
         if name not in (None, self.function.name):
             raise Error(
                 f"This Triton function is called {self.function.name}, not {name!r}. Leave the name out."
@@ -60,6 +64,7 @@ class TritonKernel(Tunable):
 
     def read(self) -> tuple[UserProblem, TritonSolver]:
         function = self.function
+        self._definition.warn_if_replaced("wb.Kernel")
         self._check_names()
         adopted = adopted_configs(function, self.args) if function.autotuner else []
         self._configs = configs = Configs(self.given_knobs, adopted, self.pre_hook)

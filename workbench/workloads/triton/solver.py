@@ -80,6 +80,9 @@ class TritonSolver(UserSolver):
         if hook := self.configs.hook(config):
             values, zeroed = run_pre_hook(hook, values)
         values = apply_heuristics(self.function.inner_heuristics, values)
+        if self.function.jit.pre_run_hooks:
+            values, more = run_pre_hook(self.function.run_own_hooks, values)
+            zeroed += more
         layouts = {name: problem.layouts[name] for name in problem.arrays}
         source, arguments = self.specialiser.specialise(values, layouts, device.arch)
         grid = resolve_sizes("grid", self.grid, self.function.defaults | values)

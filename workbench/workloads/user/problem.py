@@ -16,6 +16,7 @@ from workbench.space.knobs import Config, config_json
 from workbench.tensors.dtypes import spell_dtype
 from workbench.tensors.specs import format_shape
 from workbench.tensors.structs import without_padding
+from workbench.workloads.user.calls.held_arrays import HeldArrays
 from workbench.workloads.user.checks.tolerances import bounds_of
 from workbench.workloads.user.elements import FieldPath, field_of, fields, kind_of
 from workbench.workloads.user.expectations import call_expect, expected_arrays
@@ -46,6 +47,9 @@ class UserProblem:
     first_config: Config = field(default_factory=dict)  # set only where the check may read the knobs
     repacked: Mapping[str, Layout] = field(default_factory=dict)  # views that are passed as dense copies
     flag_rule: str | None = None  # a hash of how the compiler's flags follow the knobs
+    held: HeldArrays = field(default_factory=HeldArrays)  # it is filled in the measuring process
+    # Arguments that were given as one array, and get a buffer each.
+    twins: tuple[tuple[str, str], ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_variants"}
@@ -124,6 +128,10 @@ class UserProblem:
             f"{name} is a view with the strides {layout.describe_strides()}, and was passed as a row-major "
             f"copy with {self.layouts[name].describe_strides()}. To pass views as they are, set strided=True."
             for name, layout in self.repacked.items()
+        ]
+        notes += [
+            f"{one} and {other} were given as one array, but each has its own copy here."
+            for one, other in self.twins
         ]
         return notes + [
             f"{name} is not row-major: it was passed with the strides {layout.describe_strides()}. If the "

@@ -1,5 +1,6 @@
 """The options that `wb.Kernel` and `wb.Function` share, checked."""
 
+import itertools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
@@ -175,6 +176,7 @@ class Tunable(ABC):
             verified=verified,
             makers=makers,
             first_config=first,
+            twins=_twins({each: self.args.get(each) for each in layouts if each not in made}, writable),
         )
         problem = problem if callable(self.expect) else problem.evaluated(self.expect)
         if not writable and not self.may_return:
@@ -230,6 +232,14 @@ def named(what: str, mapping: Any) -> dict[str, Any]:
         if not isinstance(name, str) or not re.fullmatch(IDENTIFIER, name):
             raise Error(f"In {what}: {name!r} is not a C identifier.")
     return dict(mapping)
+
+
+def _twins(arrays: Mapping[str, Any], writable: Collection[str]) -> tuple[tuple[str, str], ...]:
+    return tuple(
+        (one, other)
+        for one, other in itertools.combinations(arrays, 2)
+        if arrays[one] is arrays[other] is not None and (one in writable or other in writable)
+    )
 
 
 def _tolerance(what: str, value: Any) -> Tolerance:

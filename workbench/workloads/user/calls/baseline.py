@@ -80,7 +80,15 @@ class UserBaseline(BaselineImplementation):
         }
         others = {name: self._adapted(plain[name], is_host_work) for name in wanted if name in plain}
         try:
-            call = Call(function, engine, arrays, others, settings=self.settings, is_host_work=is_host_work)
+            call = Call(
+                function,
+                engine,
+                arrays,
+                others,
+                settings=self.settings,
+                is_host_work=is_host_work,
+                held=problem.held,
+            )
         except (AttributeError, TypeError, ValueError, RuntimeError) as error:  # as for structs
             raise Unsupported(f"Its arguments cannot be passed in that form: {error}") from None
         place = f" {ON_THE_HOST}" * (is_host_work and not is_host(engine))

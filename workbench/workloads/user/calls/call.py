@@ -12,6 +12,7 @@ from workbench.solvers.implementation import Invocation
 from workbench.workloads.bench import Raised
 from workbench.workloads.user.calls import torch_settings
 from workbench.workloads.user.calls.allocators import poisoned_allocations
+from workbench.workloads.user.calls.held_arrays import HeldArrays
 from workbench.workloads.user.calls.returned import is_on_gpu, parts_of
 from workbench.workloads.user.calls.views import HostCopy, is_host, view_at
 from workbench.workloads.user.layout import Layout
@@ -35,13 +36,15 @@ class Call:
         *,
         settings: Mapping[str, Any],
         is_host_work: bool,
+        held: HeldArrays,
         differentiated: Collection[str] = (),
         result_sizes: Collection[int] = (),
     ) -> None:
         self._function, self._settings, self._is_host_work = function, settings, is_host_work
         self._needs_host_clock = is_host_work and not is_host(engine)
         self._sizes = {*result_sizes, *(layout.nbytes for _, layout in arrays.values())}
-        self._arguments, self._copies = dict(others), []
+        self._arguments, self._copies, self._held = dict(others), [], held
+        held.keep(others.values())
         for name, (pointer, layout) in arrays.items():
             if layout.is_on_host and not is_host(engine):
                 self._copies.append(HostCopy(engine, pointer - layout.start, layout))
@@ -80,6 +83,7 @@ class Call:
     def _reset(self) -> None:
         self._returned = None
         torch_settings.apply(self._settings)
+        self._held.restore()
         for copy in self._copies:
             copy.restore()
         for leaf in self._leaves:

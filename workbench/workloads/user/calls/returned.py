@@ -1,8 +1,9 @@
 """What a function returned: naming its parts, and putting them where a check can compare them."""
 
+import dataclasses
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,12 @@ _WIDENING = ("integer", "float", "complex")
 
 
 def named_results(returned: Any, *name_lists: Sequence[str]) -> dict[str, Any]:
-    """A dict keeps its keys. Other results take the first list of names that is as long as they are."""
-    if isinstance(returned, Mapping):
-        return {str(name): value for name, value in returned.items() if _is_result(value)}
+    """A dict keeps its keys, and a dataclass its fields' names.
+
+    Other results take the first list of names that is as long as they are.
+    """
+    if fields_of(returned):
+        return {".".join(path): part for path, part in _leaves(returned)}
     parts = list(parts_of(returned))
     unnamed = [RESULT] if len(parts) == 1 else [f"{RESULT}_{number}" for number in range(len(parts))]
     names = next((names for names in name_lists if len(names) == len(parts)), unnamed)
@@ -31,11 +35,24 @@ def named_results(returned: Any, *name_lists: Sequence[str]) -> dict[str, Any]:
 
 def parts_of(returned: Any) -> Iterator[Any]:
     """Its arrays and numbers. Anything else is no result, such as None or the handle that a launch gives."""
-    if _is_result(returned):
-        yield returned
-    elif isinstance(returned, tuple | list | Mapping):
-        for part in returned.values() if isinstance(returned, Mapping) else returned:
-            yield from parts_of(part)
+    return (part for _, part in _leaves(returned))
+
+
+def fields_of(value: Any) -> Mapping[Any, Any]:
+    """Empty for a value whose parts have no names."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | Mapping):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return vars(value) if isinstance(value, SimpleNamespace) else value if isinstance(value, Mapping) else {}
+
+
+def _leaves(value: Any, within: tuple[int, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each with the keys that lead to it. `within` has the ids of its containers, to which it may refer."""
+    if _is_result(value):
+        yield (), value
+    elif id(value) not in within:
+        for key, part in enumerate(value) if isinstance(value, tuple | list) else fields_of(value).items():
+            for path, leaf in _leaves(part, (*within, id(value))):
+                yield (str(key), *path), leaf
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -63,7 +80,7 @@ def store(meter: Meter, slot: Slot, layout: Layout, value: Any) -> None:
     if axes[0] != axes[1] and not (min(map(len, axes)) == 1 and np.prod(shape) == layout.size):
         raise Wrong(f"It returned the shape {shape} for {slot.name}, which has {layout.shape}.")
     if is_on_gpu(value) and dtype == layout.dtype and not is_host(meter.engine):
-        alike = replace(layout, library=str(library_of(value)), is_on_host=False)
+        alike = dataclasses.replace(layout, library=str(library_of(value)), is_on_host=False)
         target = view_at(meter.engine, slot.buffer.pointer, alike)
         source = value.detach() if alike.library == "torch" else value
         meter.call_clock().run(meter.engine, lambda: target.__setitem__(..., source.reshape(layout.shape)))
@@ -87,6 +104,14 @@ def _converted(name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _is_result(value: Any) -> bool:
-    is_number = isinstance(value, numbers.Number | np.generic) and not isinstance(value, str)
-    is_listed = isinstance(value, list) and bool(value) and all(isinstance(v, numbers.Number) for v in value)
-    return is_number or is_listed or is_array(value)
+    is_like_array = hasattr(type(value), "__array__") and not isinstance(value, str | bytes)
+    return isinstance(value, numbers.Number) or is_like_array or is_array(value) or _is_listed(value)
+
+
+def _is_listed(value: Any) -> bool:
+    """A list of numbers, or of such lists that are equally long."""
+    if not isinstance(value, list) or not value:
+        return False
+    return all(isinstance(each, numbers.Number) for each in value) or all(
+        _is_listed(each) and len(each) == len(value[0]) for each in value
+    )
