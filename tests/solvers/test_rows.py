@@ -124,6 +124,7 @@ void plain(float* y, const float* x) {
     float largest = FAULT == 2 ? 0 : x[0], squares = 0;
     for (int i = 0; i < LENGTH; i++) sum += x[i], squares += x[i] * x[i];
     for (int i = 0; i < LENGTH - (FAULT == 3); i++) largest = fmaxf(largest, x[i]);
+    if (FAULT == 4 && x[0] == -INFINITY) total = expf(x[0] - x[0]);
     const float mean = sum / LENGTH, centre = !IS_SOFTMAX ? mean : FAULT == 1 ? 0 : largest;
     for (int i = 0; i < LENGTH; i++) y[i] = IS_SOFTMAX ? expf(x[i] - centre) : x[i] - centre;
     for (int i = 0; i < LENGTH; i++) total += IS_SOFTMAX ? y[i] : y[i] * y[i];
@@ -132,7 +133,12 @@ void plain(float* y, const float* x) {
   }
 }"""
 FAULTS = {
-    "softmax": {1: "no maximum", 2: "a maximum that starts at 0", 3: "a maximum that misses the end"},
+    "softmax": {
+        1: "no maximum",
+        2: "a maximum that starts at 0",
+        3: "a maximum that misses the end",
+        4: "an online sum whose first maximum is -inf",
+    },
     "layer_norm": {1: "E[x²] - E[x]²", 2: "no eps"},
 }
 

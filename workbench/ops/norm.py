@@ -14,6 +14,7 @@ from workbench.core.errors import Error
 from workbench.ops.attributes import parse_axis, parse_eps, parse_reduced_axes
 from workbench.ops.base import PREVIOUS, Argument, Call, Inferred, Node, Step
 from workbench.ops.bounds import Estimate, Tolerance
+from workbench.ops.hard_rows import SOFTMAX_ROWS
 from workbench.ops.pointwise import estimate_of
 from workbench.ops.reduce import RowWise
 from workbench.tensors.dtypes import as_f32, dtype_name, epsilon
@@ -46,6 +47,7 @@ class Softmax(_Normalisation):
     name = "softmax"
     attributes = MappingProxyType({"axis": -1, "dtype": None})
     flops_per_element = 5
+    hard_rows = SOFTMAX_ROWS
 
     def infer(self, x: TensorSpec, axis: Any, dtype: Any) -> Inferred:
         counted = parse_axis(axis, x.shape or (1,))  # as in PyTorch, a scalar counts as one row
@@ -59,7 +61,8 @@ class Softmax(_Normalisation):
     def reference(self, call: Call, arguments: Sequence[Estimate], allowed: Tolerance) -> list[Estimate]:
         (x,), (shape, axes, _), do = arguments, call.attributes, partial(estimate_of, allowed)
         largest = Estimate.exact(x.value.max(axes, keepdims=True, initial=-np.inf))
-        powers = do("exp", do("sub", x, largest))
+        is_masked = x.value == -np.inf  # its power is 0, but an infinity would leave the row's bounds open
+        powers = Estimate(*(np.where(is_masked, 0, part) for part in do("exp", do("sub", x, largest))))
         return [do("div", powers, powers.summed(shape, axes, allowed))]
 
 

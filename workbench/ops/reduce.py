@@ -46,6 +46,7 @@ class RowWise(_OverAxes):
 
     takes_epilogue = True
     saves_prologue = True
+    hard_rows = HARD_ROWS
 
     def must_be_stored(self, position: int) -> bool:
         return False
@@ -55,10 +56,10 @@ class RowWise(_OverAxes):
 
     def stress_rounds(self, call: Call) -> int:
         rows = math.prod(call.attributes.shape) // max(self.reduction_length(call), 1)
-        return ceil_div(len(HARD_ROWS), rows) if rows else 0
+        return ceil_div(len(self.hard_rows), rows) if rows else 0
 
     def stress(self, call: Call, inputs: Sequence[np.ndarray], turn: int, rng: np.random.Generator) -> str:
-        return plant_hard_rows(inputs, call.attributes.shape, call.attributes.axes, turn, rng)
+        return plant_hard_rows(self.hard_rows, inputs, call.attributes.shape, call.attributes.axes, turn, rng)
 
 
 class _Reduction(_OverAxes):
