@@ -101,6 +101,20 @@ def test_a_row_gives_the_same_answer_wherever_it_is_kept(name, place):
     case.check(wb.plan(case.graph(), engine="cuda", knobs=knobs, history=False)(inputs), inputs)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("axis", [0, 1])
+def test_offsets_pass_32_bits(axis):
+    torch, shape = pytest.importorskip("torch"), (46349, 46344)
+    g, again = wb.Graph(), wb.Graph()
+    g.output("y", g.softmax(g.tensor("a", (shape[0], 1)) * g.tensor("b", (1, shape[1])), axis), dtype="bf16")
+    again.output("y", again.amax(again.tensor("x", shape, "bf16"), axis))
+    a, b = torch.randn(shape[0], 1, device="cuda"), torch.randn(1, shape[1], device="cuda")
+    y = wb.plan(g, history=False)(a=a, b=b)["y"]
+    expected = (a[-8:] * b if axis else a * b[:, -8:]).softmax(axis)
+    torch.testing.assert_close((y[-8:] if axis else y[:, -8:]).float(), expected, rtol=2**-7, atol=1e-30)
+    assert torch.equal(wb.plan(again, history=False)(x=y)["y"], y.amax(axis))
+
+
 @pytest.mark.parametrize(
     ("capability", "shape"),
     [(90, (4096, 5)), (90, (4096, 4099)), (90, (512, 1 << 17)), (90, (256, 1 << 19)), (80, (2048, 1 << 15))],

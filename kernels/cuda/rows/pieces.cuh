@@ -2,28 +2,10 @@
 // separate from computing with them, so that a thread can have many pieces in flight, each still in its stored type.
 //
 // No load here is __ldg: under dependent launch, the compiler could move such a load above the wait for its data.
+// Nor has one a cache hint: bypassing L1, or evicting first, is about 5% slower on an H200.
 // The solver defines TypeKept, the narrowest type that holds the prologue's result exactly.
 #pragma once
 #include "epilogue.cuh"
-
-// Rows are read once, so they bypass L1 and leave it to the weights.
-INLINE uint4 load_streaming(const void* address) {
-  uint4 bits;
-#if STREAM == 1
-  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w) : "l"(address));
-#elif STREAM == 2
-  bits = __ldcs((const uint4*)address);
-#elif STREAM == 3
-  unsigned long long policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
-               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w) : "l"(address), "l"(policy));
-#else
-  bits = *(const uint4*)address;
-#endif
-  return bits;
-}
 
 template <class T, bool IS_PAIR> struct WordOf { typedef T Type; };
 template <class T> struct WordOf<T, true> { typedef unsigned Type; };
@@ -36,7 +18,7 @@ template <class T, int SIZE> struct alignas(smaller(sizeof(T) * SIZE, 16)) Packe
   // A row is widened again in each pass over it. The compiler would rather widen it once and keep that, in twice the
   // registers, so each pass mixes in a zero of its own, which the compiler cannot know to be zero.
   INLINE float widened(int i, int pass = 0) const {
-    [[maybe_unused]] const unsigned zero = OPAQUE * pass * blockIdx.y;
+    [[maybe_unused]] const unsigned zero = pass * blockIdx.y;
     if constexpr (!HAS_PAIRS) return widen(words[i]);
     else if constexpr (same_type<T, bf16>) return float_of(i % 2 ? words[i / 2] & (0xffff0000 + zero) : words[i / 2] * (0x10000 + zero));
     else return widen(T{(unsigned short)((words[i / 2] + zero) >> i % 2 * 16)});
@@ -51,15 +33,12 @@ template <class T, int SIZE> struct alignas(smaller(sizeof(T) * SIZE, 16)) Packe
   }
 
   // `locate(i)` is the offset of element i. vectors.cuh explains STRIDE, ALIGN and VECTOR_WIDTH.
-  template <bool STREAMS, long long STRIDE, int ALIGN, int VECTOR_WIDTH, class Locator> INLINE void load(const T* tensor, Locator locate) {
+  template <long long STRIDE, int ALIGN, int VECTOR_WIDTH, class Locator> INLINE void load(const T* tensor, Locator locate) {
     constexpr int RUN = smaller(SIZE, VECTOR_WIDTH), WIDTH = access_width<T, RUN, STRIDE, ALIGN>;
 #pragma unroll
     for (int i = 0; i < SIZE; i += WIDTH) {
       const T* address = tensor + locate(i - i % RUN) + i % RUN * STRIDE;
-      Bits<T[WIDTH]> bits;
-      // Narrower loads share their sectors with the next load, which then needs them in L1.
-      if constexpr (STREAMS && sizeof(bits) == 16 && WIDTH == SIZE) bits = load_streaming(address);
-      else bits = *(const Bits<T[WIDTH]>*)address;
+      const auto bits = *(const Bits<T[WIDTH]>*)address;
       memcpy((char*)words + i * sizeof(T), &bits, sizeof(bits));
     }
   }
@@ -67,7 +46,7 @@ template <class T, int SIZE> struct alignas(smaller(sizeof(T) * SIZE, 16)) Packe
 
 #define DECLARE(name, type, ...) Packed<type, SIZE> name;
 #define LOAD(name, type, offset, inside, ...)                \
-  name.template load<STREAMS, __VA_ARGS__>(tensors.name, [&](int i) { \
+  name.template load<__VA_ARGS__>(tensors.name, [&](int i) { \
     [[maybe_unused]] const Index n = first + i;              \
     return offset;                                           \
   });
@@ -75,7 +54,6 @@ template <class T, int SIZE> struct alignas(smaller(sizeof(T) * SIZE, 16)) Packe
 #define STEP(name, op, ...) const float name = op_##op(__VA_ARGS__);
 
 template <int SIZE> struct Prologue {
-  static constexpr bool STREAMS = true;
   FOR_EACH_PROLOGUE_INPUT(DECLARE)
 
   INLINE void load(const Tensors& tensors, Index m, Index first) { FOR_EACH_PROLOGUE_INPUT(LOAD) }
@@ -110,7 +88,6 @@ template <int SIZE> struct Prologue {
 };
 
 template <int SIZE> struct Epilogue {
-  static constexpr bool STREAMS = false;
   FOR_EACH_INPUT(DECLARE)
 
   INLINE void load(const Tensors& tensors, Index m, Index first) { FOR_EACH_INPUT(LOAD) }

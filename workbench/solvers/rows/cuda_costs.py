@@ -26,10 +26,12 @@ def microseconds(problem: Problem, layout: SimpleNamespace) -> Any:
     latency = 0.8 * trips + 0.15 * weights + own / 1000 + 0.1 * (at.warps > 1) + 0.7 * (at.cluster > 0) + 0.3
     waiting = np.maximum(queued / at.blocks_per_sm, 1) * latency * (1 + 0.5 / at.blocks_per_sm)
     issuing = issuing + at.scalar_inputs * at.rows * at.length / at.sm_count / 32 * (1 + at.vector / 2) / 1700
+    starting = 0.083 * queued  # an SM starts about 12 blocks in a microsecond
     extras = (
         1
         + 0.03 * at.stash
+        + 0.02 * np.maximum(at.per_round / 8 - 1, 0) * at.reduces_n
         + 0.01 * np.log2(at.threads)
         + 0.03 * (at.split > 1) * (at.lanes < 128) * at.reduces_n
     )
-    return (moving**4 + issuing**4 + waiting**4) ** 0.25 * extras + 1.5 * has_two
+    return (np.maximum(moving, starting) ** 4 + issuing**4 + waiting**4) ** 0.25 * extras + 1.5 * has_two

@@ -31,6 +31,7 @@ _RULES = [
         ("stash == 0 or {rounds} > 1", "with one round there is nothing to stash"),
         ("unroll < 2 * {per_thread}", "a smaller unroll already loads all of a thread's vectors at once"),
         ("{rounds} <= 256 or lanes == 1024", "a longer chain of f32 additions would lose digits"),
+        ("split <= 32 * lanes", "a thread that merged more blocks' statistics in turn would lose digits"),
         ("ahead <= unroll", "the epilogue's inputs are loaded at most one round ahead"),
         ("lanes * split <= max(2 * {vectors}, 1)", "at least half of a row's threads must have a vector"),
         ("split <= largest_cluster or split * {slabs} <= 16 * sm_count", "two launches only fill the GPU"),
@@ -78,12 +79,7 @@ class CudaRows(RowsSolver):
         if layout.split > layout.largest_cluster:
             grids = {"PARTIAL": blocks, "FINAL": blocks if kernel.normalises else int(layout.slabs)}
         defines = self.defines(config) | row_defines(problem)
-        defines |= {
-            "TypeKept": kept_dtype(gemm),
-            "BLOCKS_PER_SM": int(layout.blocks_per_sm),
-            "STREAM": 0,
-            "OPAQUE": 1,
-        }
+        defines |= {"TypeKept": kept_dtype(gemm), "BLOCKS_PER_SM": int(layout.blocks_per_sm)}
         path, entry = f"cuda/rows/{problem.operation}.cu", f"rows<{kernel.cuda_type}>"
         sources = [specialised_source(path, entry, gemm, defines | {"PASS": name}) for name in grids]
         geometry: dict[str, Any] = {"block": (layout.threads,), "shared": int(layout.stash_bytes)}
