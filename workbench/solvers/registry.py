@@ -11,7 +11,9 @@ from typing import TypeVar
 from workbench.core.errors import Error
 from workbench.engines.registry import BACKENDS
 from workbench.solvers.attention.cpu_tiled import CpuAttention
+from workbench.solvers.attention.cuda_decode import CudaAttentionDecode
 from workbench.solvers.attention.cuda_general import CudaAttentionGeneral
+from workbench.solvers.attention.cuda_mma import CudaAttentionMma
 from workbench.solvers.attention.cuda_wgmma import CudaAttentionWgmma
 from workbench.solvers.base import Solver
 from workbench.solvers.direct.cpu_direct import CpuDepthwise, CpuDirect
@@ -34,7 +36,9 @@ ENTRY_POINT_GROUP = "workbench.solvers"
 
 BUILT_IN: tuple[Solver, ...] = (
     CudaWgmma(),
+    CudaAttentionDecode(),
     CudaAttentionWgmma(),
+    CudaAttentionMma(),
     CudaMma(),
     CudaSimt(),
     CudaSkinny(),

@@ -1,0 +1,33 @@
+// PTX wrappers for the asynchronous copies of sm_80 and later, and for ldmatrix. Addresses of type `unsigned` are in
+// the shared-memory window.
+#pragma once
+#include "numbers.cuh"
+
+// Copies 16 bytes, or writes zeros and reads nothing if not `inside`.
+INLINE void cp_async(unsigned target, const void* source, bool inside) {
+#ifndef XP
+#define XP ".L2::128B"
+#endif
+#ifdef XE
+  unsigned long long policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint" XP " [%0], [%1], 16, %2, %3;" ::"r"(target), "l"(source), "r"(inside ? 16 : 0), "l"(policy) : "memory");
+#else
+  asm volatile("cp.async.cg.shared.global" XP " [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(inside ? 16 : 0) : "memory");
+#endif
+}
+
+INLINE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most PENDING of this thread's groups of copies are still in flight.
+template <int PENDING> INLINE void cp_async_wait() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
+
+// Loads four 8 x 8 matrices of 16-bit elements. Lanes 8i to 8i + 7 pass the addresses of the rows of matrix i.
+template <bool TRANSPOSES = false> INLINE void ldmatrix(unsigned (&fragment)[4], unsigned address) {
+  if constexpr (TRANSPOSES)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3]) : "r"(address));
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3]) : "r"(address));
+}

@@ -1,0 +1,157 @@
+"""Attention for one or a few queries, with split keys: kernels/cuda/attention/attention_decode.cu."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.core.units import ceil_div
+from workbench.engines.base import Function, Launch
+from workbench.engines.device import Device
+from workbench.engines.sources import KernelSource
+from workbench.graph.problem import Problem
+from workbench.lowering.attention import AttentionDescriptor, attention_of, attention_source
+from workbench.solvers.attention.common import tensors_of
+from workbench.solvers.attention.mma_common import (
+    TILE_BYTES,
+    MmaAttentionSolver,
+    blocks_that_fit,
+    constants_of,
+    instruction_defines,
+    keys_of_tile,
+)
+from workbench.solvers.base import InvokeParams, Invoker, Solution
+from workbench.space.expressions import Expression
+from workbench.space.knobs import Config, covering
+from workbench.space.rules import Rule
+from workbench.space.space import Space
+
+_BLOCKS_M = (16, 32, 64, 128)
+_BLOCKS_N = (16, 32, 64, 128)
+_SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128, 256)
+_FEW_QUERIES = 32
+_GUESSES = 12
+_PARTIAL_BYTES = 40  # eight columns of the output, with their row's shift and sum
+_MERGE_THREADS = 128
+
+_THREADS = Expression("32 * (block_m // 16) * (block_n // warp_n)")
+_PARTIALS_IN_BLOCK = "block_n // warp_n * min(block_m, rows) * value_columns // 8"
+_SHARED = Expression(f"max({TILE_BYTES.text}, {_PARTIALS_IN_BLOCK} * {_PARTIAL_BYTES})")
+_RULES = (
+    Rule("block_m % 16 == 0 and warp_n % 16 == 0", "a warp's tile is made of 16 by 16 fragments"),
+    Rule("block_n % warp_n == 0", "a warp's keys must divide its block's"),
+    Rule(f"{_THREADS.text} <= 256", "a block has at most 8 warps"),
+    Rule(f"{_SHARED.text} <= shared_memory", "Q and the stages of K and V must fit in shared memory"),
+    Rule("not cluster or capability >= 90", "clusters need sm_90 or later"),
+    Rule("not cluster or 2 <= split <= 8", "a cluster has from 2 to 8 blocks"),
+)
+
+
+class CudaAttentionDecode(MmaAttentionSolver):
+    id = "cuda_attention_decode"
+    priority = 40
+    workspace_knobs = ("split", "cluster")
+
+    def refusal(self, problem: Problem, device: Device) -> str | None:
+        if reason := super().refusal(problem, device):
+            return reason
+        attention = attention_of(problem)
+        if attention.queries > _FEW_QUERIES and _tiles(attention, 64) > device.sm_count:
+            return f"it is for at most {_FEW_QUERIES} queries, or for too few rows to fill the GPU"
+        return None
+
+    def priority_for(self, problem: Problem, device: Device) -> float:
+        """With many queries, it leads only where split keys put idle SMs to work."""
+        attention = attention_of(problem)
+        gains_by_splitting = 4 * _tiles(attention, 64) <= device.sm_count and keys_of_tile(attention) >= 2048
+        return self.priority if attention.queries <= _FEW_QUERIES or gains_by_splitting else 15
+
+    def space(self, problem: Problem, device: Device) -> Space:
+        attention = attention_of(problem)
+        rows, keys = covering(_BLOCKS_M, attention.packed_rows)[-2:], keys_of_tile(attention)
+        most_splits = min(keys // 64, 8 * device.sm_count // _tiles(attention, rows[-1]))
+        splits = covering(_SPLITS, most_splits)
+        knobs = [
+            self.knob("block_m", _BLOCKS_M, "Queries of a block, counting each head", choices=rows),
+            self.knob("block_n", _BLOCKS_N, "Keys of a step", choices=covering(_BLOCKS_N, keys)),
+            self.knob("warp_n", (16, 32, 64), "Keys of a step that one warp takes"),
+            self.knob("stages", (2, 3, 4, 6), "Tiles of K, and of V, in shared memory"),
+            self.knob("split", _SPLITS, "Blocks that share a row's keys", choices=splits),
+            self.knob("cluster", (0, 1), "1: those blocks merge in a cluster; 0: a second kernel merges"),
+        ]
+        return Space(knobs, _RULES, constants_of(attention, device))
+
+    def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
+        return space.cheapest(lambda **knobs: _time_us(attention_of(problem), device, knobs), _GUESSES)
+
+    def workspace_size(self, problem: Problem, device: Device, config: Config) -> int:
+        knobs = self.settings(config)
+        has_second_kernel = knobs["split"] > 1 and not knobs["cluster"]
+        return has_second_kernel * knobs["split"] * _partials_in_split(attention_of(problem)) * _PARTIAL_BYTES
+
+    def solution(self, problem: Problem, device: Device, config: Config) -> Solution:
+        attention = attention_of(problem)
+        values = self.settings(config) | constants_of(attention, device)
+        split, shared = values["split"], _SHARED.value(values)
+        lanes = min(1 << (ceil_div(split, 4) - 1).bit_length(), 32)
+        merging = {"SPLIT": split, "MERGE_LANES": lanes, "PARTIAL_BYTES": _PARTIAL_BYTES}
+        defines = self.defines(config) | instruction_defines(attention) | merging
+        defines |= {"WARP_M": 16, "SHARED_BYTES": shared, "IS_MEMORY_BOUND": 1}
+        defines["Q_IN_REGISTERS"] = int(values["head_columns"] + values["value_columns"] <= 320)
+        sources = [_source("attention_decode", attention, defines)]
+        blocks = _tiles(attention, values["block_m"]) * split
+        geometry: dict[str, Any] = {"grid": (blocks,), "block": (_THREADS.value(values),), "shared": shared}
+        if workspace_size := self.workspace_size(problem, device, config):
+            sources.append(_source("attention_merge", attention, merging | {"THREADS": _MERGE_THREADS}))
+        merge_blocks = ceil_div(_partials_in_split(attention) * lanes, _MERGE_THREADS)
+        merge_geometry: dict[str, Any] = {"grid": (merge_blocks,), "block": (_MERGE_THREADS,)}
+
+        def factory(kernels: Sequence[Function]) -> Invoker:
+            attend, *merges = kernels
+
+            def launches(call: InvokeParams) -> list[Launch]:
+                arguments, stream = (tensors_of(attention, call), call.workspace), call.stream
+                return [
+                    attend.bind(
+                        *arguments, stream=stream, dependent_launch=call.dependent_launch, **geometry
+                    ),
+                    *(
+                        each.bind(*arguments, stream=stream, dependent_launch=True, **merge_geometry)
+                        for each in merges
+                    ),
+                ]
+
+            return Invoker(launches)
+
+        return Solution(sources, factory, workspace_size)
+
+
+def _source(name: str, attention: AttentionDescriptor, defines: dict[str, Any]) -> KernelSource:
+    return attention_source(f"cuda/attention/{name}.cu", name, attention, defines)
+
+
+def _tiles(attention: AttentionDescriptor, block_m: Any) -> Any:
+    return attention.batch * attention.kv_heads * ceil_div(attention.packed_rows, block_m)
+
+
+def _partials_in_split(attention: AttentionDescriptor) -> int:
+    return attention.batch * attention.heads * attention.queries * attention.value_dim // 8
+
+
+def _time_us(attention: AttentionDescriptor, device: Device, knobs: dict[str, Any]) -> np.ndarray:
+    """A rough cost model. Each knob has a value for each config."""
+    values = knobs | constants_of(attention, device)
+    block_m, block_n, split = knobs["block_m"], knobs["block_n"], knobs["split"]
+    key_bytes = 2 * (attention.head_dim + attention.value_dim)
+    keys, blocks = ceil_div(keys_of_tile(attention), split), _tiles(attention, block_m) * split
+    threads = _THREADS.evaluate(values).values
+    resident = np.minimum(blocks_that_fit(_SHARED.evaluate(values).values, device), 384 // threads)
+    running = np.minimum(blocks, resident * device.sm_count)
+    in_flight = running * np.minimum((knobs["stages"] - 1) * block_n, keys) * key_bytes
+    rate = 4e6 * in_flight / (in_flight + 4e5)
+    steps = ceil_div(keys, block_n)
+    chain = ceil_div(blocks, running) * (
+        2 + steps * (0.2 + knobs["warp_n"] * key_bytes / 4e4 + block_n * key_bytes / threads / 2e3)
+    )
+    merge = (split > 1) * np.where(knobs["cluster"], 1, 2) + 0.02 * split
+    return np.maximum(blocks * keys * key_bytes / rate + 2, chain) + 0.1 * chain + merge
