@@ -22,8 +22,36 @@ static_assert(!CLUSTER || (SPLIT > 1 && SPLIT <= 8), "a cluster has from 2 to 8 
 
 // Equal shares of the keys that this sequence has, however many the tensors have room for.
 INLINE KeyRange share_of(KeyRange keys, int split) {
+  if constexpr (SPLIT == 1) return keys;
   const int share = ((keys.end - keys.first + SPLIT - 1) / SPLIT + 15) & ~15, first = keys.first + split * share;
   return {first, min(first + share, keys.end)};
+}
+
+// Brings the first keys and values into L2 while the previous kernel still runs. That kernel may yet write them, which
+// L2 will see, or the length, which is therefore only a hint and must stay out of L1.
+INLINE void prefetch_keys(const Tensors& tensors, RowTile tile, int split, int count) {
+  const int length = HAS_KV_LENGTHS ? clamp_to_length(__ldcg(tensors.kv_lengths + tile.batch * KV_LENGTHS_STRIDE), KEYS) : KEYS;
+  const KeyRange keys = share_of(tile.keys(length), split);
+#ifdef XK
+  count = count * XK / 4;
+#endif
+#ifndef XM
+#define XM 128
+#endif
+  const int end = min(keys.end, keys.first + count);
+#if XM == 0
+  for (int key = keys.first + threadIdx.x; key < end; key += THREADS) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(tensors.k + K_OFFSET(tile.batch, tile.kv_head, key, 0)), "n"(2 * HEAD_DIM));
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(tensors.v + V_OFFSET(tile.batch, tile.kv_head, key, 0)), "n"(2 * VALUE_DIM));
+  }
+#else
+  constexpr int LANES = ceil_div(HEAD_DIM > VALUE_DIM ? HEAD_DIM : VALUE_DIM, XM / 2);
+  for (int i = threadIdx.x; keys.first + i / LANES < end; i += THREADS) {
+    const int key = keys.first + i / LANES, column = i % LANES * XM / 2;
+    if (column < HEAD_DIM) asm volatile("prefetch.global.L2 [%0];" ::"l"(tensors.k + K_OFFSET(tile.batch, tile.kv_head, key, column)));
+    if (column < VALUE_DIM) asm volatile("prefetch.global.L2 [%0];" ::"l"(tensors.v + V_OFFSET(tile.batch, tile.kv_head, key, column)));
+  }
+#endif
 }
 
 // Writes an array with the axes (warp along the keys, row of the tile, column / 8).
@@ -41,14 +69,16 @@ INLINE void write_partials(Partial* partials, const Accumulators& acc) {
   });
 }
 
-extern "C" __global__ void CLUSTER_DIMS __launch_bounds__(THREADS, 1) attention_decode(const Tensors tensors, Partial* workspace) {
+extern "C" __global__ void CLUSTER_DIMS __launch_bounds__(THREADS, 1)
+    attention_decode(const Tensors tensors, Partial* workspace, long long prefetched_keys) {
   extern __shared__ __align__(128) char shared_memory[];
   const int split = blockIdx.x % SPLIT, head = blockIdx.x / SPLIT / ROW_TILES;
   const RowTile tile = {head / KV_HEADS, head % KV_HEADS, int(blockIdx.x / SPLIT % ROW_TILES) * BLOCK_M};
-  pdl_wait();
   pdl_launch_dependents();
+  if (prefetched_keys) prefetch_keys(tensors, tile, split, prefetched_keys);
+  pdl_wait();
   const int length = key_length(tensors.kv_lengths, tile.batch);
-  const KeyRange keys = SPLIT == 1 ? tile.keys(length) : share_of(tile.keys(length), split);
+  const KeyRange keys = share_of(tile.keys(length), split);
 
   Accumulators acc;
   attend(acc, tensors, tile, keys, length, __cvta_generic_to_shared(shared_memory));

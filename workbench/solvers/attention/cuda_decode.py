@@ -33,6 +33,7 @@ _FEW_QUERIES = 32
 _GUESSES = 12
 _PARTIAL_BYTES = 40  # eight columns of the output, with their row's shift and sum
 _MERGE_THREADS = 128
+_PREFETCHED_BYTES = 128 << 10  # for each SM, while the previous kernel of a plan still runs
 
 _THREADS = Expression("32 * (block_m // 16) * (block_n // warp_n)")
 _PARTIALS_IN_BLOCK = "block_n // warp_n * min(block_m, rows) * value_columns // 8"
@@ -104,22 +105,32 @@ class CudaAttentionDecode(MmaAttentionSolver):
         if workspace_size := self.workspace_size(problem, device, config):
             sources.append(_source("attention_merge", attention, merging | {"THREADS": _MERGE_THREADS}))
         merge_blocks = ceil_div(_partials_in_split(attention) * lanes, _MERGE_THREADS)
-        merge_geometry: dict[str, Any] = {"grid": (merge_blocks,), "block": (_MERGE_THREADS,)}
+        merge_geometry: dict[str, Any] = {
+            "grid": (merge_blocks,),
+            "block": (_MERGE_THREADS,),
+            "dependent_launch": True,
+        }
+        running = min(blocks, blocks_that_fit(shared, device) * device.sm_count)
+        prefetched_keys = (
+            _PREFETCHED_BYTES * device.sm_count // (running * _key_bytes(attention))
+            if device.capability >= 90
+            else 0
+        )
 
         def factory(kernels: Sequence[Function]) -> Invoker:
             attend, *merges = kernels
 
             def launches(call: InvokeParams) -> list[Launch]:
                 arguments, stream = (tensors_of(attention, call), call.workspace), call.stream
-                return [
-                    attend.bind(
-                        *arguments, stream=stream, dependent_launch=call.dependent_launch, **geometry
-                    ),
-                    *(
-                        each.bind(*arguments, stream=stream, dependent_launch=True, **merge_geometry)
-                        for each in merges
-                    ),
-                ]
+                is_early = call.dependent_launch
+                first = attend.bind(
+                    *arguments,
+                    is_early * prefetched_keys,
+                    stream=stream,
+                    dependent_launch=is_early,
+                    **geometry,
+                )
+                return [first, *(each.bind(*arguments, stream=stream, **merge_geometry) for each in merges)]
 
             return Invoker(launches)
 
@@ -134,6 +145,10 @@ def _tiles(attention: AttentionDescriptor, block_m: Any) -> Any:
     return attention.batch * attention.kv_heads * ceil_div(attention.packed_rows, block_m)
 
 
+def _key_bytes(attention: AttentionDescriptor) -> int:
+    return attention.k.itemsize * (attention.head_dim + attention.value_dim)
+
+
 def _partials_in_split(attention: AttentionDescriptor) -> int:
     return attention.batch * attention.heads * attention.queries * attention.value_dim // 8
 
@@ -142,7 +157,7 @@ def _time_us(attention: AttentionDescriptor, device: Device, knobs: dict[str, An
     """A rough cost model. Each knob has a value for each config."""
     values = knobs | constants_of(attention, device)
     block_m, block_n, split = knobs["block_m"], knobs["block_n"], knobs["split"]
-    key_bytes = 2 * (attention.head_dim + attention.value_dim)
+    key_bytes = _key_bytes(attention)
     keys, blocks = ceil_div(keys_of_tile(attention), split), _tiles(attention, block_m) * split
     threads = _THREADS.evaluate(values).values
     resident = np.minimum(blocks_that_fit(_SHARED.evaluate(values).values, device), 384 // threads)
