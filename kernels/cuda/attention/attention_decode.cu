@@ -32,26 +32,12 @@ INLINE KeyRange share_of(KeyRange keys, int split) {
 INLINE void prefetch_keys(const Tensors& tensors, RowTile tile, int split, int count) {
   const int length = HAS_KV_LENGTHS ? clamp_to_length(__ldcg(tensors.kv_lengths + tile.batch * KV_LENGTHS_STRIDE), KEYS) : KEYS;
   const KeyRange keys = share_of(tile.keys(length), split);
-#ifdef XK
-  count = count * XK / 4;
-#endif
-#ifndef XM
-#define XM 128
-#endif
-  const int end = min(keys.end, keys.first + count);
-#if XM == 0
-  for (int key = keys.first + threadIdx.x; key < end; key += THREADS) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(tensors.k + K_OFFSET(tile.batch, tile.kv_head, key, 0)), "n"(2 * HEAD_DIM));
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(tensors.v + V_OFFSET(tile.batch, tile.kv_head, key, 0)), "n"(2 * VALUE_DIM));
+  constexpr int LINES = ceil_div(HEAD_DIM > VALUE_DIM ? HEAD_DIM : VALUE_DIM, 64);  // of 128 bytes, in a row
+  for (int i = threadIdx.x; i < min(keys.end - keys.first, count) * LINES; i += THREADS) {
+    const int key = keys.first + i / LINES, column = i % LINES * 64;
+    if (column < HEAD_DIM) prefetch_to_l2(tensors.k + K_OFFSET(tile.batch, tile.kv_head, key, column));
+    if (column < VALUE_DIM) prefetch_to_l2(tensors.v + V_OFFSET(tile.batch, tile.kv_head, key, column));
   }
-#else
-  constexpr int LANES = ceil_div(HEAD_DIM > VALUE_DIM ? HEAD_DIM : VALUE_DIM, XM / 2);
-  for (int i = threadIdx.x; keys.first + i / LANES < end; i += THREADS) {
-    const int key = keys.first + i / LANES, column = i % LANES * XM / 2;
-    if (column < HEAD_DIM) asm volatile("prefetch.global.L2 [%0];" ::"l"(tensors.k + K_OFFSET(tile.batch, tile.kv_head, key, column)));
-    if (column < VALUE_DIM) asm volatile("prefetch.global.L2 [%0];" ::"l"(tensors.v + V_OFFSET(tile.batch, tile.kv_head, key, column)));
-  }
-#endif
 }
 
 // Writes an array with the axes (warp along the keys, row of the tile, column / 8).

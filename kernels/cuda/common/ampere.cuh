@@ -5,16 +5,7 @@
 
 // Copies 16 bytes, or writes zeros and reads nothing if not `inside`.
 INLINE void cp_async(unsigned target, const void* source, bool inside) {
-#ifndef XP
-#define XP ".L2::128B"
-#endif
-#ifdef XE
-  unsigned long long policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint" XP " [%0], [%1], 16, %2, %3;" ::"r"(target), "l"(source), "r"(inside ? 16 : 0), "l"(policy) : "memory");
-#else
-  asm volatile("cp.async.cg.shared.global" XP " [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(inside ? 16 : 0) : "memory");
-#endif
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(inside ? 16 : 0) : "memory");
 }
 
 INLINE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }

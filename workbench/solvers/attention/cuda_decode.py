@@ -33,7 +33,7 @@ _FEW_QUERIES = 32
 _GUESSES = 12
 _PARTIAL_BYTES = 40  # eight columns of the output, with their row's shift and sum
 _MERGE_THREADS = 128
-_PREFETCHED_BYTES = 128 << 10  # for each SM, while the previous kernel of a plan still runs
+_PREFETCHED_BYTES = 64 << 10  # for each SM, while the previous kernel of a plan still runs
 
 _THREADS = Expression("32 * (block_m // 16) * (block_n // warp_n)")
 _PARTIALS_IN_BLOCK = "block_n // warp_n * min(block_m, rows) * value_columns // 8"
