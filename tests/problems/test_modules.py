@@ -128,6 +128,18 @@ def test_attention_is_one_problem_on_any_back_end(device):
         assert attention(shapes, attn_mask=causal_lower_right(5, 7)) == "--causal=bottom_right mb2h4q5k7d8"
 
 
+def test_a_forward_may_make_its_own_causal_mask_and_expand_its_keys():
+    from torch.nn.attention.bias import causal_lower_right
+
+    class Chunk(nn.Module):
+        def forward(self, q, prefix):
+            shared = prefix.expand(2, 4, -1, -1)
+            return nn.functional.scaled_dot_product_attention(q, shared, shared, causal_lower_right(5, 7))
+
+    example = (torch.zeros(2, 4, 5, 8), torch.zeros(1, 1, 7, 8))
+    assert [text for *_, text in listed(Chunk(), example)] == ["--causal=bottom_right mb2h4kvh1q5k7d8"]
+
+
 @pytest.mark.parametrize("need_weights", [True, False])
 def test_multihead_attention_gives_its_projections_and_one_attention(need_weights):
     x, padding = torch.zeros(3, 5, 16), torch.zeros(3, 5, dtype=torch.bool)

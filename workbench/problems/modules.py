@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from torch.nn.attention.bias import CausalBias, CausalVariant
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from workbench.core.errors import Error
 from workbench.ops.attention.op import LARGEST_HEAD
@@ -49,6 +49,7 @@ def read_module(module: Any, example: Any) -> list[Entry]:
         stack.enter_context(torch.no_grad())
         stack.enter_context(_state_kept(module))
         stack.enter_context(_layers_unfused(module))
+        stack.enter_context(mock.patch("torch.nn.attention.bias.CausalBias", _UnrecordedCausalBias))
         example = _pytree.tree_map_only(torch.Tensor, torch.clone, example)
         args = () if isinstance(example, Mapping) else example if isinstance(example, tuple) else (example,)
         for name, layer in module.named_modules():
@@ -91,6 +92,14 @@ def _layers_unfused(module: Any) -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_fast)
         for backend, was_on in zip(backends, were_on, strict=True):
             backend.enabled = was_on
+
+
+class _UnrecordedCausalBias(CausalBias):
+    """PyTorch cannot construct its own under a dispatch mode, as `causal_lower_right` in a forward would."""
+
+    def __new__(cls, *args: Any) -> Any:
+        with _disable_current_modes():
+            return CausalBias(*args)
 
 
 class _Layer(NamedTuple):
@@ -294,7 +303,7 @@ class _Recorder(TorchDispatchMode):
             self._attention_as_products(query, key, value)
             return
         with self.paused():
-            q, k, out = map(_with_four_axes, (query, key, result))
+            q, k, v, out = map(_with_four_axes, (query, key, value, result))
             options = {"causal": "top_left" if is_causal else "false"}
             if isinstance(mask, CausalBias):
                 options["causal"] = (
@@ -306,7 +315,8 @@ class _Recorder(TorchDispatchMode):
         if scale is not None and as_f32(scale) != as_f32(q.shape[3] ** -0.5):
             options["scale"] = repr(float(scale))
         batch, heads, queries, value_dim = _shape(out)
-        _, kv_heads, keys, head_dim = _shape(k)
+        keys, head_dim = _shape(k)[2:]
+        kv_heads = max(each.shape[1] if each.stride(1) else 1 for each in (k, v))  # expanded heads are one
         descriptor = Attention(batch, heads, kv_heads, queries, keys, head_dim, value_dim)
         self._add(descriptor, dt=_dtype(out, out, out), stag=_tag(q), wtag=_tag(k), dtag=_tag(out), **options)
 
@@ -401,9 +411,9 @@ def _dtype(*tensors: Any) -> str:
 def _tag(tensor: Any, plain: str = "any") -> str:
     """The order of its axes in memory. Gaps between rows, as in a slice, are left out."""
     shape, letters = _shape(tensor), row_major(tensor.ndim)
-    order = "".join(
-        letters[axis] for axis in sorted(range(len(shape)), key=lambda axis: -tensor.stride(axis))
-    )
+    # An expanded batch has the stride 0, but it is not the innermost axis.
+    strides = [*(stride or math.inf for stride in tensor.stride()[:-2]), *tensor.stride()[-2:]]
+    order = "".join(letters[axis] for axis in sorted(range(len(shape)), key=lambda axis: -strides[axis]))
     dense = TensorSpec(shape, "f32", order)
     return plain if dense.has_strides(dense.row_major().strides) else order
 
