@@ -1,5 +1,8 @@
 """What attention means, what it counts and what it refuses."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,8 +14,10 @@ from workbench.graph.fusion import fuse, problems_of
 from workbench.graph.keys import outline_of
 from workbench.graph.reference import reference_bounds, tolerance
 from workbench.history.analysis.work import roof_dtype
+from workbench.lowering.attention import attention_of
 from workbench.panels.editor.draft import Draft
 from workbench.panels.state.reproduce import graph_python
+from workbench.solvers.attention.common import tensor_core_refusal
 
 causals = st.sampled_from([False, True, "bottom_right"])
 windows = st.none() | st.integers(1, 14) | st.tuples(st.integers(-1, 14), st.integers(-1, 14))
@@ -76,6 +81,21 @@ def test_every_form_of_a_graph_keeps_its_optional_inputs(name):
     for copy in (wb.Graph.from_json(graph.to_json()), Draft.of(graph).build().graph, script["g"]):
         assert problems_of(copy) == problems_of(graph)
     assert outline_of(problems_of(graph)[0].key) == problems_of(graph)[0]
+
+
+def test_a_stored_graph_keeps_its_meaning():
+    g = wb.Graph.load(Path(__file__).parents[1] / "fixtures/graph-v1-attention.json")
+    assert [
+        problem.key.removeprefix("attention 2x4x5x8:2x2x9x8:2x2x9x16 ") for problem in problems_of(g)
+    ] == [
+        "bf16:bf16:bf16:bf16 acbd:acbd@512x8x16x1:abcd:abcd",
+        "bf16:bf16:bf16:f32 acbd:acbd@512x8x16x1:abcd:abcd causal=top_left "
+        "scale=0.5 bias=x3 x3=f32[4x1x9]abc",
+        "bf16:bf16:bf16:bf16 acbd:acbd@512x8x16x1:abcd:abcd causal=bottom_right "
+        "window=2,0 kv_lengths=x3 x3=s32[2]a",
+        "bf16:bf16:bf16:bf16 acbd:acbd@512x8x16x1:abcd:acbd window=-1,2 "
+        "bias=x3 kv_lengths=x4 x3=u8[5x9]ab x4=s32[2]a",
+    ]
 
 
 def test_either_optional_port_of_the_canvas_may_stay_unconnected():
@@ -165,3 +185,17 @@ def test_explain_counts_the_tiles_that_a_mask_leaves(queries, keys, causal, wind
     assert f"{skipped} are skipped, {masked} are masked at an edge, and {whole} are" in explanation.levels[1]
     computed = (len(tiles) - skipped) * block_m * block_n
     assert explanation.waste == pytest.approx(1 - seen.sum() / computed if computed else 0)
+
+
+def test_explain_takes_a_trials_config():
+    g, config = ATTENTIONS["causal"].graph(), {"cpu_attention.block_m": 64, "cpu_attention.block_n": 48}
+    assert wb.explain(json.dumps(config), g).levels == wb.explain((64, 48), g).levels
+    for tiles in ("64 by 48", [[64, 48], [8, 8, 0]]):
+        with pytest.raises(wb.Error, match=r"Attention's tile is \(queries, keys\)"):
+            wb.explain(tiles, g)
+
+
+@pytest.mark.parametrize("scale", [0, -0.5, 1e-40, 1e-50])
+def test_tensor_cores_refuse_a_scale_that_is_not_positive_in_f32(scale):
+    problem = problem_of(AttentionCase((1, 1, 1, 8, 8, 64), scale=scale))
+    assert "scale must be positive" in tensor_core_refusal(attention_of(problem))

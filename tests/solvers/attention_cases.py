@@ -54,6 +54,7 @@ class AttentionCase:
     layouts: str = "acbd acbd acbd acbd"  # of q, k, v and the output
     out_dtype: str | None = None
     is_fused: bool = False  # q, k and v are views of one (batch, sequence, features) buffer
+    hidden: float = -np.inf  # in a float bias
 
     @property
     def shapes(self):
@@ -100,7 +101,7 @@ class AttentionCase:
             rows = is_hidden.reshape(-1, shape[-1])
             rows[1::5, : shape[-1] * 2 // 3] = rows[3::7] = True
             values = rng.integers(1, 256, shape) if dtype == "u8" else 2 * rng.standard_normal(shape)
-            arrays["bias"] = np.where(is_hidden, 0 if dtype == "u8" else -np.inf, values).astype(
+            arrays["bias"] = np.where(is_hidden, 0 if dtype == "u8" else self.hidden, values).astype(
                 DTYPES[dtype]
             )
         return arrays
@@ -137,6 +138,8 @@ ATTENTIONS = {
     "lengths-top-left": AttentionCase((2, 2, 2, 200, 200, 96), causal=True, lengths=(199, 64)),
     "bias": AttentionCase((2, 3, 3, 150, 203, 64), bias=((3, 150, 203), "bf16")),
     "bias-f32-causal": AttentionCase((2, 4, 2, 136, 264, 128), "f16", True, bias=((2, 1, 136, 264), "f32")),
+    # As models build their masks. Multiplied by log2(e), it would overflow.
+    "lowest-bias": AttentionCase((2, 2, 1, 20, 300, 64), bias=((2, 1, 20, 300), "f32"), hidden=-3.4e38),
     "padding-mask": AttentionCase((4, 2, 2, 90, 300, 64), bias=((4, 1, 1, 300), "u8")),
     "everything": AttentionCase(
         (2, 6, 2, 75, 290, 80), "bf16", BOTTOM, 99, 0.3, ((2, 6, 75, 290), "u8"), (201, 60)

@@ -1,6 +1,8 @@
 """What a tile of queries by keys does to an attention: its loops, its memory and the tiles that it skips."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,18 +19,27 @@ _KNOBS = ("block_m", "block_n")
 
 def names_a_tile(tiles: Any) -> bool:
     """Whether it is a config with `block_m` and `block_n`, with or without a solver's prefix."""
+    tiles = _parsed(tiles)
     return isinstance(tiles, Mapping) and {str(id).rpartition(".")[2] for id in tiles} >= set(_KNOBS)
 
 
 def read_tile(tiles: Any) -> tuple[int, int]:
+    tiles = _parsed(tiles)
     if names_a_tile(tiles):
         by_name = {str(id).rpartition(".")[2]: value for id, value in tiles.items()}
         tiles = [by_name[name] for name in _KNOBS]
-    if not isinstance(tiles, list | tuple) or len(tiles) != 2:
+    if not isinstance(tiles, list | tuple) or len(tiles) != 2 or isinstance(tiles[0], list | tuple):
         raise Error(
             f"Attention's tile is (queries, keys), or a config with block_m and block_n, not {tiles!r}."
         )
     return whole_number("A tile's queries", tiles[0], 1), whole_number("A tile's keys", tiles[1], 1)
+
+
+def _parsed(tiles: Any) -> Any:
+    """A trial's `config` is JSON."""
+    with suppress(ValueError, TypeError, RecursionError):
+        return json.loads(tiles)
+    return tiles
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """What the attention solvers share."""
 
+import numpy as np
+
 from workbench.lowering.attention import AttentionDescriptor
 from workbench.solvers.base import InvokeParams, ShippedSolver
 from workbench.tensors.dtypes import HALVES
@@ -23,6 +25,6 @@ def tensor_core_refusal(attention: AttentionDescriptor) -> str | None:
         return "the head sizes must be multiples of 8"
     if not all(each.has_aligned_rows() for each in (attention.q, attention.k, attention.v, attention.out)):
         return "each row of Q, K, V and the output must be contiguous and aligned to 16 bytes"
-    if attention.scale <= 0:
-        return "the scale must be positive"
+    if attention.scale < np.finfo(np.float32).tiny:  # a hidden score is -inf, and 0 times that is NaN
+        return "the scale must be positive in f32"
     return None if attention.keys else "there are no keys"
