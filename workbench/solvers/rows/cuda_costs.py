@@ -26,12 +26,13 @@ def microseconds(problem: Problem, layout: SimpleNamespace) -> Any:
     latency = 0.8 * trips + 0.15 * weights + own / 1000 + 0.1 * (at.warps > 1) + 0.7 * (at.cluster > 0) + 0.3
     waiting = np.maximum(queued / at.blocks_per_sm, 1) * latency * (1 + 0.5 / at.blocks_per_sm)
     issuing = issuing + at.scalar_inputs * at.rows * at.length / at.sm_count / 32 * (1 + at.vector / 2) / 1700
-    starting = 0.083 * queued  # an SM starts about 12 blocks in a microsecond
-    extras = (
-        1
-        + 0.03 * at.stash
-        + 0.02 * np.maximum(at.per_round / 8 - 1, 0) * at.reduces_n
-        + 0.01 * np.log2(at.threads)
-        + 0.03 * (at.split > 1) * (at.lanes < 128) * at.reduces_n
-    )
-    return (np.maximum(moving, starting) ** 4 + issuing**4 + waiting**4) ** 0.25 * extras + 1.5 * has_two
+    starting = blocks / 770  # the GPU starts about so many blocks in a microsecond
+    # A cluster's blocks wait for each other, which costs most when an SM has few other blocks to run.
+    is_starved = (at.blocks_per_sm < 3) * (queued > at.blocks_per_sm)
+    clustering = 0.12 * is_starved + (0.02 + 0.01 * (at.lanes < 256)) * (at.epilogue_bytes > 0) * at.reduces_n
+    along_rows = 0.02 * np.maximum(at.per_round / 8 - 1, 0) + 0.03 * (at.split > 1) * (at.lanes < 128)
+    extras = 0.06 * at.stash + 0.01 * np.log2(at.threads) + clustering * (at.cluster > 0)
+    extras = extras + along_rows * at.reduces_n
+    return (np.maximum(moving, starting) ** 4 + issuing**4 + waiting**4) ** 0.25 * (
+        1 + extras
+    ) + 1.5 * has_two
