@@ -1,20 +1,24 @@
 """Times RMSNorm, LayerNorm and softmax against a copy of the same bytes, PyTorch eager and torch.compile.
 
-    python benchmarks/row_wise.py                                     # about 2 minutes on 16 cores
-    python benchmarks/row_wise.py --ops softmax --budget 0 2048x50257  # the untuned plan, on another shape
+    python benchmarks/row_wise.py                                       # the untuned plans
+    python benchmarks/row_wise.py 2048x50257 --ops softmax --budget 12  # another shape, tuned first
 
 All are timed in one process, in shuffled turns and from a cold cache. It needs a GPU and PyTorch.
 """
 
 import argparse
+import itertools
+import multiprocessing
 import statistics
 import tempfile
 import threading
+from concurrent.futures import ProcessPoolExecutor
 
 from matmul import ROUNDS, gpu_tensors, median_times, specs_of
 
 import workbench as wb
 from workbench.engines.base import Buffer
+from workbench.engines.compiling import usable_cores
 from workbench.engines.registry import find_device, open_meter
 from workbench.space.knobs import format_config
 from workbench.tensors.specs import read_shape
@@ -48,11 +52,37 @@ def pytorch_function(op):
     }[op]
 
 
+def compiled_function(op):
+    import torch
+
+    torch.compiler.reset()  # or its limit on recompiles would leave later shapes to eager
+    # Without the autotuner's cache, it chooses among its kernels again once the card is quiet.
+    return torch.compile(pytorch_function(op), dynamic=False, options={"autotune_local_cache": False})
+
+
+def fill_inductors_cache(op, shape, dtype):
+    import torch._inductor.config
+
+    torch._inductor.config.compile_threads = 1
+    graph = graph_of(op, read_shape(shape), dtype)
+    compiled_function(op)(*gpu_tensors({name: x.spec for name, x in graph.inputs.items()}).values())
+
+
+def compile_in_parallel(problems, dtype):
+    """This process takes one too, since the first use of torch.compile spends seconds on imports."""
+    with ProcessPoolExecutor(usable_cores(), multiprocessing.get_context("spawn")) as pool:
+        others = [pool.submit(fill_inductors_cache, *problem, dtype) for problem in problems[1:]]
+        fill_inductors_cache(*problems[0], dtype)
+    for other in others:
+        other.result()
+
+
 def plans_of(graph, budget):
+    untuned = wb.plan(graph, engine="cuda", history=False)
+    if not budget:
+        return {"ours": untuned}
     with tempfile.TemporaryDirectory() as history:
-        untuned = wb.plan(graph, engine="cuda", history=False)
-        if budget:
-            wb.sweep(graph, engine="cuda", budget=budget, history=history, baseline=False, progress=False)
+        wb.sweep(graph, engine="cuda", budget=budget, history=history, baseline=False, progress=False)
         return {"ours": wb.plan(graph, engine="cuda", history=history), "untuned": untuned}
 
 
@@ -60,9 +90,8 @@ def measure(op, graph, budget, meter):
     import torch
 
     torch.cuda.set_stream(torch.cuda.ExternalStream(meter.stream.handle))
-    torch.compiler.reset()  # or its limit on recompiles would leave later shapes to eager
     tensors, plans, eager = gpu_tensors(specs_of(graph)), plans_of(graph, budget), pytorch_function(op)
-    inputs, compiled = [tensors[name] for name in graph.inputs], torch.compile(eager, dynamic=False)
+    inputs, compiled = [tensors[name] for name in graph.inputs], compiled_function(op)
     calls = {name: plan.bind(tensors, stream=meter.stream) for name, plan in plans.items()}
     for call in calls.values():
         tensors["y"].zero_()
@@ -84,21 +113,30 @@ def main():
     parser.add_argument("shapes", nargs="*", default=SHAPES, help="each is ROWSxLENGTH")
     parser.add_argument("--ops", nargs="+", choices=OPERANDS, default=list(OPERANDS)[:3])
     parser.add_argument("--dtype", default="bf16")
-    parser.add_argument("--budget", type=int, default=24, help="trials for each shape; 0 does not tune")
+    parser.add_argument("--budget", type=int, default=0, help="trials for each shape; 0 does not tune")
     options, device = parser.parse_args(), find_device("cuda")
+    problems = list(itertools.product(options.ops, options.shapes))
+    compile_in_parallel(problems, options.dtype)
     meter, shares = open_meter(device), []
     print(f"{device.name}, {options.dtype}; µs, medians of {ROUNDS}\n")
-    columns = ["Operation", "Shape", "Ours", "Untuned", "Copy", "Eager", "`torch.compile`"]
+    columns = [
+        "Operation",
+        "Shape",
+        "Ours",
+        *["Untuned"] * bool(options.budget),
+        "Copy",
+        "Eager",
+        "`torch.compile`",
+    ]
     columns += ["Copy / ours", "Compiled / ours", "Config"]
-    print(f"| {' | '.join(columns)} |\n|---|---|{'--:|' * 7}---|")
-    for op in options.ops:
-        for shape in options.shapes:
-            graph = graph_of(op, read_shape(shape), options.dtype)
-            times, config = measure(op, graph, options.budget, meter)
-            ratios = [times[name] / times["ours"] for name in ("copy", "compiled")]
-            figures = [*(f"{time:.1f}" for time in times.values()), *(f"{ratio:.3f}" for ratio in ratios)]
-            print(f"| {op} | {shape} | {' | '.join(figures)} | `{config}` |", flush=True)
-            shares += [ratios] * (graph.inputs["x"].spec.nbytes >= LEAST_BYTES)
+    print(f"| {' | '.join(columns)} |\n|---|---|{'--:|' * (len(columns) - 3)}---|")
+    for op, shape in problems:
+        graph = graph_of(op, read_shape(shape), options.dtype)
+        times, config = measure(op, graph, options.budget, meter)
+        ratios = [times[name] / times["ours"] for name in ("copy", "compiled")]
+        figures = [*(f"{time:.1f}" for time in times.values()), *(f"{ratio:.3f}" for ratio in ratios)]
+        print(f"| {op} | {shape} | {' | '.join(figures)} | `{config}` |", flush=True)
+        shares += [ratios] * (graph.inputs["x"].spec.nbytes >= LEAST_BYTES)
     if shares:
         of_copy, of_compiled = zip(*shares, strict=True)
         mean, least = statistics.geometric_mean(of_copy), min(of_compiled)
