@@ -23,6 +23,7 @@ _EXPORTS = {
     "workloads.search_spaces": ("knobs",),
     "workloads.source.kernel": ("Kernel",),
     "workloads.source.launches": ("Launch", "Scratch"),
+    "workloads.source.guessing.setup": ("guess_setup",),
     "workloads.source.reading.contents": ("list_kernels",),
     "workloads.source.reading.files": ("EditedFile",),
     "workloads.function.function": ("Function",),

@@ -53,7 +53,7 @@ def test_the_arguments_follow_the_signature():
     driver.editor("Knobs").value = driver.editor("Restrictions").value = ""
     driver.editor("Source").value = "void f(double *y, const unsigned char *in, int n) { y[0] = in[0]; }"
     driver.fill(**{"Shape of in": "n / 2", "Expected y": "y + in_.sum()", "Fill of y": "ones"})
-    driver.fill(**{"Shape of y": "(n, n)"})
+    driver.fill(**{"Value of n": "1024", "Shape of y": "(n, n)"})
     arguments = driver.panel.kernel.args
     assert (arguments["y"].dtype, arguments["y"].shape) == (np.float64, (1024, 1024))
     assert (arguments["in"].dtype, arguments["in"].shape) == (np.uint8, (512,))
@@ -192,7 +192,7 @@ def test_a_pasted_kernel_inherits_nothing_of_the_example():
     assert "the settings of transpose are put aside" in driver.text
     assert driver.editor("Knobs").value == driver.editor("Restrictions").value == ""
     assert driver.control("Bytes a call").value == driver.control("Expected y").value == ""
-    assert driver.panel.kernel.args["x"].shape == (int(driver.control("Shape of x").value),)
+    assert driver.panel.kernel.args["x"].shape == (int(driver.control("Value of n").value),)
     driver.sweep()
     trials = ours(driver.panel.frame)
     assert list(trials.status) == ["ok"] and trials[["bytes", "flops"]].isna().all(axis=None)
@@ -207,6 +207,7 @@ def test_a_pasted_cuda_kernel_is_tuned_with_its_own_launch_and_counts():
         "__global__ void twice(float *y, const float *x, int n) {\n"
         "  int i = blockIdx.x * THREADS + threadIdx.x;\n  if (i < n) y[i] = 2 * x[i];\n}"
     )
+    driver.fill(Grid="")
     assert "needs a Block and a Grid" in driver.text
     driver.editor("Knobs").value = "THREADS = range(64, 193, 64)"
     driver.fill(Block="THREADS", Grid="ceil_div(n, THREADS)")
@@ -255,7 +256,8 @@ def test_the_examples_signature_does_not_make_a_kernel_the_example(engine):
     draft.edit("knobs", example.knobs)
     draft.edit("source", example.source.partition("{")[0] + f"{{ y[0] = {knob}; }}")
     form = draft.form
-    assert form.bytes == form.flops == form.where == form.grid == form.arguments["y"].expected == ""
+    assert form.bytes == form.flops == form.where == form.arguments["y"].expected == ""
+    assert "UNROLL" not in form.grid
     assert list(read_knobs(form.knobs)) == [knob]
     draft.edit("source", example.source)
     assert draft.form == example

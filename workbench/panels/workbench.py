@@ -8,7 +8,7 @@ import pandas as pd
 
 from workbench.core.errors import Error, unknown
 from workbench.core.files import PathLike
-from workbench.engines.registry import find_device, why_no_gpu
+from workbench.engines.registry import find_device, get_backend, why_no_gpu
 from workbench.graph.graph import Graph
 from workbench.history.history import History, open_history
 from workbench.panels.cells import when_replaced
@@ -28,7 +28,7 @@ from workbench.plans.plan import Plan
 from workbench.plans.planning import plan
 from workbench.tuning.result import SweepResult
 from workbench.workloads.search_spaces import Request
-from workbench.workloads.source.kernel import Kernel
+from workbench.workloads.user.tunable import Tunable
 
 _TABS: dict[str, type[Tab]] = {
     "Graph": GraphTab,
@@ -49,13 +49,14 @@ class Workbench(Frame):
         *,
         history: PathLike | History | Literal[False] | None = None,
         graph: Graph | None = None,
-        kernel: Kernel | None = None,
+        kernel: Tunable | None = None,
         engine: str | None = None,
         tabs: str | Sequence[str] | None = None,
     ) -> None:
         given, names = _given(graph, kernel), _tab_names(tabs)
-        # A kernel's language names its engine.
+        # A kernel's language names its engine. Without that device, it is still shown and compiled.
         named = Request.of(kernel, engine).engine if kernel else engine
+        named = None if named and not engine and get_backend(named).why_unusable() else named
         state = PanelState(find_device(named), open_history(history))
         runner = Runner(state)
         self._context = (state, runner, self._go_to)
@@ -68,14 +69,14 @@ class Workbench(Frame):
     @property
     def graph(self) -> Graph | None:
         """The graph that Start would tune. None in Kernel mode."""
-        subject = usable(self._state.subject).value
+        subject = self._state.described.value
         return subject if isinstance(subject, Graph) else None
 
     @property
-    def kernel(self) -> Kernel | None:
-        """The kernel that Start would tune. None unless in Kernel mode."""
-        subject = usable(self._state.subject).value
-        return subject if isinstance(subject, Kernel) else None
+    def kernel(self) -> Tunable | None:
+        """The kernel or function that Start would tune. None unless in Kernel mode."""
+        subject = self._state.described.value
+        return subject if isinstance(subject, Tunable) else None
 
     @property
     def result(self) -> SweepResult | None:
@@ -122,10 +123,11 @@ class Workbench(Frame):
         return self._tabs[name]
 
 
-def _given(graph: Graph | None, kernel: Kernel | None) -> Graph | Kernel | None:
-    for name, value, kind in (("graph", graph, Graph), ("kernel", kernel, Kernel)):
-        if value is not None and not isinstance(value, kind):
-            raise Error(f"{name} must be a wb.{kind.__name__}, not {type(value).__name__}.")
+def _given(graph: Graph | None, kernel: Tunable | None) -> Graph | Tunable | None:
+    if not isinstance(graph, Graph | None):
+        raise Error(f"graph must be a wb.Graph, not {type(graph).__name__}.")
+    if not isinstance(kernel, Tunable | None):
+        raise Error(f"kernel must be a wb.Kernel or a wb.Function, not {type(kernel).__name__}.")
     if graph and kernel:
         raise Error("Give a graph or a kernel, not both.")
     return graph or kernel

@@ -12,6 +12,7 @@ from workbench.space.knobs import Knob
 
 # The parts of the form that show a message of their own.
 SOURCE, LAUNCH, KNOBS, WHERE, ARGUMENTS = "source", "launch", "knobs", "where", "arguments"
+OPTIONS = "options"
 
 _MOST_IN_A_RANGE = 10_000
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""

@@ -5,7 +5,6 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from workbench.core.errors import CompileError, Error, LimitError
 from workbench.engines.device import Device
@@ -17,8 +16,8 @@ from workbench.space.knobs import Config, format_config
 from workbench.tuning.search.options import DEFAULT_TIMEOUT
 from workbench.tuning.workers.children import ChildTimeout
 from workbench.tuning.workers.compile_pool import CompilePool
-from workbench.workloads.source.kernel import Kernel
-from workbench.workloads.source.reading.files import load
+from workbench.workloads.source.reading.contents import load_with_flags
+from workbench.workloads.user.tunable import Tunable
 
 # gcc and clang write `kernel.c:7:26: error: ...`, and NVRTC `kernel.cu(7): warning #177-D: ...`.
 _DIAGNOSTIC = re.compile(
@@ -54,20 +53,25 @@ class Compilation:
         return sorted(faulty), {line: "\n".join(dict.fromkeys(words)) for line, words in messages.items()}
 
 
-def check(kernel: Kernel, stop: threading.Event) -> Compilation:
+def check(kernel: Tunable, stop: threading.Event) -> Compilation:
     """Evaluates `expect` and compiles the first config. If that fails, it tries two others."""
     with blaming(ARGUMENTS):
         problem, solver = kernel.snapshot()
     device = get_backend(solver.engine).compile_target()
-    space = solver.space(problem, device)
     with blaming(WHERE):
+        space = solver.space(problem, device)
         configs = solver.guess(problem, device, space)[:1]
         for share in (1, 0.5):
             wanted = {knob.id: knob.choices[int(share * (len(knob.choices) - 1))] for knob in space.knobs}
             configs += [] if (config := space.nearest(wanted)) in configs else [config]
     with blaming(LAUNCH):
-        solver.launch_geometry(problem.scalars, configs[0])
-    return _compile([(config, solver.specialise(config)) for config in configs], device, stop)
+        candidates = [(configs[0], solver.solution(problem, device, configs[0]).compiled_ahead)]
+    if not candidates[0][1]:
+        return Compilation("", "There is nothing to compile. Start calls it in a process of its own.", "")
+    for config in configs[1:]:
+        with contextlib.suppress(Error):  # it will be an `invalid` row
+            candidates.append((config, solver.solution(problem, device, config).compiled_ahead))
+    return _compile(candidates, device, stop)
 
 
 def check_source(form: KernelForm, stop: threading.Event) -> Compilation | None:
@@ -77,7 +81,7 @@ def check_source(form: KernelForm, stop: threading.Event) -> Compilation | None:
         entry = form.function
     try:
         config = {name: values[0] for name, values in read_knobs(form.knobs).items()}
-        source, _ = load(form.source, {}, (), [], Path.cwd())
+        source, _ = load_with_flags(form.given, {}, form.fixed_flags)
     except Error:
         return None
     if "<" in entry or re.search(
@@ -85,20 +89,20 @@ def check_source(form: KernelForm, stop: threading.Event) -> Compilation | None:
     ):  # only a whole kernel knows which knobs are macros
         return None
     source = form.backend.compiler.routed([replace(source, entry=entry, defines=config)])
-    compiled = _compile([(config, source)], form.backend.compile_target(), stop)
+    compiled = _compile([(config, [source])], form.backend.compile_target(), stop)
     return compiled if compiled.by_line()[0] else None
 
 
 def _compile(
-    candidates: Sequence[tuple[Config, KernelSource]], device: Device, stop: threading.Event
+    candidates: Sequence[tuple[Config, Sequence[KernelSource]]], device: Device, stop: threading.Event
 ) -> Compilation:
-    filename, failure = candidates[0][1].filename, ""
+    filename, failure = candidates[0][1][0].filename, ""
     first, backend = _with(candidates[0][0]), get_backend(device.engine)
     with _pool(device, stop) as pool:
-        for config, source in candidates:
-            linked = replace(source, flags=(*source.flags, *backend.compiler.strict_flags))
+        for config, sources in candidates:
+            linked = [replace(s, flags=(*s.flags, *backend.compiler_for(s).strict_flags)) for s in sources]
             try:
-                (binary,) = pool.submit([linked], DEFAULT_TIMEOUT).result()
+                binaries = pool.submit(linked, DEFAULT_TIMEOUT).result()
             except (CompileError, LimitError) as error:
                 failure = failure or str(error)
                 continue
@@ -111,7 +115,9 @@ def _compile(
             absent = f" That was for {device.arch}: there is no GPU here to run it." * bool(
                 backend.why_unusable()
             )
-            return Compilation(filename, f"It compiles{first}.{absent}", binary.log.strip())
+            compilers = ", ".join(dict.fromkeys(each.compiler or device.compiler for each in sources))
+            log = "\n".join(dict.fromkeys(binary.log.strip() for binary in binaries))
+            return Compilation(filename, f"It compiles{first}.{absent}\nCompiler: {compilers}", log)
     return Compilation(filename, f"It does not compile{first}.", failure, has_failed=True, is_usable=False)
 
 

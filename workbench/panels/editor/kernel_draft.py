@@ -1,17 +1,16 @@
 """Kernel mode's form as it is being filled in. Its settings belong to one kernel. It has no widgets."""
 
 import re
-from collections import deque
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from workbench.core.errors import Error
 from workbench.engines.directives import blank_comments
 from workbench.panels.editor.form_fields import knob_name
-from workbench.panels.editor.kernel_form import Argument, KernelForm, usual_argument
+from workbench.panels.editor.kernel_form import STRUCT, Argument, KernelForm, usual_argument
+from workbench.panels.editor.opening.guesses import filled_in
 from workbench.workloads.source.reading.parameters import Parameter
-
-_MOST_SET_ASIDE = 20
 
 
 @dataclass(frozen=True)
@@ -21,24 +20,32 @@ class _Outline:
     form: KernelForm
     parameters: list[Parameter]
 
-    @property
+    @cached_property
     def traits(self) -> tuple[object, ...]:
         """The function's name, its parameters, and the rest of the code."""
         name = self.form.bare_function
         rest = re.sub(rf"\b{re.escape(name)}\s*\([^()]*\)", "", blank_comments(self.form.source))
-        return name, [parameter.text for parameter in self.parameters], "".join(rest.split())
+        return (
+            self.form.listed_name or name,
+            [parameter.text for parameter in self.parameters],
+            "".join(rest.split()),
+        )
 
     def is_edit_of(self, other: "_Outline") -> bool:
         """An edit changes one trait at a time, where another kernel differs in two or three."""
+        is_renamed = self.traits[0] != other.traits[0]
+        if is_renamed and other.traits[0] in [each.name for each in self.form.kernels]:
+            return False  # the other is still in the source
         return sum(a != b for a, b in zip(self.traits, other.traits, strict=True)) < 2
 
 
 class KernelDraft:
-    def __init__(self, example: KernelForm) -> None:
-        self.form = self._example = example
-        self._known = _Outline(example, example.parameters())
-        self._set_aside: deque[_Outline] = deque(maxlen=_MOST_SET_ASIDE)  # the latest first
+    def __init__(self, example: KernelForm, opened: KernelForm | None = None) -> None:
+        self._example, self.form = example, opened or example
+        self._known = _Outline(self.form, self.form.parameters())
+        self._set_aside: list[_Outline] = []  # the latest first
         self.displaced: KernelForm | None = None  # by another kernel, until a setting is changed
+        self.is_guessed = opened is not None  # until a setting is changed
 
     @property
     def parameters(self) -> list[Parameter]:
@@ -52,23 +59,37 @@ class KernelDraft:
             unnamed = replace(form, name="")
             form = unnamed if _outline(unnamed) else form
         self.displaced = self.displaced if field in ("source", "name") else None
+        self.is_guessed &= field in ("source", "name", "flags", "knobs")
         self._become(form)
 
-    def edit_argument(self, name: str, argument: Argument) -> None:
+    def pick(self, name: str) -> None:
+        """Another kernel of the source. Each keeps its own settings."""
         self.displaced = None
+        self._become(replace(self.form, name=name))
+        self.displaced = None
+
+    def take_file(self, text: str) -> None:
+        """The file's text as it is now. Edits that were made here stay on show."""
+        is_edited, self.form = self.form.is_edited, replace(self.form, saved=text)
+        if not is_edited:
+            self.edit("source", text)
+
+    def edit_argument(self, name: str, argument: Argument) -> None:
+        self.displaced, self.is_guessed = None, False
         self._become(replace(self.form, arguments=self.form.arguments | {name: argument}))
 
     def take_back_settings(self) -> None:
         """The user says that this is the displaced kernel after all."""
         if displaced := self.displaced:
-            self.displaced = None
-            self._set_aside.popleft()
-            self._settle(replace(displaced, source=self.form.source, name=self.form.name), displaced)
+            self.displaced, self.is_guessed = None, False
+            self._set_aside.pop(0)
+            self._settle(replace(displaced, **self.form.file), displaced)
 
     def _become(self, form: KernelForm) -> None:
         now, before = _outline(form), self._known
         if now is None:
-            self.form = form
+            # What is typed meanwhile belongs to the last kernel that could be read.
+            self.form, self._known = form, replace(before, form=replace(form, **before.form.file))
             return
         # While a new kernel has no settings of its own, an Undo goes back to those that it displaced.
         order = [*self._set_aside, before] if self.displaced else [before, *self._set_aside]
@@ -77,14 +98,16 @@ class KernelDraft:
             self._settle(form, before.form, before.parameters)
             return
         if not self.displaced:
-            self._set_aside.appendleft(before)
+            self._set_aside.insert(0, before)
         if same:
             self._set_aside.remove(same)
-            self.displaced = None
-            self._settle(replace(same.form, source=form.source, name=form.name), same.form, same.parameters)
+            self.displaced, self.is_guessed = None, False
+            self._settle(replace(same.form, **form.file), same.form, same.parameters)
         else:
-            self.displaced = self.displaced or before.form
-            fresh = KernelForm(form.source, form.name, knobs=_knobs_in(form))
+            self.displaced, self.is_guessed = self.displaced or before.form, True
+            # A knob that the source mentions may well be another of its kernels'.
+            knobs = _knobs_in(form) if form.source != before.form.source else ""
+            fresh = filled_in(KernelForm(**form.file, knobs=knobs))
             self._settle(fresh, fresh)
 
     def _is_same_kernel(self, now: _Outline, before: _Outline) -> bool:
@@ -131,10 +154,18 @@ def _knobs_in(form: KernelForm) -> str:
 def _fitted(argument: Argument | None, parameter: Parameter, *, is_unchanged: bool) -> Argument:
     """A parameter keeps its settings through edits of the signature, as far as they still suit it."""
     usual = usual_argument(parameter)
-    if argument is None or bool(argument.fill) != bool(usual.fill):
+    if argument is None or _kind(argument) != _kind(usual):
         return usual
     dtype = argument.dtype if is_unchanged or parameter.dtype is None else usual.dtype
-    return replace(argument, dtype=dtype, expected="" if parameter.is_const else argument.expected)
+    if not parameter.is_const:
+        return replace(argument, dtype=dtype)
+    return replace(
+        argument, dtype=dtype, expected="", fill=usual.fill if argument.fill == "output" else argument.fill
+    )
+
+
+def _kind(argument: Argument) -> tuple[bool, bool]:
+    return bool(argument.fill), argument.dtype == STRUCT
 
 
 def _work(form: KernelForm) -> dict[str, tuple[str, ...]]:

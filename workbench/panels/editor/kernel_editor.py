@@ -1,27 +1,20 @@
 """Kernel mode: the user's own source, with the compiler's words beside it and on its lines."""
 
-import copy
 import re
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import ipywidgets
-from IPython.core.getipython import get_ipython
 
 from workbench.core.errors import CompileError, Error
-from workbench.core.files import read_text
-from workbench.engines.registry import backend_of_source
 from workbench.panels.editor.form_fields import KNOBS, SOURCE
 from workbench.panels.editor.kernel_check import Compilation, check
-from workbench.panels.state.reproduce import literal
-from workbench.panels.state.shared import Subject, or_refusal
+from workbench.panels.state.shared import Subject
 from workbench.panels.state.warned import collected_warnings
 from workbench.panels.tabs.base import Tab
 from workbench.panels.widgets.controls import TextEditor
 from workbench.panels.widgets.markup import aside, box, card, error_box, tag, warning_box, warning_boxes
-from workbench.workloads.source.kernel import Kernel
 
 _WAITING = "It waits until the fields below are right."
 
@@ -31,9 +24,11 @@ class SourceEditor(ipywidgets.Box):
 
     children: Sequence[ipywidgets.Widget]
 
-    def __init__(self, tab: Tab, on_change: Callable[[], None], on_verdict: Callable[[], None]) -> None:
+    def __init__(
+        self, tab: Tab, on_change: Callable[[], None], on_verdict: Callable[[], None], *, source: TextEditor
+    ) -> None:
         self._tab, self._on_change, self._on_verdict = tab, on_change, on_verdict
-        self._source, self._verdict = TextEditor(label="Source", language="c"), ipywidgets.HTML()
+        self._source, self._verdict = source, ipywidgets.HTML()
         self._messages = {SOURCE: ipywidgets.HTML()}  # by part of the form
         self._editors = {SOURCE: self._source}
         self._checking = threading.Event()  # set to abandon the compile under way
@@ -74,7 +69,7 @@ class SourceEditor(ipywidgets.Box):
             self._tab.in_background(lambda: check_source(stop), self._show, self._verdict)
         else:
             kernel: Any = made.value
-            self._message(KNOBS).value = warning_boxes(kernel.warnings)
+            self._message(KNOBS).value = warning_boxes(getattr(kernel, "warnings", ()))
             self._verdict.value = aside("Compiling…")
             self.compile_fault = self.compile_fault and "compiling it again…"
             self._tab.in_background(lambda: _or_fault(lambda: check(kernel, stop)), self._show, self._verdict)
@@ -109,72 +104,9 @@ class SourceEditor(ipywidgets.Box):
         self._on_verdict()
 
 
-class GivenKernelEditor(SourceEditor):
-    """Its arguments are the caller's own arrays and functions, so only the source can be changed here."""
-
-    def __init__(self, tab: Tab, kernel: Kernel, *callbacks: Callable[[], None]) -> None:
-        super().__init__(tab, *callbacks)
-        self._kernel, self._original = kernel, _text_of(kernel)
-        self._edited: str | None = None
-        self._source.value = self._original
-        key = tag("div", "wb-code", kernel.snapshot(evaluate_expect=False)[0])
-        about = "Its arguments and knobs are those that you gave wb.Kernel. An edit here changes only a copy."
-        if isinstance(kernel.source, Path):
-            about += f" Until you make one, {kernel.source} is read again at each Start."
-        self._messages[KNOBS] = ipywidgets.HTML()
-        given = ipywidgets.HTML(tag("div", "wb-given", key, aside(about)))
-        self.children = [*self.children, given, self._messages[KNOBS]]
-        self._rebuild()
-        tab.watch(self._on_edit, self._source)
-
-    def refresh(self) -> None:
-        text = or_refusal(lambda: _text_of(self._kernel))
-        if self._edited is None and isinstance(text, str) and text != self._original:
-            self._original = self._source.value = text
-            self._rebuild()
-            self._on_change()
-
-    def _on_edit(self) -> None:
-        self._edited = None if self._source.value == self._original else self._source.value
-        self._rebuild()
-        self._on_change()
-        with self._tab.writing():
-            self.refresh()
-
-    def _filename(self) -> str:
-        """It must answer for a source that makes no kernel, too."""
-        source = self._as_edited().source
-        return source.name if isinstance(source, Path) else backend_of_source([source]).language.filename
-
-    def _as_edited(self) -> Kernel:
-        if self._edited is None:
-            return self._kernel
-        kernel = copy.copy(self._kernel)
-        kernel.source = self._edited
-        return kernel
-
-    def _make(self) -> Subject:
-        kernel = self._as_edited()
-        python = f"kernel = {_variable_of(self._kernel)}  # the wb.Kernel that you gave the panel"
-        if self._edited is not None:
-            edit = f"kernel = copy.copy(kernel)\nkernel.source = {literal(self._edited)}"
-            python = f"import copy\n\n{python}\n{edit}"
-        kernel.snapshot(evaluate_expect=False)
-        return Subject(kernel, python, "kernel", takes_tiles=False)
-
-
 def _or_fault(make: Callable[[], Any]) -> Any:
     """Whatever goes wrong, Start must not go on tuning what the tab no longer shows."""
     try:
         return make()
     except Exception as error:
         return error if isinstance(error, Error) else Error(f"{type(error).__name__}: {error}")
-
-
-def _text_of(kernel: Kernel) -> str:
-    return kernel.source if isinstance(kernel.source, str) else read_text(kernel.source)
-
-
-def _variable_of(kernel: Kernel) -> str:
-    names = shell.user_ns if (shell := get_ipython()) else {}
-    return next((name for name, value in list(names.items()) if value is kernel and name[0] != "_"), "kernel")

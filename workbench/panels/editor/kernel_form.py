@@ -2,25 +2,28 @@
 
 import ast
 import contextlib
+import inspect
 import keyword
 import math
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from workbench.core.errors import Error, positive_number, whole_number
+from workbench.core.errors import Error, positive_number, unknown, whole_number
 from workbench.core.units import format_bytes
 from workbench.engines.base import Backend
-from workbench.engines.directives import blank_comments
-from workbench.engines.registry import backend_of_source
+from workbench.engines.registry import backend_of_source, get_backend
 from workbench.panels.editor.form_fields import (
     ARGUMENTS,
     KNOBS,
     LAUNCH,
+    OPTIONS,
     WHERE,
     FieldError,
     blaming,
@@ -31,12 +34,17 @@ from workbench.panels.editor.form_fields import (
 )
 from workbench.panels.state.reproduce import Code, call, literal
 from workbench.space.expressions import Expression
-from workbench.workloads.source.fitting import fit_argument
+from workbench.tensors.structs import members
+from workbench.workloads.source.fitting import fit_argument, struct_of
+from workbench.workloads.source.flags import sort_flags
+from workbench.workloads.source.guessing.setup import GuessedArgument, Setup, guess_setup, is_named_as_a_size
 from workbench.workloads.source.kernel import Kernel
-from workbench.workloads.source.reading.contents import read_parameters
+from workbench.workloads.source.reading.contents import ListedKernel, list_kernels, read_parameters
+from workbench.workloads.source.reading.files import EditedFile
 from workbench.workloads.source.reading.parameters import Parameter
 
-FILLS = ("random", "zeros", "ones")
+FILLS = ("random", "zeros", "ones", "output", "null")
+STRUCT = "struct"  # in place of a dtype. Its value is Python
 _INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
 _OF_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 DTYPES = ("float32", "float64", "float16", *_OF_ML_DTYPES, *_INTEGERS, "bool")
@@ -50,8 +58,9 @@ LABELS = {
     "bytes": "Bytes a call",
 }
 _MOST_BYTES = 2 << 30
-_FUNCTION = re.compile(r"(__global__[^;{}]*?)?\b(\w+)\s*\(([^(){};]*)\)\s*\{")
-_NOT_NAMES = ("if", "for", "while", "switch", "constexpr", "main")
+_HAVE_FIELDS = ("source", "name", "args", "knobs", "where", "flags", *GEOMETRY)
+_LIBRARIES = ("cupy", "ml_dtypes", "torch")
+_POINTER_FIELD = "rng.standard_normal(1 << 20, np.float32)"
 
 
 @dataclass(frozen=True)
@@ -74,27 +83,68 @@ class KernelForm:
     shared: str = ""
     flops: str = ""
     bytes: str = ""
+    options: str = ""  # other options of wb.Kernel, in Python
+    flags: str = ""
+    path: Path | None = None  # of the file that was opened
+    saved: str = ""  # that file's text
+
+    @property
+    def file(self) -> dict[str, Any]:
+        """The fields that stay when the settings are exchanged for another kernel's."""
+        return {name: getattr(self, name) for name in ("source", "name", "flags", "path", "saved")}
+
+    @property
+    def is_edited(self) -> bool:
+        return self.path is not None and self.source != self.saved
+
+    @property
+    def given(self) -> str | Path:
+        """The source as it is on show, with its file's name and folder."""
+        return _given(self.source, self.path)
+
+    @property
+    def fixed_flags(self) -> tuple[str, ...]:
+        with blaming(OPTIONS):
+            return tuple(sort_flags(self.flags, re.findall(r"\{(\w+)\}", self.flags))[0])
 
     @property
     def backend(self) -> Backend:
+        """A file's kernels may all be in its headers."""
+        with contextlib.suppress(Error):
+            if self.kernels:
+                return get_backend(self.kernels[0].engine)
         return backend_of_source([self.source])
 
     @property
     def filename(self) -> str:
-        """As wb.Kernel names a source that is given as text."""
-        return self.backend.language.filename
+        """As wb.Kernel names the source."""
+        return self.path.name if self.path else self.backend.language.filename
+
+    @property
+    def kernels(self) -> list[ListedKernel]:
+        return _kernels(self.source, self.path, self.fixed_flags)
+
+    @property
+    def setup(self) -> Setup:
+        return _setup(self.source, self.path, self.fixed_flags, self.listed_name)
 
     @property
     def function(self) -> str:
-        found = [each for each in _FUNCTION.findall(blank_comments(self.source)) if each[1] not in _NOT_NAMES]
-        names = (
-            [name for is_global, name, _ in found if is_global]
-            or [name for _, name, parameters in found if re.search(r"[*[]", parameters)]
-            or [name for _, name, _ in found]
-        )
-        if not self.name.strip() and not names:
+        def merit(kernel: ListedKernel) -> tuple[bool, bool]:
+            return any(each.is_pointer for each in kernel.parameters or ()), kernel.file == self.filename
+
+        if not self.name.strip() and not self.kernels:
             raise Error("The source defines no function. Check its brackets, or give the function's name.")
-        return self.name.strip() or names[-1]
+        return self.name.strip() or max(reversed(self.kernels), key=merit).name
+
+    @property
+    def listed_name(self) -> str:
+        """The function as `kernels` names it. Empty if it is not among them."""
+        with contextlib.suppress(Error):
+            name = self.function.partition("<")[0].strip().removeprefix("::")
+            names = [each.name for each in self.kernels if f"::{each.name}".endswith(f"::{name}")]
+            return min(names, key=len, default="")
+        return ""
 
     @property
     def bare_function(self) -> str:
@@ -102,18 +152,13 @@ class KernelForm:
         return self.function.partition("<")[0].rpartition("::")[2].strip()
 
     def parameters(self) -> list[Parameter]:
-        macros = {knob_name(line): number for number, line in numbered_lines(self.knobs)}
         knobs = {}
         with contextlib.suppress(Error):  # their own field reports a mistake in them
             knobs = read_knobs(self.knobs)
-        parameters = read_parameters(self.source, self.bare_function, knobs)
-        for parameter in parameters or ():
-            if line := macros.get(parameter.name):
-                message = f"{parameter.name} is a parameter too. A knob is a macro, so rename one."
-                raise FieldError(message, KNOBS, line)
-        if parameters is None:
+        name = self.listed_name or self.bare_function
+        if (parameters := read_parameters(self.given, name, knobs, self.fixed_flags)) is None:
             raise Error(
-                "The parameters cannot be read from this signature. Make the wb.Kernel in a cell, "
+                f"The parameters of {name} cannot be read from its signature. Make the wb.Kernel in a cell, "
                 "and open it with wb.Workbench(kernel=...)."
             )
         return parameters
@@ -121,43 +166,66 @@ class KernelForm:
     def python(self) -> str:
         """Assigns `kernel`."""
         parameters, knobs = self.parameters(), read_knobs(self.knobs)
+        for number, line in numbered_lines(self.knobs):
+            if (name := knob_name(line)) in [parameter.name for parameter in parameters]:
+                raise FieldError(
+                    f"{name} is a parameter too. A knob is a macro, so rename one.", KNOBS, number
+                )
         arguments = {p.name: self.arguments.get(p.name) or usual_argument(p) for p in parameters}
         with blaming(ARGUMENTS):
-            scalars = {name: _scalar(name, a) for name, a in arguments.items() if a.fill is None}
-            values = {
-                name: _array(name, a, scalars) if a.fill else f"{_type(a.dtype)}({scalars[name]!r})"
-                for name, a in arguments.items()
-            }
+            numbers = {name: a for name, a in arguments.items() if a.fill is None and a.dtype != STRUCT}
+            scalars = {name: _scalar(name, a) for name, a in numbers.items()}
+            values = {name: _value(name, a, scalars) for name, a in arguments.items()}
             for parameter, argument in zip(parameters, arguments.values(), strict=True):
-                sample = np.zeros(1, argument.dtype)
-                fit_argument(self.function, parameter, parameter.name, sample if argument.fill else sample[0])
+                if argument.dtype != STRUCT:
+                    sample = np.zeros(1, argument.dtype)
+                    sample = sample if argument.fill else sample[0]
+                    fit_argument(self.function, parameter, parameter.name, sample)
             expect = _expect_python(arguments)
         names = [*knobs, *scalars]
-        made = call(
-            "wb.Kernel",
-            Code("source"),
-            self.function,
-            args=Code("args"),
-            expect=Code("expect") if expect else None,
-            knobs=knobs or None,
-            where=self._restrictions(names) or None,
+        options = {
+            "args": Code("args"),
+            "expect": Code("expect") if expect else None,
+            "outputs": [name for name, a in arguments.items() if a.fill == "output"] or None,
+            "knobs": knobs or None,
+            "where": self._restrictions(names) or None,
             **{name: self._geometry(name, names) for name in GEOMETRY if self.backend.language.has_grid},
             **{name: self._count(name, scalars) for name in ("flops", "bytes")},
-        )
-        imports = (
-            "import ml_dtypes\n" * any(a.dtype in _OF_ML_DTYPES for a in arguments.values())
-            + "import numpy as np"
-        )
+            "flags": self.flags.strip() or None,
+        }
+        made = call("wb.Kernel", Code("source"), self.function, **options | self._other_options(options))
         listed = "".join(f"    {literal(name)}: {value},\n" for name, value in values.items())
+        used = [name for name in _LIBRARIES if re.search(rf"\b{name}\.", f"{listed} {expect} {self.options}")]
+        imports = "".join(f"import {name}\n" for name in used) + "import numpy as np"
         data = f"rng = np.random.default_rng(0)\nargs = {{\n{listed}}}"
-        blocks = [imports, f"source = {_quoted(self.source)}", data, expect, f"kernel = {made}"]
-        return "\n\n".join(filter(None, blocks))
+        return "\n\n".join(filter(None, [imports, self._source_python(), data, expect, f"kernel = {made}"]))
 
     def build(self) -> Kernel:
         """Runs `python()`, so that the two cannot differ. It holds only what the user typed into the form."""
-        names: dict[str, Any] = {"wb": SimpleNamespace(Kernel=Kernel)}
+        names: dict[str, Any] = {"wb": SimpleNamespace(Kernel=Kernel, EditedFile=EditedFile)}
         exec(self.python(), names)
         return names["kernel"]
+
+    def _source_python(self) -> str:
+        if self.path is None:
+            return f"source = {_quoted(self.source)}"
+        if self.is_edited:
+            return f"source = wb.EditedFile({_quoted(self.source)}, {literal(str(self.path))})"
+        return f"from pathlib import Path\n\nsource = Path({literal(str(self.path))})"
+
+    def _other_options(self, own: dict[str, Any]) -> dict[str, Code]:
+        with blaming(OPTIONS, prefix="More options: "):
+            given = _python(f"options({self.options}\n)", "Write them as in a call, such as rtol=1e-3")
+            if not isinstance(given, ast.Call) or given.args or not all(k.arg for k in given.keywords):
+                raise Error("Give each its name, such as rtol=1e-3.")
+            options = {str(each.arg): Code(ast.unparse(each.value)) for each in given.keywords}
+            known = list(inspect.signature(Kernel.__init__).parameters)[1:]
+            for name in options:
+                if name not in known:
+                    raise unknown("option", name, known)
+                if name in _HAVE_FIELDS or own.get(name) is not None:
+                    raise Error(f"The form gives {name} itself.")
+        return options
 
     def _restrictions(self, names: list[str]) -> list[str]:
         for number, line in numbered_lines(self.where):
@@ -183,11 +251,73 @@ class KernelForm:
         return text or None
 
 
+def _given(text: str, path: Path | None) -> str:
+    return EditedFile(text, path) if path else text
+
+
+@lru_cache(maxsize=16)
+def _kernels(text: str, path: Path | None, flags: tuple[str, ...]) -> list[ListedKernel]:
+    # The line break keeps a text that is being typed from being taken for a path.
+    return list_kernels(_given(f"{text}\n", path), flags=flags)
+
+
+@lru_cache(maxsize=16)
+def _setup(text: str, path: Path | None, flags: tuple[str, ...], name: str) -> Setup:
+    return guess_setup(_given(f"{text}\n", path), name, flags=flags)
+
+
+def forget_headers() -> None:
+    """The lists of kernels are kept by the source's text, and its headers may have changed."""
+    _kernels.cache_clear()
+    _setup.cache_clear()
+
+
 def usual_argument(parameter: Parameter) -> Argument:
-    dtype = str(parameter.dtype or "float32")
     if parameter.is_pointer:
-        return Argument(dtype, "1048576", "random")
-    return Argument(dtype, "1024" if "int" in dtype else "1")
+        return argument_of(GuessedArgument(parameter, ("1048576",), "random"))
+    is_integer = parameter.dtype is not None and parameter.dtype.kind in "iu" and parameter.dtype.itemsize > 1
+    return argument_of(GuessedArgument(parameter, value=1024 if is_integer else 1))
+
+
+def argument_of(guess: GuessedArgument) -> Argument:
+    parameter, shape, fill = guess.parameter, guess.shape, guess.fill
+    dtype, struct = parameter.dtype or np.dtype("float32"), struct_of(parameter)
+    if struct is not None and not fill:
+        return Argument(STRUCT, _struct_python(struct))
+    if struct is not None:  # an array of its members' one type, or else of its bytes
+        kinds = {member.dtype for member in members(struct)}
+        dtype, fill = (kinds.pop(), fill) if len(kinds) == 1 else (np.dtype("uint8"), "zeros")
+        shape = (*shape, str(struct.itemsize // dtype.itemsize))
+    name = str(dtype) if str(dtype) in DTYPES else f"uint{8 * min(dtype.itemsize, 8)}"
+    return Argument(name, ", ".join(shape) if fill else str(guess.value), fill)
+
+
+def _struct_python(dtype: np.dtype, name: str = "") -> str:
+    """A pointer field cannot be told from a 64-bit size, except by its name."""
+    if dtype.names:
+        fields = (f"{literal(each)}: {_struct_python(dtype[each], each)}" for each in dtype.names)
+        return f"{{{', '.join(fields)}}}"
+    if dtype.shape:
+        return f"np.ones({dtype.shape}, int)"
+    is_size = dtype.kind in "iu" and dtype.itemsize > 1 and is_named_as_a_size(name)
+    return "1024" if is_size else _POINTER_FIELD if dtype == np.uint64 else "1"
+
+
+def _python(text: str, advice: str) -> ast.expr:
+    try:
+        return ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise Error(f"{advice}: {getattr(error, 'msg', error)}.") from None
+
+
+def _value(name: str, argument: Argument, scalars: dict[str, Any]) -> str:
+    if argument.dtype == STRUCT:
+        return ast.unparse(
+            _python(argument.size, f"The value of {name} must be a dict or a tuple, in Python")
+        )
+    if argument.fill is None:
+        return f"{_type(argument.dtype)}({scalars[name]!r})"
+    return "None" if argument.fill == "null" else _array(name, argument, scalars)
 
 
 def _type(dtype: str) -> str:
@@ -228,9 +358,7 @@ def _array(name: str, argument: Argument, scalars: dict[str, Any]) -> str:
             f"({format_bytes(_MOST_BYTES)} to draw). Make a larger wb.Kernel in a cell."
         )
     if argument.fill != "random":
-        return (
-            f"np.{'zeros' if argument.fill == 'zeros' else 'ones'}({tuple(shape)}, {_type(argument.dtype)})"
-        )
+        return f"np.{'ones' if argument.fill == 'ones' else 'zeros'}({tuple(shape)}, {_type(argument.dtype)})"
     draw = (
         f"standard_normal({tuple(shape)})"
         if "float" in argument.dtype

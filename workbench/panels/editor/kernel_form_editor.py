@@ -7,12 +7,23 @@ from functools import partial
 
 import ipywidgets
 
-from workbench.panels.editor.form_fields import ARGUMENTS, KNOBS, LAUNCH, WHERE
+from workbench.panels.editor.form_fields import ARGUMENTS, KNOBS, LAUNCH, OPTIONS, WHERE
 from workbench.panels.editor.kernel_check import Compilation, check_source
 from workbench.panels.editor.kernel_draft import KernelDraft
 from workbench.panels.editor.kernel_editor import SourceEditor
 from workbench.panels.editor.kernel_examples import EXAMPLES
-from workbench.panels.editor.kernel_form import DTYPES, FILLS, GEOMETRY, LABELS, Argument
+from workbench.panels.editor.kernel_form import (
+    DTYPES,
+    FILLS,
+    GEOMETRY,
+    LABELS,
+    STRUCT,
+    Argument,
+    usual_argument,
+)
+from workbench.panels.editor.opening.bar import SourceBar
+from workbench.panels.editor.opening.files import OpenSources
+from workbench.panels.editor.opening.guesses import offered_knobs, what_to_check
 from workbench.panels.state.shared import Subject, or_refusal
 from workbench.panels.tabs.base import Tab
 from workbench.panels.widgets.controls import TextEditor
@@ -20,13 +31,17 @@ from workbench.panels.widgets.markup import aside, box, card, field, set_visible
 from workbench.workloads.source.reading.parameters import Parameter
 
 _HINTS = {"block": "256", "grid": "ceil_div(n, 256)"}
-_HOW = "A shape may use the scalars. Expected is NumPy; with none, configs must agree with the first."
+_HOW = (
+    "A shape may use the scalars. The fill output is for an array that the kernel writes whole and never "
+    "reads. Expected is NumPy; with none, configs must agree with the first."
+)
 
 
 class KernelFormEditor(SourceEditor):
     def __init__(self, tab: Tab, *callbacks: Callable[[], None]) -> None:
-        super().__init__(tab, *callbacks)
-        self._draft = KernelDraft(EXAMPLES[tab.state.graph_device.engine])
+        super().__init__(tab, *callbacks, source=TextEditor(label="Source", language="c", lines=16))
+        self._sources = OpenSources(EXAMPLES[tab.state.graph_device.engine])
+        self._bar = SourceBar(tab, self._sources, self._after)
         texts = {
             name: field(
                 label,
@@ -42,8 +57,14 @@ class KernelFormEditor(SourceEditor):
             self._editors[part] = TextEditor(
                 label=label, language="python", lines=3, placeholder=f"such as {example}"
             )
-        self._controls = texts | self._editors  # by the form's field
-        self._messages |= {part: ipywidgets.HTML() for part in (LAUNCH, KNOBS, WHERE, ARGUMENTS)}
+        others = {
+            "flags": field("Compiler flags", _text("such as -I../common -DNDEBUG"), 2),
+            "options": field("More options", _text("of wb.Kernel: rtol=1e-3, verify=..., baseline=..."), 3),
+        }
+        self._offers, self._offered = box("wb-toolbar wb-offers"), dict[str, str]()
+        self._guessed = ipywidgets.HTML()
+        self._controls = texts | others | self._editors  # by the form's field
+        self._messages |= {part: ipywidgets.HTML() for part in (LAUNCH, KNOBS, WHERE, ARGUMENTS, OPTIONS)}
         self._rows: dict[Parameter, _ArgumentRow] = {}
         self._arguments, self._displaced = (
             box("wb-stack wb-arguments"),
@@ -52,21 +73,39 @@ class KernelFormEditor(SourceEditor):
         take_back = tab.button("Bring them back", lambda: self._after(self._draft.take_back_settings))
         self._notice = box("wb-toolbar wb-question", self._displaced, take_back)
         self.children = [
+            self._bar,
             *self.children,
             self._notice,
+            self._guessed,
             box("wb-toolbar", *texts.values()),
             self._messages[LAUNCH],
             box(
                 "wb-pair",
-                card("Knobs, one a line", self._editors[KNOBS], self._messages[KNOBS]),
+                card("Knobs, one a line", self._editors[KNOBS], self._offers, self._messages[KNOBS]),
                 card("Restrictions, one a line", self._editors[WHERE], self._messages[WHERE]),
             ),
             card("Arguments", self._arguments, self._messages[ARGUMENTS], ipywidgets.HTML(aside(_HOW))),
+            box("wb-toolbar", *others.values()),
+            self._messages[OPTIONS],
         ]
         self._draw()
         self._rebuild()
         for name, control in self._controls.items():
             tab.watch(partial(self._on_field, name), control)
+
+    @property
+    def _draft(self) -> KernelDraft:
+        return self._sources.draft
+
+    def refresh(self) -> None:
+        if self._bar.follow_file():
+            self._after(lambda: None)
+
+    def _add_knob(self, line: str) -> None:
+        if line in self._offered.values():  # a double click arrives before the button has gone
+            self._after(
+                lambda: self._draft.edit("knobs", f"{self._draft.form.knobs.rstrip()}\n{line}".lstrip())
+            )
 
     def _on_field(self, name: str) -> None:
         self._after(lambda: self._draft.edit(name, self._controls[name].value))
@@ -103,12 +142,24 @@ class KernelFormEditor(SourceEditor):
             set_visible(self._controls[name], form.backend.language.has_grid)
         function = or_refusal(lambda: form.function)
         self._controls["name"].placeholder = function if isinstance(function, str) else ""
+        self._bar.draw()
+        self._draw_offers()
+        self._guessed.value = tag("div", "wb-notice", what_to_check(form)) if draft.is_guessed else ""
         set_visible(self._notice, draft.displaced)
         if draft.displaced:
             self._displaced.value = warning_box(
-                f"This is another kernel, so the settings of {draft.displaced.bare_function} are put aside. "
-                "Check the shapes and values below."
+                f"This is another kernel, so the settings of {draft.displaced.bare_function} are put aside."
             )
+
+    def _draw_offers(self) -> None:
+        if (offered := offered_knobs(self._draft.form)) != self._offered:
+            self._offered = offered
+            buttons = [
+                self._tab.button(f"+ {name}", partial(self._add_knob, line), f"Adds {line}")
+                for name, line in offered.items()
+            ]
+            self._offers.children = [ipywidgets.HTML(aside("Could be knobs:")), *buttons]
+        set_visible(self._offers, offered)
 
     def _new_row(self, parameter: Parameter) -> "_ArgumentRow":
         row = _ArgumentRow(parameter)
@@ -124,8 +175,12 @@ class _ArgumentRow(ipywidgets.Box):
             "size": field(f"{'Shape' if is_array else 'Value'} of {name}", _text(""), 2),
             "dtype": field(f"Dtype of {name}", ipywidgets.Dropdown(options=DTYPES), 2),
         }
+        if usual_argument(parameter).dtype == STRUCT:
+            del self.controls["dtype"]
+            self.controls["size"].add_class("wb-struct")
         if is_array:
-            self.controls["fill"] = field(f"Fill of {name}", ipywidgets.Dropdown(options=FILLS), 2)
+            fills = [fill for fill in FILLS if fill != "output" or not parameter.is_const]
+            self.controls["fill"] = field(f"Fill of {name}", ipywidgets.Dropdown(options=fills), 2)
         if is_array and not parameter.is_const:
             self.controls["expected"] = field(f"Expected {name}", _text("optional"), 3)
         declared = ipywidgets.HTML(tag("div", "wb-code", parameter.text))

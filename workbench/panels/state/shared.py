@@ -19,7 +19,7 @@ from workbench.panels.state.problem_sets import NO_SET, Collected, ProblemSet
 from workbench.panels.state.settings import CollectSettings, SearchSettings
 from workbench.panels.state.shown import nothing_shown
 from workbench.workloads.search_spaces import Request
-from workbench.workloads.source.kernel import Kernel
+from workbench.workloads.user.tunable import Tunable
 
 FROM_KNOBS, FROM_TILES, FROM_RECORDING = "knobs", "tiles", "recording"
 # The traits that decide which configs Start may try.
@@ -40,10 +40,18 @@ class Recording:
 
 @dataclass(frozen=True)
 class Subject:
-    value: Graph | Kernel
+    value: Graph | Tunable
     python: str
     variable: str  # the name that `python` assigns it to
     takes_tiles: bool
+
+
+class _Unrunnable(Error):
+    """A sound kernel, whose device this machine lacks."""
+
+    def __init__(self, cause: Error, subject: Subject) -> None:
+        super().__init__(f"{subject.value.name} cannot run here. {cause}")
+        self.subject = subject
 
 
 class PanelState(traitlets.HasTraits):
@@ -86,6 +94,11 @@ class PanelState(traitlets.HasTraits):
             return self.history
         self._scratch = tempfile.TemporaryDirectory(prefix="workbench-")
         return History(self._scratch.name)
+
+    @property
+    def described(self) -> Subject:
+        """The subject, even if it needs a GPU and there is none."""
+        return self.subject.subject if isinstance(self.subject, _Unrunnable) else usable(self.subject)
 
     @property
     def history_option(self) -> dict[str, Any]:
@@ -148,11 +161,11 @@ class PanelState(traitlets.HasTraits):
     def set_subject(self, subject: Subject | Error) -> None:
         """A kernel runs where its language does, which may not be where the panel runs graphs."""
         device = self.graph_device
-        if isinstance(subject, Subject) and isinstance(subject.value, Kernel):
+        if isinstance(subject, Subject) and isinstance(subject.value, Tunable):
             try:
                 device = Request.of(subject.value).find_device(None)
             except Error as error:
-                subject = error
+                subject = _Unrunnable(error, subject)
         with self.hold_trait_notifications():
             self.device, self.subject = device, subject
             if self.preferred_source == FROM_RECORDING:

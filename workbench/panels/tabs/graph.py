@@ -6,22 +6,22 @@ import ipywidgets
 
 from workbench.core.errors import Error
 from workbench.graph.graph import Graph
+from workbench.panels.editor.given.editor import GivenKernelEditor
 from workbench.panels.editor.graph_editor import GraphEditor
-from workbench.panels.editor.kernel_editor import GivenKernelEditor
 from workbench.panels.editor.kernel_form_editor import KernelFormEditor
 from workbench.panels.state.reproduce import script
-from workbench.panels.state.shared import usable
 from workbench.panels.tabs.base import Tab
 from workbench.panels.widgets.assets import asset
 from workbench.panels.widgets.controls import TabBar
 from workbench.panels.widgets.markup import aside, box, set_visible
-from workbench.workloads.source.kernel import Kernel
+from workbench.workloads.user.tunable import Tunable
 
 _OPERATIONS, _KERNEL = "Operations", "Kernel"
 _ABOUT = {
     _OPERATIONS: "Start from a preset or draw a graph. Each outlined group is tuned as one kernel.",
-    _KERNEL: "Paste your own CUDA or C, and say what to sweep.",
+    _KERNEL: "Open a CUDA, C or C++ file, or paste a kernel, and say what to sweep.",
 }
+_GIVEN = "Start tunes what you gave the panel."
 
 
 class _ModeSwitch(TabBar):
@@ -29,7 +29,7 @@ class _ModeSwitch(TabBar):
 
 
 class GraphTab(Tab):
-    def __init__(self, *context: Any, graph: Graph | None, kernel: Kernel | None) -> None:
+    def __init__(self, *context: Any, graph: Graph | None, kernel: Tunable | None) -> None:
         super().__init__(*context)
         self._graph, self._kernel, self._about = graph, kernel, ipywidgets.HTML()
         first = _KERNEL if kernel else _OPERATIONS
@@ -47,7 +47,7 @@ class GraphTab(Tab):
         self._refresh()
 
     def python(self) -> str:
-        return script(usable(self.state.subject).python)
+        return script(self.state.described.python)
 
     def _edit(self, change: Any) -> None:
         if change.new:
@@ -66,7 +66,7 @@ class GraphTab(Tab):
             self.children = [self._top, self.message, *self._editors.values()]
         for other, editor in self._editors.items():
             set_visible(editor, other == mode)
-        self._about.value = aside(_ABOUT[mode])
+        self._about.value = aside(_GIVEN if self._kernel and mode == _KERNEL else _ABOUT[mode])
         self._publish()
 
     def _make_editor(self, mode: str) -> ipywidgets.Box:

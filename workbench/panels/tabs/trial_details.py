@@ -1,5 +1,7 @@
 """One trial: its config, samples, resources and code."""
 
+from functools import partial
+
 import ipywidgets
 
 from workbench import plots
@@ -13,9 +15,13 @@ from workbench.panels.tabs import summary
 from workbench.panels.tabs.base import Tab
 from workbench.panels.widgets.controls import TabBar, TextEditor
 from workbench.panels.widgets.figure import FigureView
-from workbench.panels.widgets.markup import box, set_visible, tag
+from workbench.panels.widgets.markup import aside, box, set_visible, tag
+from workbench.space.knobs import config_of
+from workbench.workloads.function.function import Function
+from workbench.workloads.user.tunable import Tunable
 
-_MEASURED, _SOURCE, _PTX = "Measured", "Source", "PTX"
+_MEASURED, _SOURCE, _EXPORT = "Measured", "Source", "Export"
+_LISTINGS = ("PTX", "SASS")
 
 
 class TrialDetails(ipywidgets.Box):
@@ -23,6 +29,7 @@ class TrialDetails(ipywidgets.Box):
         self._tab, self._title, self._message = tab, ipywidgets.HTML(), ipywidgets.HTML()
         self._trial: Row = {}
         self._history: History | None = None
+        self._kernel: Tunable | None = None  # known only for this panel's own sweeps
         self._views = TabBar(label="Trial", options=[_MEASURED, _SOURCE], value=_MEASURED).add_class(
             "wb-switch"
         )
@@ -37,13 +44,25 @@ class TrialDetails(ipywidgets.Box):
         title = (
             "Best config" if is_best else "Trial" if trial["status"] == "ok" else f"Trial: {trial['status']}"
         )
-        message = [tag("div", "wb-error wb-code", trial["message"])] if trial["message"] else []
+        kind = "wb-warning" if trial["status"] == "ok" else "wb-error wb-code"
+        message = [tag("div", kind, trial["message"])] if trial["message"] else []
+        if trial["status"] != "ok" and trial["compiler"]:
+            message.append(aside(f"Compiler: {trial['compiler']}"))
         self._title.value = tag(
             "div", "wb-details", tag("div", "wb-heading", title), summary.config_line(trial), *message
         )
         if trial != self._trial:
             self._trial, self._history = trial, shown.history
-            self._views.options = [_MEASURED, _SOURCE, *[_PTX] * (_PTX in stored_listings(trial["engine"]))]
+            swept = getattr(shown.origin, "subject", None)
+            self._kernel = swept if isinstance(swept, Tunable) else None
+            listings = () if trial["operation"] == Function.operation else stored_listings(trial["engine"])
+            can_export = self._kernel and trial["status"] == "ok" and not trial["is_baseline"]
+            self._views.options = [
+                _MEASURED,
+                _SOURCE,
+                *(kind for kind in _LISTINGS if kind in listings),
+                *[_EXPORT] * bool(can_export),
+            ]
             if self._views.value not in self._views.options:
                 self._views.value = _SOURCE
             self._draw()
@@ -57,20 +76,31 @@ class TrialDetails(ipywidgets.Box):
             self._resources.value = summary.resources(trial)
             self._samples.show(lambda: plots.samples(trial), subject=trial["trial_id"])
         else:
-            self._code.language = "c" if view == _SOURCE else "plain"
-            self._code.value = "Compiling…" if view == _PTX else "Reading…"
-            self._tab.in_background(
-                lambda: _code_of(trial, history, view),
-                lambda text: setattr(self._code, "value", text),
-                self._message,
-            )
+            self._code.value = "Compiling…" if view in _LISTINGS else "Reading…"
+            read = partial(_code_of, trial, history, view)
+            if view == _EXPORT and self._kernel:
+                read = partial(_export, self._kernel, trial)
+            self._tab.in_background(read, self._show_code, self._message)
+
+    def _show_code(self, text: str) -> None:
+        is_python = self._trial["operation"] == Function.operation or "Triton" in (
+            self._trial["compiler"] or ""
+        )
+        self._code.language = "plain" if self._views.value in _LISTINGS else "python" if is_python else "c"
+        self._code.value = text
+
+
+def _export(kernel: Tunable, trial: Row) -> str:
+    try:
+        return kernel.config_code(config_of(trial))
+    except Error as error:
+        return str(error)
 
 
 def _code_of(trial: Row, history: History | None, view: str) -> str:
     if history is None or not trial["source_hash"]:
         return f"This trial {HAS_NO_SOURCE}"
     try:
-        code = history.code(trial)
-        return code.ptx if view == _PTX else code.source
+        return getattr(history.code(trial), view.lower())
     except Error as error:
         return str(error)

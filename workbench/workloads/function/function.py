@@ -13,8 +13,8 @@ from workbench.core.callables.portable import Portable
 from workbench.core.callables.redefined import Definition
 from workbench.core.errors import Error
 from workbench.engines.registry import BACKENDS
-from workbench.space.knobs import Knob
-from workbench.workloads.function.knobs import decoding, function_knob, is_literal, objects_of
+from workbench.space.knobs import Config, Knob
+from workbench.workloads.function.knobs import decoded, decoding, function_knob, is_literal, objects_of
 from workbench.workloads.function.problem import FunctionProblem
 from workbench.workloads.function.solver import FunctionSolver
 from workbench.workloads.function.source import recorded_source
@@ -124,6 +124,14 @@ class Function(Tunable):
             self.name, engine, self.knobs, self.where, function, source, choices, settings
         )
         return problem, solver
+
+    def source_text(self) -> str:
+        return recorded_source(self.name, Portable(self.function, self.name)).text
+
+    def config_code(self, config: Config) -> str:
+        values = decoded({knob.id: config[knob.id] for knob in self.knobs}, objects_of(self.knobs))
+        spelt = (f"{id}={repr(v) if is_literal(v) else config[id]}" for id, v in values.items())
+        return f"{self.name}({', '.join([*(f'{name}={name}' for name in self.args), *spelt])})"
 
     def _verified(self, known: list[str], writable: tuple[str, ...]) -> tuple[str, ...]:
         """Any other name that `verify` takes is for a result that is returned."""

@@ -11,9 +11,10 @@ import numpy as np
 
 from workbench.core.cautions import warn
 from workbench.core.errors import Error
-from workbench.core.files import PathLike
+from workbench.core.files import PathLike, read_text
 from workbench.engines.base import Backend
-from workbench.engines.sources import KernelSource
+from workbench.engines.registry import get_backend
+from workbench.engines.sources import KernelSource, spell
 from workbench.engines.traits import Language
 from workbench.space.knobs import Config, Knob
 from workbench.workloads.source.arguments import KernelArguments
@@ -100,7 +101,7 @@ class Kernel(Tunable):
             _check_defines(knob)
         self.block, self.grid, self.shared = block, grid, shared
         self.constants = named("constants", constants or {})
-        words, self._flag_rules = sort_flags(flags, [knob.id for knob in self.knobs])
+        words, self.flag_rules = sort_flags(flags, [knob.id for knob in self.knobs])
         folders, self.flags = split_include_flags(words)
         self.include_dirs = [
             *(Path(folder).expanduser().absolute() for folder in listed(include_dirs)),
@@ -111,7 +112,7 @@ class Kernel(Tunable):
         self.read()
 
     def read(self) -> tuple[UserProblem, KernelSolver]:
-        flags, first = Flags(self.flags, self._flag_rules), self._sample_config()
+        flags, first = Flags(self.flags, self.flag_rules), self._sample_config()
         bound = KernelArguments(*self.bound_arguments(), self._pointers)
         codes = [self._read_code(launch, flags, first, bound.values) for launch in self.launches]
         if self._is_plain:
@@ -149,9 +150,20 @@ class Kernel(Tunable):
         solver = self.read()[1]
         return solver.source, solver.launches[0].code.backend
 
+    def source_text(self) -> str:
+        return read_text(self.source) if isinstance(self.source, Path) else str(self.source)
+
+    def config_code(self, config: Config) -> str:
+        problem, solver = self.read()
+        solution = solver.solution(problem, get_backend(solver.engine).compile_target(), config)
+        entries = dict.fromkeys(each.entry for each in solution.kernels if "<" in each.entry)
+        facts = [*entries, *(f"{name}: {value}" for name, value in solution.geometry.items())]
+        defines = (f"#define {id} {spell(value)}" for id, value in solver.settings(config).items())
+        return "\n".join([*defines, *(f"// {fact}" for fact in facts)]) or "// It has no knobs."
+
     def _sample_config(self) -> Config:
         """One to read the kernel with. Finding a legal one may be slow, so only a rule that needs it does."""
-        if self._is_plain and not self._flag_rules and not self.makers:
+        if self._is_plain and not self.flag_rules and not self.makers:
             return {knob.id: knob.default for knob in self.knobs}
         return self._first_config(plain_numbers(self.args))
 

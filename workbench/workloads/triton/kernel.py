@@ -15,6 +15,8 @@ from workbench.workloads.triton.function import TritonFunction, option_names
 from workbench.workloads.triton.solver import TritonSolver
 from workbench.workloads.triton.specialise import Specialiser
 from workbench.workloads.triton.stores import written_parameters
+from workbench.workloads.triton.text import source_text
+from workbench.workloads.triton.values import label
 from workbench.workloads.user.geometry import size_parts
 from workbench.workloads.user.problem import UserProblem
 from workbench.workloads.user.tunable import Tunable, named
@@ -95,6 +97,16 @@ class TritonKernel(Tunable):
         if not isinstance(config, Mapping) and not hasattr(config, "config"):
             raise Error(f"Expected a config, a trial's row or a sweep's result, not {type(config).__name__}.")
         return self._configs.triton_config(config_of(config) if "trial_id" in config else config)
+
+    def source_text(self) -> str:
+        return source_text(self.function.jit, [*self.args.values(), *self._configs.all_values])
+
+    def config_code(self, config: Config) -> str:
+        made = self.triton_config(config)
+        constexprs = ", ".join(f'"{name}": {label(value)}' for name, value in made.kwargs.items())
+        options = {name: value for name, value in made.all_kwargs().items() if name not in made.kwargs}
+        options |= {"pre_hook": made.pre_hook} if made.pre_hook else {}
+        return f"triton.Config({{{constexprs}}}{''.join(f', {k}={label(v)}' for k, v in options.items())})"
 
     def _first_config(self, numbers: Mapping[str, Any]) -> Config:
         return self._configs.first_in(self._configs.narrowed(Space(self.knobs, self.where, numbers)))

@@ -73,6 +73,14 @@ class Tunable(ABC):
     def read(self) -> tuple[UserProblem, UserSolver]:
         """Itself as its code and arrays are now. It is called again for each sweep and plan."""
 
+    @abstractmethod
+    def source_text(self) -> str:
+        """Its code as it is now, for people to read."""
+
+    @abstractmethod
+    def config_code(self, config: Config) -> str:
+        """A config as text to paste into the user's own program."""
+
     def snapshot(self, *, evaluate_expect: bool = True) -> tuple[UserProblem, Any]:
         """As `read`, with the results of an `expect` function, which may be slow."""
         problem, solver = self.read()

@@ -1,0 +1,1 @@
+"""Opening a source file in Kernel mode, and filling the form from it."""
