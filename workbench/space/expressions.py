@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core import syntax
 from workbench.core.errors import Error, unknown
 
 _MOST_CHARACTERS = 10_000
@@ -61,7 +62,7 @@ class Expression:
         if len(text) > _MOST_CHARACTERS:
             raise Error(f"An expression has at most {_MOST_CHARACTERS:,} characters.")
         try:
-            self._tree = ast.parse(text.strip(), mode="eval").body
+            self._tree = syntax.parse(text.strip(), mode="eval").body
             self.names = frozenset(self._check(self._tree))
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             reason = error.msg if isinstance(error, SyntaxError) else "it is too deeply nested, or not text"

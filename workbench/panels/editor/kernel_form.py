@@ -15,6 +15,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from workbench.core import syntax
 from workbench.core.errors import Error, positive_number, unknown, whole_number
 from workbench.core.units import format_bytes
 from workbench.engines.base import Backend
@@ -305,7 +306,7 @@ def _struct_python(dtype: np.dtype, name: str = "") -> str:
 
 def _python(text: str, advice: str) -> ast.expr:
     try:
-        return ast.parse(text.strip(), mode="eval").body
+        return syntax.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError) as error:
         raise Error(f"{advice}: {getattr(error, 'msg', error)}.") from None
 
@@ -372,7 +373,7 @@ def _expect_python(arguments: dict[str, Argument]) -> str:
     for name, argument in arguments.items():
         try:
             if argument.expected.strip():
-                expected[name] = Code(ast.unparse(ast.parse(argument.expected.strip(), mode="eval")))
+                expected[name] = Code(ast.unparse(syntax.parse(argument.expected.strip(), mode="eval")))
         except (SyntaxError, ValueError) as error:
             raise Error(f"Expected {name} must be a NumPy expression, such as 2 * x: {error}.") from None
     names = ", ".join(f"{name}_" if keyword.iskeyword(name) else name for name in arguments)
@@ -384,7 +385,7 @@ def _expect_python(arguments: dict[str, Argument]) -> str:
 def _unbracketed(text: str) -> str:
     """Sizes may be written as a tuple."""
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-        if isinstance(sizes := ast.parse(text.strip(), mode="eval").body, ast.Tuple | ast.List):
+        if isinstance(sizes := syntax.parse(text.strip(), mode="eval").body, ast.Tuple | ast.List):
             return ", ".join(map(ast.unparse, sizes.elts))
     return text
 

@@ -5,6 +5,7 @@ import linecache
 from collections.abc import Iterator
 from types import CodeType
 
+from workbench.core import syntax
 from workbench.core.callables import bytecode
 from workbench.core.callables.portable import Portable
 from workbench.core.callables.reach import Reach
@@ -24,7 +25,7 @@ def recorded_source(name: str, function: Portable) -> KernelSource:
 
 def _parse(file: str) -> tuple[ast.Module, CodeType] | None:
     try:
-        tree = ast.parse("".join(linecache.getlines(file)))
+        tree = syntax.parse("".join(linecache.getlines(file)))
         return tree, compile(tree, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError):  # such as a cell with magics
         return None

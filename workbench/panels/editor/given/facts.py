@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.workloads.source.launches import Scratch
 from workbench.workloads.user.libraries import is_array, library_of
 from workbench.workloads.user.tunable import Tunable
 
@@ -43,7 +44,9 @@ def describe(value: Any) -> str:
     elif is_array(value):
         place = f" on {value.device}" if library_of(value) == "torch" else ""
         dtype = str(value.dtype).removeprefix("torch.")
-        text = f"{dtype}[{', '.join(map(str, value.shape))}], {library_of(value) or 'an array'}{place}"
+        text = f"{dtype}[{', '.join(map(str, value.shape))}], {library_of(value) or 'numpy'}{place}"
+    elif isinstance(value, Scratch):
+        text = f"{np.dtype(value.dtype)}[{describe(value.shape)}], scratch"
     elif isinstance(value, Mapping):
         text = ", ".join(f"{name}: {describe(part)}" for name, part in value.items())
     elif isinstance(value, list | tuple):

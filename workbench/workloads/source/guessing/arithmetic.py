@@ -7,6 +7,8 @@ import ast
 import re
 from collections.abc import Iterator
 
+from workbench.core import syntax
+
 _TYPE = r"(?:const\s+)?(?:unsigned|int|long|short|float|double|uint|[\w:]+_t)(?:\s+(?:int|long))*"
 _CAST = re.compile(rf"\(\s*{_TYPE}\s*\)|\b(?:static_cast\s*<[^<>]*>|{_TYPE})\s*(?=\()")
 _SIZES = {
@@ -28,7 +30,7 @@ def tree_of(text: str) -> ast.expr | None:
     text = re.sub(r"\b(\d+)(?:\.0*f?(?!\d)|[uUlL]+\b)", r"\1", _CAST.sub("", text))
     text = re.sub(r"\w+::", "", " ".join(text.split())).replace("{", "(").replace("}", ")")
     try:
-        return ast.parse(text, mode="eval").body if len(text) < _LONGEST else None
+        return syntax.parse(text, mode="eval").body if len(text) < _LONGEST else None
     except (SyntaxError, ValueError):
         return None
 

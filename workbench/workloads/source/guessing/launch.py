@@ -62,12 +62,24 @@ def usual_geometry(kernel: ListedKernel, body: Body, sizes: Sequence[str]) -> Ge
         if f"blockIdx.{axis}" in body.text or not number:
             index = body.index_along(axis)
             bound = body.range_of(index) if index else ()
-            count = " * ".join(bound if bound and UNBOUNDED not in bound else sizes[:1]) or "1"
-            is_a_thread = re.search(rf"\bblockIdx\.{axis}\s*\*|\*\s*blockIdx\.{axis}", body.text)
+            known = bound if bound and UNBOUNDED not in bound else sizes[number : number + 1] or sizes[:1]
+            count, tile = (
+                " * ".join(known) or "1",
+                _tile(kernel, body, axis, block[min(number, len(block) - 1)]),
+            )
             grid += ["1"] * (number - len(grid))
-            grid.append(f"ceil_div({count}, {block[min(number, len(block) - 1)]})" if is_a_thread else count)
+            grid.append(f"ceil_div({count}, {tile})" if tile else count)
     shared = f"4 * {' * '.join(block)}" if re.search(r"\bextern\s+__shared__", body.text) else ""
     return Geometry(block, tuple(grid), shared, dict.fromkeys(block, USUAL_THREADS if is_flat else 16))
+
+
+def _tile(kernel: ListedKernel, body: Body, axis: str, threads: str) -> str:
+    """What a block's index is multiplied by, as far as knobs say."""
+    product = re.search(rf"([\w.]+\s*\*\s*)*\bblockIdx\.{axis}(\s*\*\s*[\w.]+)*", body.text)
+    factors = re.findall(r"[\w.]+", product[0]) if product else []
+    own = {knob.name for knob in kernel.knobs}
+    sizes = (threads if each.startswith("blockDim") else each for each in factors)
+    return " * ".join(each for each in sizes if each == threads or each in own or each.isdigit())
 
 
 class _Site:
@@ -93,7 +105,7 @@ class _Site:
                 self._pass(text, parameter.name)
         of_template = dict(self._knobs)
         try:
-            grid, block, shared = (tree_of(text) for text in [*launch, "0", "0"][:3])
+            grid, block, shared = map(tree_of, [*launch, "0"][:3] if launch[1:] else [""] * 3)
             threads = self._sizes(block, is_block=True)
             sizes, (nbytes, *_) = self._sizes(grid), self._sizes(shared)
         except _Untranslatable:

@@ -29,6 +29,7 @@ from workbench.workloads.source.reading.parameters import Parameter
 
 _SIZE = re.compile(r"(?i:[mnk]|n_?[a-z]{1,5}|num\w*|\w*(size|len|length|count|rows|cols|width|height|dim))")
 _STRIDE = re.compile(r"ld[a-z]?|\w*(stride|pitch)\w*", re.IGNORECASE)
+_TILE = re.compile(r"b[mn]|\w*(tile|block)\w*", re.IGNORECASE)
 _OF_A_MATMUL = {"a": "mk", "b": "kn", "c": "mn"}
 # Powers of two, for a GPU and for a CPU: the elements of an array, and the product of all the sizes.
 _GPU_BITS, _CPU_BITS = (22, 30), (20, 24)
@@ -191,7 +192,8 @@ def _values(knob: PossibleKnob, launched: int | str | None, *, is_threads: bool)
     """The file's own value comes first, because without `expect` the others are checked against it."""
     if knob.kind == "template type":
         return (launched or knob.value or "float",)
-    text = str(launched if launched is not None else knob.value or (USUAL_THREADS if is_threads else 4))
+    usual = USUAL_THREADS if is_threads else 32 if _TILE.fullmatch(knob.name) else 4
+    text = str(launched if launched is not None else knob.value or usual)
     text = re.sub(r"^(\d+)[uUlL]+$", r"\1", text.strip("() "))
     if text in ("true", "false"):
         return (1, 0) if text == "true" else (0, 1)
