@@ -3,6 +3,7 @@
 With a folder as its argument, it sweeps on this machine and writes every tab in both themes there instead.
 """
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -53,6 +54,17 @@ def photograph_a_recorded_sweep(ui):
     ui.page.screenshot(path=HERE / "panel.png", clip=whole | {"height": details["y"] - whole["y"] - 4})
 
 
+def photograph_an_open_file(ui, home):
+    shutil.copytree(HERE.parent.parent / "tests" / "fixtures" / "own_files", home / "project")
+    ui.open("Graph")
+    ui.open("Kernel")
+    ui.type("Source file", "project/training.cu\n")
+    ui.control("Kernel").select_option("scale_rows (training.cu:11)")
+    expect(ui.find(".wb-compiler")).to_contain_text("It compiles with block_size")
+    ui.page.mouse.move(0, 0)
+    ui.panel.screenshot(path=HERE / "panel-kernel.png")
+
+
 def main():
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else None
     with tempfile.TemporaryDirectory() as name, chromium() as browser:
@@ -64,6 +76,8 @@ def main():
             if folder:
                 fill_the_panel(ui)
             else:
+                photograph_an_open_file(ui, home)
+                ui.open("Operations")
                 photograph_a_recorded_sweep(ui)
             for tab in TABS if folder else [tab for tab, _ in NAMES]:
                 ui.open(tab)

@@ -1,5 +1,6 @@
 """The graph editor's Python side. The canvas's messages are sent as the page would send them."""
 
+import itertools
 import json
 import random
 from dataclasses import replace
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from panel_driver import Driver, run_python
 
 import workbench as wb
+from workbench.graph.fusion import fuse
 from workbench.ops.base import Op
 from workbench.ops.registry import OPERATIONS
 from workbench.panels.editor.draft import Draft, parse
@@ -74,6 +76,51 @@ def test_so_do_views_and_a_concat_grows_a_port_for_each_operand():
     (id,) = (id for id, node in draft.nodes.items() if node.name == "all")
     longer = draft.connect(id, 3, 0)
     assert longer.nodes[id].ports == tuple("01234") and longer.build().specs[id].shape == (4, 20)
+
+
+def test_a_transformers_operations_are_built_from_the_palette():
+    editor = Editor()
+    editor.fill(Preset="Empty canvas")
+    for name, shape in (("x", "1, 2, 8, 16"), ("x_1", "8, 4")):
+        editor.do("add", op="tensor")
+        editor.do("set", name, attribute="shape", text=shape)
+    editor.do("add", op="split", after="x")
+    chain = [
+        "slice",
+        "rotary",
+        "attention",
+        "concat",
+        "rms_norm",
+        "layer_norm",
+        "softmax",
+        "amax",
+        "mean",
+        "output",
+    ]
+    for before, op in itertools.pairwise(chain):
+        assert op in [each["op"] for each in editor.canvas.palette]
+        editor.do("add", op=op, after=before)
+    for name, other in (("rotary", "x_1"), ("attention", "slice_1"), ("concat", "slice")):
+        for position in (1, 2):
+            editor.do("connect", name, position=position, operand=other)
+    for name, attribute, text in (
+        ("attention", "causal", "bottom_right"),
+        ("attention", "window", "4"),
+        ("concat", "axis", "-1"),
+        ("softmax", "axis", "2"),
+        ("amax", "axes", "-1"),
+        ("mean", "axes", "0, 1"),
+    ):
+        editor.do("set", name, attribute=attribute, text=text)
+
+    g = wb.Graph()
+    x, angles = g.tensor("x", (1, 2, 8, 16)), g.tensor("x_1", (8, 4))
+    q, kv = g.split(x, 8, -1)
+    attended = g.attention(g.rotary(q, angles, angles), kv, kv, causal="bottom_right", window=4)
+    normalised = g.layer_norm(g.rms_norm(g.concat([attended, q, q], -1)))
+    g.output("y", g.mean(g.amax(g.softmax(normalised, 2), -1), (0, 1)))
+    drawn = run_python(editor.panel.python("Graph"))["g"]
+    assert [stage.problem.key for stage in fuse(drawn)] == [stage.problem.key for stage in fuse(g)]
 
 
 def test_so_do_awkward_names_and_operations_of_several_results():

@@ -14,7 +14,10 @@ from workbench.workloads.source.guessing.arithmetic import tree_of
 from workbench.workloads.source.guessing.indexing import Body
 
 TRAINING = Path(__file__).parents[2] / "fixtures" / "own_files" / "training.cu"
-FLAT = "__global__ void k(float *y, int n) { int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) y[i] = 1; }"
+FLAT = """__global__ void k(float *y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = 1;
+}"""
 
 
 def arrays(setup):
@@ -82,6 +85,31 @@ def test_shapes_outputs_and_the_launch_come_from_the_file(name, expected, number
 def test_a_launch_is_read_as_people_write_it(launcher, grid, block):
     setup = wb.guess_setup(f"{FLAT}\nvoid run(float *p, int count) {{ {launcher} }}", "k")
     assert launch(setup, n=1000) == [(grid,), (block,)]
+
+
+@pytest.mark.parametrize(
+    ("source", "grid", "block"),
+    [
+        (
+            "k(float *y, int n) { int i = blockIdx.x * (blockDim.x * 2) + threadIdx.x; y[i] = n; }",
+            (2,),
+            (256,),
+        ),
+        ("k(float *y, int n, int block_size) { int r = blockIdx.x; y[r] = block_size; }", (1000,), (256,)),
+        ("k(float *y, int n, bool) { y[threadIdx.x] = n; }", (1,), (256,)),
+        (
+            "k(float *y, int n) { int bx = blockIdx.x, by = blockIdx.y;"
+            " y[(TILE * by + threadIdx.y) * n + TILE * bx + threadIdx.x] = 1; }\n"
+            "void run(float *y, const dim3 &size) { k<<<dim3(size.x / 16, size.y / 16), 16>>>(y, 4); }",
+            (63, 63),
+            (16, 16),
+        ),
+    ],
+)
+def test_with_no_launch_to_follow_the_grid_covers_the_indices(source, grid, block):
+    setup = wb.guess_setup(f"__global__ void {source}", "k")
+    values = {name: each.value for name, each in setup.arguments.items()}
+    assert launch(setup, **values | {"n": 1000}) == [grid, block] and all(values)
 
 
 def test_a_knob_starts_at_the_files_value_and_only_those_that_are_needed_are_set():

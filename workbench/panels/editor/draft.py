@@ -17,6 +17,7 @@ from workbench.ops.registry import find_op
 from workbench.tensors.specs import TensorSpec, row_major
 
 OUTPUT = "output"
+SPLIT = "split"  # in the palette. As in a graph, it is a slice for each part
 _WORDS = {"": None, "true": True, "false": False, "inf": float("inf"), "-inf": float("-inf")}
 
 # A node's id, the text of a number, or nothing yet.

@@ -7,8 +7,8 @@ from typing import Any
 
 from workbench.core.errors import Error
 from workbench.graph.graph import Graph
-from workbench.panels.editor.draft import OUTPUT, Built, Draft, Operand
-from workbench.panels.editor.layout import Place, arrange, free_place
+from workbench.panels.editor.draft import OUTPUT, SPLIT, Built, Draft, Operand
+from workbench.panels.editor.layout import GAP, Place, arrange, free_place, node_width
 
 _MOST_UNDONE = 200
 
@@ -63,6 +63,8 @@ class Drawing:
             self.now = self.future.pop()
 
     def add(self, op: str, after: int | None = None, place: Place | None = None) -> int:
+        if op == SPLIT:
+            return self._add_halves(after, place)
         id, draft = self.now.draft.next_id, self.now.draft.add(op, after)
         self._edit(draft, {id: place or free_place(draft, self.now.places, id)})
         return id
@@ -97,6 +99,17 @@ class Drawing:
 
     def arrange(self) -> None:
         self._place(arrange(self.now.draft))
+
+    def _add_halves(self, after: int | None, place: Place | None) -> int:
+        spec = None if after is None else self.now.built.specs.get(after)
+        middle = str(max(spec.shape[-1] // 2, 1) if spec and spec.shape else 1)
+        draft, places, first = self.now.draft, dict(self.now.places), self.now.draft.next_id
+        for id, end in enumerate(("stop", "start"), first):
+            draft = draft.add("slice", after).set(id, "axis", "-1").set(id, end, middle)
+            beside = place and (place[0] + (id - first) * (node_width(draft.nodes[id]) + GAP), place[1])
+            places[id] = beside or free_place(draft, places, id)
+        self._edit(draft, places)
+        return first
 
     def _place(self, places: Mapping[int, Place]) -> None:
         self.become(replace(self.now, places=places))

@@ -38,7 +38,13 @@ from workbench.space.expressions import Expression
 from workbench.tensors.structs import members
 from workbench.workloads.source.fitting import fit_argument, struct_of
 from workbench.workloads.source.flags import sort_flags
-from workbench.workloads.source.guessing.setup import GuessedArgument, Setup, guess_setup, is_named_as_a_size
+from workbench.workloads.source.guessing.setup import (
+    GuessedArgument,
+    Setup,
+    guess_setup,
+    is_named_as_a_size,
+    with_names,
+)
 from workbench.workloads.source.kernel import Kernel
 from workbench.workloads.source.reading.contents import ListedKernel, list_kernels, read_parameters
 from workbench.workloads.source.reading.files import EditedFile
@@ -162,7 +168,7 @@ class KernelForm:
                 f"The parameters of {name} cannot be read from its signature. Make the wb.Kernel in a cell, "
                 "and open it with wb.Workbench(kernel=...)."
             )
-        return parameters
+        return list(with_names(parameters))
 
     def python(self) -> str:
         """Assigns `kernel`."""

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from workbench.panels.editor.draft import Draft, Node
+from workbench.panels.editor.draft import Draft, Node, operation_of
 
 Place = tuple[float, float]
 
 NODE_HEIGHT = 54
-_ROW, _GAP = 84, 22
+_ROW, GAP = 84, 22
 _LETTER, _PORT_LETTER = 8, 6.2
+_WIDEST_COLUMN = 260
+_LABEL = 100  # the room for a group's figures, to the left of its first node
 
 
 def node_width(node: Node) -> int:
@@ -36,14 +38,18 @@ def arrange(draft: Draft) -> dict[int, Place]:
     filled_to: dict[int, float] = defaultdict(float)
     lefts: dict[int, float] = {}
     # Operations share a column width, so that no input beside a narrow one falls inside its outline.
-    column = max((node_width(node) for node in draft.nodes.values() if node.operands), default=0)
+    # One that is much wider than the rest sticks out to the right.
+    widths = [node_width(node) for node in draft.nodes.values() if node.operands]
+    column = max((width for width in widths if width <= _WIDEST_COLUMN), default=0)
 
     def place(id: int, beside: list[int]) -> None:
-        width = node_width(draft.nodes[id])
-        room = column if draft.nodes[id].operands else width
-        lefts[id] = max(filled_to[rows[id]], min((lefts[other] for other in beside), default=0))
+        node, filled = draft.nodes[id], filled_to[rows[id]]
+        width = node_width(node)
+        room = max(column, width) if node.operands else width
+        filled += _LABEL if filled and node.operands and operation_of(node.op).computes else 0
+        lefts[id] = max(filled, min((lefts[other] for other in beside), default=0))
         places[id] = (lefts[id] + (room - width) / 2, rows[id] * _ROW)
-        filled_to[rows[id]] = lefts[id] + room + _GAP
+        filled_to[rows[id]] = lefts[id] + room + GAP
 
     for id in order:
         if id not in first_reader or draft.nodes[id].sources:
@@ -61,7 +67,7 @@ def free_place(draft: Draft, places: Mapping[int, Place], id: int) -> Place:
     else:
         left, top = (min((place[axis] for place in places.values()), default=0) for axis in (0, 1))
     for other, (x, y) in sorted(places.items(), key=lambda item: item[1][0]):
-        right = x + node_width(draft.nodes[other]) + _GAP
-        if abs(y - top) < NODE_HEIGHT + 10 and left < right and x < left + width + _GAP:
+        right = x + node_width(draft.nodes[other]) + GAP
+        if abs(y - top) < NODE_HEIGHT + 10 and left < right and x < left + width + GAP:
             left = right
     return left, top

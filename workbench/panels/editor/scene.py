@@ -10,7 +10,7 @@ from workbench.graph.graph import Graph
 from workbench.ops.attention.masks import BOTTOM_RIGHT
 from workbench.ops.matmul import FPMATH_MODES
 from workbench.ops.registry import OPERATIONS
-from workbench.panels.editor.draft import OUTPUT, Built, Draft, Node, operation_of, spell
+from workbench.panels.editor.draft import OUTPUT, SPLIT, Built, Draft, Node, operation_of, spell
 from workbench.panels.editor.layout import NODE_HEIGHT, Place, node_width
 from workbench.tensors.dtypes import DTYPES
 from workbench.tensors.specs import TensorSpec
@@ -24,7 +24,8 @@ def palette() -> list[dict[str, str]]:
         about = (getattr(Graph, op).__doc__ or "") if hasattr(Graph, op) else ""
         return f"{op}({', '.join(operation_of(op).operands)})\n{about}".strip()
 
-    return [{"op": op, "hint": hint(op)} for op in dict.fromkeys(["tensor", OUTPUT, *OPERATIONS])]
+    listed = [{"op": op, "hint": hint(op)} for op in dict.fromkeys(["tensor", OUTPUT, *OPERATIONS])]
+    return [*listed, {"op": SPLIT, "hint": "Two slices: the halves of the selected node's last axis."}]
 
 
 def scene_of(draft: Draft, built: Built, places: Mapping[int, Place]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 // Turns the mouse and keys into commands for Python, which owns the graph and answers with a new scene.
 
 const DRAG_PIXELS = 4;
+const TALLEST = 1500; // enough for a transformer layer to be read without zooming
 const KEY_STEP = 12;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
@@ -49,7 +50,7 @@ function render({ model, el }) {
     if (!canvas.clientWidth || !nodes.size) return look({ x: MARGIN, y: 30, scale: 1 });
     const { left, top, width, height } = bounds([...nodes.values()]);
     const across = Math.min(1, (canvas.clientWidth - 20) / (width + MARGIN));
-    canvas.style.height = `${Math.min(Math.max(height * across + 44, 320), 640)}px`;
+    canvas.style.height = `${Math.min(Math.max(height * across + 44, 320), TALLEST)}px`;
     const scale = Math.max(Math.min(across, (canvas.clientHeight - 36) / height), 0.2);
     const spare = Math.max(canvas.clientWidth - (width + MARGIN) * scale, 0);
     look({ scale, x: spare / 2 + (MARGIN - left) * scale - 6, y: 20 - top * scale });

@@ -79,7 +79,7 @@ function makeInspector(element, send) {
   }
 
   return (node, nodes) => {
-    const wanted = node ? `${node.id} ${node.op}` : "";
+    const wanted = node ? `${node.id} ${node.op} ${node.operands.length}` : "";
     if (wanted !== form) build(node);
     form = wanted;
     for (const update of updates) update(node, nodes);

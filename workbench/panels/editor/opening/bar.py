@@ -29,8 +29,10 @@ class SourceBar(ipywidgets.Box):
         self._about = box("wb-toolbar wb-question", self._standing, self._revert)
         row = box("wb-toolbar", self._path, open, self._close, self._browse, self._kernel)
         super().__init__([row, self._outcome, self._about], _dom_classes=["wb-stack"])
+        # Enter may arrive before the text that it ends.
+        tab.watch(self._open_typed, self._path, place=self._outcome)
         tab.watch_enter(self._open_typed, self._path, self._outcome)
-        tab.watch(lambda: self._go(self._browse.value), self._browse, place=self._outcome)
+        tab.watch(self._on_browse, self._browse, place=self._outcome)
         tab.watch(self._on_kernel, self._kernel, place=self._outcome)
 
     def draw(self) -> None:
@@ -61,27 +63,31 @@ class SourceBar(ipywidgets.Box):
     def _list_folder(self) -> None:
         folder, found = self._folder, or_refusal(lambda: sources_in(self._folder))
         files, folders = found if isinstance(found, tuple) else ([], [])
-        options: dict[str, object] = {f"in {folder.name}/": None}
+        options: dict[str, object] = {f"in {folder.name}/": ""}
         options |= {each.name: each for each in files} | {f"{each.name}/": each for each in folders}
         options |= {"../": folder.parent} if folder.parent != folder else {}
         options |= {str(each): each for each in self._sources.paths if each.parent != folder}
-        set_options(self._browse, options, None)
+        set_options(self._browse, options, "")
 
     def _open_typed(self) -> None:
         # A file manager's "Copy as path" adds quotes.
         self._go(typed_path(self._path.value.strip().strip("\"'")))
 
-    def _go(self, path: Path | None) -> None:
+    def _on_browse(self) -> None:
+        if path := self._browse.value:
+            with self._tab.writing():
+                self._path.value = str(path)
+            self._go(path)
+
+    def _go(self, path: Path) -> None:
         try:
-            if path and os.path.isdir(path):
+            if os.path.isdir(path):
                 files, _ = sources_in(path)
                 self._folder = path.resolve()
                 self._outcome.value = aside(f"Browse lists {self._folder}. Source files there: {len(files)}.")
-            elif path:
+            else:
                 self._sources.open(path)
                 self._folder = path.parent
-                with self._tab.writing():
-                    self._path.value = str(path)
                 self._after(lambda: None)
         finally:
             self.draw()

@@ -73,8 +73,8 @@ class Body:
                 return self.range_of(name)
             case ast.Attribute(value=ast.Name(id="blockIdx")):
                 return (UNBOUNDED,)
-            case ast.Call(func=ast.Attribute(attr="thread_rank" | "meta_group_rank")):
-                return ()
+            case ast.Call(func=ast.Name(id=name), args=[left, right]) if "mul" in name.lower():
+                return self._axes(ast.BinOp(left, ast.Mult(), right))
             case ast.BinOp(left=left, op=ast.Mult(), right=right):
                 # The stride comes last, whichever way round the product is written.
                 is_stride_first = isinstance(left, ast.Name) and left.id in self._integers

@@ -1,6 +1,7 @@
 """A kernel's block and grid, as its file launches it, in terms of its own parameters and knobs."""
 
 import ast
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -48,38 +49,47 @@ def launches_of(
             yield site.read(split(found[1] or ""), split(found[2]), split(until(function, found.end())))
 
 
-def usual_geometry(kernel: ListedKernel, body: Body, sizes: Sequence[str]) -> Geometry:
-    """For a file that does not launch its kernel: a thread for each index, or else a block for each."""
+def usual_geometry(kernel: ListedKernel, body: Body, sizes: Sequence[str], elements: int) -> Geometry:
+    """For a file that does not launch its kernel. `elements` are an array's, if no parameter is a size."""
+    told = [each.name for each in kernel.parameters or () if is_named_as_threads(each.name)]
     named = [
         knob.name
         for knob in kernel.knobs
         if re.search(r"block|threads|tile", knob.name, re.IGNORECASE) and knob.kind != "template type"
+        if not re.fullmatch(r"[0-7]", knob.value or "")
     ]
     is_flat = "threadIdx.y" not in body.text
-    threads = named[0] if named else "THREADS"
-    block, grid = (threads,) if is_flat else (threads, named[1] if named[1:] else threads), []
+    threads = [*told, *named] or ["THREADS"]
+    block, grid = tuple(threads[:1] if is_flat else (2 * threads)[:2]), list[str]()
     for number, axis in enumerate("xyz"):
         if f"blockIdx.{axis}" in body.text or not number:
             index = body.index_along(axis)
             bound = body.range_of(index) if index else ()
             known = bound if bound and UNBOUNDED not in bound else sizes[number : number + 1] or sizes[:1]
-            count, tile = (
-                " * ".join(known) or "1",
-                _tile(kernel, body, axis, block[min(number, len(block) - 1)]),
-            )
+            tile = _tile(kernel, body, axis, block[min(number, len(block) - 1)])
+            count = " * ".join(known) or str((elements if is_flat else math.isqrt(elements)) if tile else 1)
             grid += ["1"] * (number - len(grid))
-            grid.append(f"ceil_div({count}, {tile})" if tile else count)
-    shared = f"4 * {' * '.join(block)}" if re.search(r"\bextern\s+__shared__", body.text) else ""
-    return Geometry(block, tuple(grid), shared, dict.fromkeys(block, USUAL_THREADS if is_flat else 16))
+            grid.append(f"ceil_div({count}, {tile})" if tile else count if index else "1")
+    knobs = dict.fromkeys((size for size in block if size not in told), USUAL_THREADS if is_flat else 16)
+    return Geometry(block, tuple(grid), knobs={**knobs})
+
+
+def is_named_as_threads(name: str) -> bool:
+    return bool(re.fullmatch(r"block_?size|threads_?per_?block", name, re.IGNORECASE))
 
 
 def _tile(kernel: ListedKernel, body: Body, axis: str, threads: str) -> str:
     """What a block's index is multiplied by, as far as knobs say."""
-    product = re.search(rf"([\w.]+\s*\*\s*)*\bblockIdx\.{axis}(\s*\*\s*[\w.]+)*", body.text)
-    factors = re.findall(r"[\w.]+", product[0]) if product else []
-    own = {knob.name for knob in kernel.knobs}
-    sizes = (threads if each.startswith("blockDim") else each for each in factors)
-    return " * ".join(each for each in sizes if each == threads or each in own or each.isdigit())
+    if "this_grid" in body.text and "blockIdx" not in body.text:
+        return threads
+    index = "|".join([rf"blockIdx\.{axis}", *re.findall(rf"(\w+)\s*=\s*blockIdx\.{axis}\s*[;,]", body.text)])
+    text = re.sub(r"(?<=\*)\s*\(([\w.\s*]+)\)", r"\1", body.text)
+    own = {threads, *(knob.name for knob in kernel.knobs)}
+    for product in re.finditer(rf"([\w.]+\s*\*\s*)*\b({index})\b(\s*\*\s*[\w.]+)*", text):
+        factors = [threads if "blockDim" in each else each for each in re.findall(r"[\w.]+", product[0])]
+        if own.intersection(factors):
+            return " * ".join(each for each in factors if each in own or each.isdigit())
+    return ""
 
 
 class _Site:
@@ -128,7 +138,9 @@ class _Site:
     def _free(self, size: ast.expr, usual: int) -> None:
         """A block's size becomes a knob if the launcher is told it, or if the kernel adapts to it."""
         if isinstance(size, ast.Name) and ast.dump(size) not in self._passed and size.id not in self._own:
-            if not assigned(size.id, self._before):
+            if namesakes := [name for name in self._own if name.lower() == size.id.lower()]:
+                self._passed[ast.dump(size)] = namesakes[0]
+            elif not assigned(size.id, self._before):
                 self._knobs[size.id] = usual
             elif self._reads_block_size and (value := self._number(size)):
                 self._knobs[size.id] = value
@@ -140,9 +152,7 @@ class _Site:
                 raise _Untranslatable
             case ast.Call(func=ast.Name(id="dim3"), args=parts) | ast.Tuple(elts=parts):
                 return parts
-            case ast.Name(id=name) if (
-                re.search(rf"\bdim3\b[^;]*\b{name}\b", self._before) and depth < _DEEPEST
-            ):
+            case ast.Name(id=name) if self._is_dim3(name) and depth < _DEEPEST:
                 made = [tree_of(f"({text},)") for text in following(rf"\b{name}\s*[({{]", self._before, "")]
                 first = [*made, *assigned(name, self._before)]
                 parts = self._components(first[-1], depth + 1) if first else []
@@ -155,6 +165,11 @@ class _Site:
                     parts.pop()
                 return parts
         return [tree]
+
+    def _is_dim3(self, name: str) -> bool:
+        """One that a statement declares. The sizes of one that the launcher is given are not known."""
+        declarations = following(r"[;{}]\s*(?:\w+\s+)*dim3\s", self._before, ";")
+        return any(re.match(rf"{name}\b", each) for text in declarations for each in split(text))
 
     def _number(self, tree: ast.expr | None) -> int | None:
         """Its value in the file, if that is a constant."""
@@ -179,7 +194,9 @@ class _Site:
                 return ast.Constant(int(truth == "true"))
             case ast.Name(id=name):
                 return self._meaning(name, depth)
-            case ast.Attribute(value=whole, attr="x" | "y" | "z" as axis):
+            case ast.Attribute(value=ast.Name() as whole, attr="x" | "y" | "z" as axis) if self._is_dim3(
+                whole.id
+            ):
                 parts = [*self._components(whole), *[ast.Constant(1)] * 2]
                 return self._translated(parts["xyz".index(axis)], depth + 1)
             case ast.BinOp(left=left, op=op, right=right):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from workbench.workloads.source.guessing.indexing import UNBOUNDED, Axes, Body
 from workbench.workloads.source.guessing.launch import (
     USUAL_THREADS,
     Geometry,
+    is_named_as_threads,
     launches_of,
     names_read,
     usual_geometry,
@@ -68,6 +69,7 @@ def guess_setup(
     kernel = listed[name]
     if kernel.parameters is None:
         raise Error(f"{kernel.file}:{kernel.line}: the parameters of {name} cannot be read.")
+    kernel = replace(kernel, parameters=(parameters := with_names(kernel.parameters)))
     loaded, backend = load_with_flags(text_or_path(source), {}, flags, include_dirs)
     is_cuda, files = backend.language.has_grid, {f: blank_comments(text) for f, text in loaded.files.items()}
     found = outline(loaded, is_cuda)
@@ -78,8 +80,9 @@ def guess_setup(
         if item.span.file == kernel.file and files[kernel.file].count("\n", 0, item.span.start) < kernel.line
         if item.name == name.rpartition("::")[2]
     ]
-    text = "{" + own[-1].partition("{")[2] if own else ""
-    integers = [each.name for each in kernel.parameters if _is_integer(each)]
+    head, _, text = own[-1].partition("{") if own else ("", "", "")
+    text = f"{{{text}"
+    integers = [each.name for each in parameters if _is_integer(each)]
 
     geometry = Geometry()
     if is_cuda:
@@ -94,22 +97,31 @@ def guess_setup(
         launches = launches_of(kernel, hosts, outside, Body(text, integers))
         geometry = max(launches, key=lambda each: each.is_from_the_file, default=geometry)
     threads = {size for size in geometry.block if size in integers}
+    threads |= set(filter(is_named_as_threads, integers if is_cuda else ()))
     body = Body(text, [each for each in integers if each not in threads])
-    axes = {each.name: body.axes(each.name) for each in kernel.parameters if each.is_pointer}
+    axes = {each.name: body.axes(each.name) for each in parameters if each.is_pointer}
     bounding = names_read(geometry.grid).union(*axes.values())
     sizes = [
         each for each in integers if each not in threads and (each in bounding or is_named_as_a_size(each))
     ]
     if is_cuda and not geometry.is_from_the_file:
-        of_template, geometry = geometry.knobs, usual_geometry(kernel, body, sizes)
+        of_template, geometry = geometry.knobs, usual_geometry(kernel, body, sizes, 1 << _GPU_BITS[0])
         given = {knob.name for knob in kernel.knobs if knob.value}
         geometry.knobs = {id: v for id, v in geometry.knobs.items() if id not in given} | of_template
+        reached = [text, *(each for item, each in items if item.name and item.name in text)]
+        if re.search(r"\bextern\s+__shared__", " ".join(reached)):
+            geometry.shared = f"4 * {' * '.join(geometry.block)}"
 
-    arguments = _arguments(kernel.parameters, body, axes, sizes, _GPU_BITS if is_cuda else _CPU_BITS)
+    arguments = _arguments(parameters, body, axes, sizes, _GPU_BITS if is_cuda else _CPU_BITS)
     arguments |= {each: GuessedArgument(arguments[each].parameter, value=USUAL_THREADS) for each in threads}
-    knobs, others = _knobs(kernel, geometry)
+    knobs, others = _knobs(kernel, geometry, re.findall(r"\bbool\s+(\w+)", head))
     launch = (geometry.block, geometry.grid, geometry.shared, geometry.is_from_the_file)
     return Setup(arguments, knobs, others, *launch)
+
+
+def with_names(parameters: Sequence[Parameter]) -> tuple[Parameter, ...]:
+    """One that has no name is called after its position."""
+    return tuple(replace(each, name=each.name or f"arg{at}") for at, each in enumerate(parameters, 1))
 
 
 def is_named_as_a_size(name: str) -> bool:
@@ -138,6 +150,7 @@ def _arguments(
         if each.is_pointer:
             is_exact = UNBOUNDED not in axes[each.name] and shapes[each.name] == axes[each.name] != ()
             is_exact |= _is_matmul(each.name, lengths)
+            is_exact &= each.lanes == 1  # a size may count lanes or vectors
             shape = shapes[each.name] or (str(1 << bits[0]),)
             arguments[each.name] = GuessedArgument(each, shape, _fill(each, body.uses(each.name), is_exact))
         else:
@@ -159,7 +172,10 @@ def _shape(name: str, axes: Axes, lengths: list[str]) -> Axes:
     if axes and UNBOUNDED not in axes:
         return axes
     known = tuple(axis for axis in axes if axis != UNBOUNDED)
-    return (*([length for length in lengths if length not in known] or lengths[:1]), *known)
+    others = [length for length in lengths if length not in known] or lengths[:1]
+    if others[1:] and any(map(_STRIDE.fullmatch, known)):  # the stride spans one of them
+        others.pop()
+    return (*others, *known)
 
 
 def _fill(parameter: Parameter, uses: set[str], is_exact: bool) -> str:
@@ -170,7 +186,9 @@ def _fill(parameter: Parameter, uses: set[str], is_exact: bool) -> str:
     return "output" if uses == {"stored"} and is_exact else "zeros"
 
 
-def _knobs(kernel: ListedKernel, geometry: Geometry) -> tuple[dict[str, KnobValues], dict[str, KnobValues]]:
+def _knobs(
+    kernel: ListedKernel, geometry: Geometry, switches: list[str]
+) -> tuple[dict[str, KnobValues], dict[str, KnobValues]]:
     read = names_read([*geometry.block, *geometry.grid, geometry.shared])
     possible = {id: PossibleKnob(id, "launch", None) for id in geometry.knobs} | {
         k.name: k for k in kernel.knobs
@@ -179,11 +197,12 @@ def _knobs(kernel: ListedKernel, geometry: Geometry) -> tuple[dict[str, KnobValu
     needed, others = {}, {}
     for id, knob in possible.items():
         values = _values(knob, geometry.knobs.get(id), is_threads=geometry.block == (id,))
+        values = tuple(dict.fromkeys([int(values[0] != 0), 0, 1])) if id in switches else values
         if knob.kind == "template type" and re.search(rf"\b{id}\b", pointers):
             continue  # it follows the arrays' dtype
         if id in read or knob.value is None:
             needed[id] = values
-        else:
+        elif knob.kind == "template type" or values[1:]:  # a fraction is a coefficient
             others[id] = values
     return needed, others
 
