@@ -16,7 +16,7 @@ import runpy
 import tempfile
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
 
@@ -126,7 +126,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(WORKBENCH_CACHE=f"{scratch}/cache", WORKBENCH_HISTORY=f"{scratch}/history")
         with ProcessPoolExecutor(options.jobs) as pool:
-            for row in filter(None, pool.map(work, cases)):
+            finished = as_completed([pool.submit(work, case) for case in cases])
+            for row in filter(None, (each.result() for each in finished)):
                 print(f"| {' | '.join(row)} |", flush=True)
                 verdicts.append(row[-1] == "ok")
     print(f"\n{sum(verdicts)} of {len(verdicts)}")

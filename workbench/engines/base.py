@@ -107,8 +107,13 @@ class Compiler(ABC):
         """A user's source, with what the engine needs in order to load it."""
         return source
 
-    def routed(self, samples: Sequence[KernelSource]) -> KernelSource:
-        """The first of a kernel's sample configs, with the `compiler` and `dialect` that they all need."""
+    def routed(
+        self, samples: Sequence[KernelSource], trimmed: Callable[[], Mapping[str, str]] | None = None
+    ) -> KernelSource:
+        """The first of a kernel's sample configs, with the `compiler`, `dialect` and files that all need.
+
+        `trimmed` gives the files without what the kernel does not reach.
+        """
         return samples[0]
 
     def retargeted(self, device: Device, arch: str) -> Device:

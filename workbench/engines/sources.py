@@ -14,6 +14,7 @@ from workbench.core.machine import MachineError
 
 PROBLEM_HEADER = "problem.h"  # generated
 ENTRY_POINTER = "workbench_entry"  # a variable with the address of an entry whose symbol is not its name
+LEFT_OUT = "was not found, and is left out"  # follows a header's name, where its #include was
 
 # The `compiler` of a function's source, which is kept to be read and is never built.
 PYTHON = "Python"

@@ -2,14 +2,16 @@
 
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
-from tuning.twins import sweep
+from tuning.twins import by_knob, sweep
 
 import workbench as wb
 from workbench.engines.cuda import nvcc, nvrtc
 from workbench.engines.cuda.compiler import find_disassembler
+from workbench.engines.cuda.cubin import COOPERATIVE, launch_facts
 from workbench.engines.cuda.toolkit import find_programs
 from workbench.history.store.code import TrialCode
 
@@ -47,6 +49,28 @@ std::vector<float> reference(std::vector<float> x, int THREADS) { return {x[0] *
 int main() { std::vector<float> x(4); CHECK(cudaDeviceSynchronize()); printf("%f\n", reference(x, 1)[0]); }
 """
 
+GRID_SUM = """
+#include <cooperative_groups.h>
+__global__ void k(float *y, float *parts) {
+    if (threadIdx.x == 0) parts[blockIdx.x] = blockIdx.x;
+    cooperative_groups::this_grid().sync();
+    if (blockIdx.x == 0 && threadIdx.x == 0) y[0] = parts[gridDim.x - 1] / (gridDim.x - 1);
+}"""
+
+ROW_SUMS = """
+#include <cstdio>
+#include <cub/cub.cuh>
+template <typename T, int THREADS>
+static __global__ void row_sums(T *y, const T *x, int cols) {
+    __shared__ typename cub::BlockReduce<T, THREADS>::TempStorage storage;
+    T sum = 0;
+    for (int i = threadIdx.x; i < cols / THREADS * THREADS; i += THREADS) sum += x[blockIdx.x * cols + i];
+    sum = cub::BlockReduce<T, THREADS>(storage).Sum(sum);
+    if (threadIdx.x == 0) y[blockIdx.x] = sum;
+}
+int main() { std::puts("row sums"); return cudaDeviceSynchronize(); }
+"""
+
 
 def kernel(source, name="k", **options):
     return wb.Kernel(source, name, **{"args": {"y": Y}, "block": 32, "grid": 1} | options)
@@ -77,11 +101,10 @@ def program(folder, check="#define CHECK(call) (call)\n"):
         "#include <float.h>\n" + STORE % "fminf(INFINITY, FLT_MAX) * M_PI * (uint)T * (uint32_t)1",
         "typedef unsigned long uint64_t;\n#define INFINITY 1e30f\n" + STORE % "(uint64_t)T * INFINITY",
         "#if 0\n#include BACKEND\n#endif\n" + STORE % "T",
-        "#include <cooperative_groups.h>\n" + STORE % "cooperative_groups::this_thread_block().size() * T",
-        "#include <stdint.h>\n#include <mma.h>\n#include <cuda/barrier>\n" + STORE % "(int64_t)T",
-        "#include <cub/cub.cuh>\n" + STORE % "T * sizeof(cub::WarpReduce<float>::TempStorage)",
+        "#include <stdint.h>\n#include <cub/cub.cuh>\n#include <cooperative_groups.h>\n#include <mma.h>\n"
+        + STORE % "(int64_t)T * sizeof(cub::WarpReduce<float>) * cooperative_groups::this_grid().size()",
     ],
-    ids=["host headers", "familiar names", "its own names", "dead code", "groups", "barrier", "cub"],
+    ids=["host headers", "familiar names", "its own names", "dead code", "libraries"],
 )
 def test_nvrtc_takes_familiar_names_and_cudas_headers(source):
     compiled = kernel(source, knobs={"T": [1, 2]}).compile()
@@ -129,7 +152,7 @@ def test_host_code_is_left_out_if_its_headers_are_missing(tmp_path):
 @pytest.mark.parametrize("rest", ["", MAIN])
 def test_a_missing_header_that_the_kernel_needs_is_named(rest, monkeypatch):
     monkeypatch.setattr(nvcc, "find_programs", lambda name: [])
-    with pytest.raises(wb.Error, match=r"absent\.h"):
+    with pytest.raises(wb.Error, match=r"absent\.h.*include_dirs"):
         kernel('#include "absent.h"\n' + STORE % "from_header()" + rest).compile()
 
 
@@ -183,7 +206,10 @@ def test_the_compiler_is_chosen_once(monkeypatch):
 
 @needs_nvcc
 def test_one_config_that_needs_nvcc_takes_them_all_there():
-    source = "#if V == 1\n#include <complex>\n#endif\n" + STORE % 1
+    source = (
+        "#if V == 1\n#include <limits>\nstatic_assert(std::numeric_limits<int>::is_signed);\n#endif\n"
+        + STORE % 1
+    )
     assert (
         kernel(source, knobs={"V": [0, 1, 2]}).snapshot()[1].specialise({"V": 0}).compiler.startswith("nvcc")
     )
@@ -202,7 +228,70 @@ def test_pypis_nvcc_serves_where_none_is_on_path(tmp_path, monkeypatch):
 def test_a_missing_nvcc_is_named_with_its_command(monkeypatch):
     monkeypatch.setattr(nvcc, "find_programs", lambda name: [])
     with pytest.raises(wb.Error, match=r"pip install .*\[nvcc\]"):
-        kernel(STORE % 1 + MAIN).compile()
+        kernel("#include <limits>\n" + STORE % "std::numeric_limits<float>::max()" + MAIN).compile()
+
+
+def test_without_nvcc_nvrtc_takes_what_the_kernel_reaches(monkeypatch):
+    monkeypatch.setattr(nvcc, "find_programs", lambda name: [])
+    source = """
+    #include <map>
+    using std::map;
+    typedef enum { PLAIN, TRIPLE = 3 } Mode;
+    typedef struct { cudaStream_t stream; Absent *absent; } Launcher;
+    static float *y, total = 0;
+    __host__ void sum(float *y) { map<int, int> counts; }
+    template <class T> void launch(T *y) {}
+    template void launch<float>(float *y);
+    __launch_bounds__(64) __global__ void other(float *y) { y[0] = UNDEFINED; }
+    __device__ float before_ampere() { return 4; }
+    __device__ float for_one_config() { return 3; }
+    #ifdef __CUDA_RUNTIME_H__
+    inline void prepare() { sum(y); }
+    #endif
+    __global__ void k(float *y) {
+        float sum = 0, total = TRIPLE;
+    #if __CUDA_ARCH__ < 800
+        sum += before_ampere();
+    #endif
+    #if A == 1 && B == 2
+        total = for_one_config();
+    #endif
+        y[0] = sum + total;
+    }
+    """
+    subject = kernel(source + MAIN, knobs={"A": [1, 2], "B": [1, 2]})
+    compiled = subject.compile({"A": 1, "B": 2}, arch="sm_75")
+    assert compiled.compiler.startswith("NVRTC") and SEVEN in compiled.ptx
+
+
+@needs_nvcc
+def test_host_code_that_nvcc_refuses_does_not_stop_the_kernel():
+    source = "#include <limits>\n" + STORE % "std::numeric_limits<signed char>::digits"
+    compiled = kernel(source + "int main() { return cudaDeviceProp().removedField; }").compile()
+    assert compiled.compiler.startswith("nvcc") and compiled.registers > 0
+
+
+def test_a_mistake_in_the_kernel_is_not_buried_under_its_host_code(monkeypatch):
+    monkeypatch.setattr(nvcc, "find_programs", lambda name: [])
+    with pytest.raises(wb.Error, match='"mistyped" is undefined') as caught:
+        kernel(STORE % "mistyped" + MAIN).compile()
+    assert "nvcc" not in str(caught.value)
+
+
+def test_pycudas_own_headers_are_found(tmp_path, monkeypatch):
+    (tmp_path / "pycuda/cuda").mkdir(parents=True)
+    (tmp_path / "pycuda/__init__.py").touch()
+    (tmp_path / "pycuda/cuda/pycuda-seven.hpp").write_text("#define SEVEN 7")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "pycuda", raising=False)
+    assert SEVEN in kernel("#include <pycuda-seven.hpp>\n" + STORE % "SEVEN").compile().ptx
+
+
+@pytest.mark.parametrize(("symbol", "expected"), [("waits", True), ("counts", False)])
+def test_only_a_kernel_that_waits_for_its_grid_is_cooperative(symbol, expected):
+    ptx = ".entry counts()\n{\nmov.u32 %r1, %nctaid.x;\n}\n.entry waits()\n{\nmov.u32 %r1, %envreg1;\n}\n"
+    source = wb.KernelSource("k.cu", GRID_SUM, symbol)
+    assert launch_facts(source, symbol, lambda: ptx) == {COOPERATIVE: expected}
 
 
 @pytest.mark.parametrize("flag", ["-ccbin=./program", "-DA=$(program)", "-Xcompiler=-wrapper,program"])
@@ -215,10 +304,10 @@ def test_a_stored_trials_flags_cannot_run_a_program(flag):
 def test_compile_gives_the_listings_and_the_spills():
     source = """__global__ void __launch_bounds__(1024, 2) k(float *y) {
         float held[HELD];
-        for (int i = 0; i < HELD; i++) held[i] = y[i];
+        _Pragma("unroll") for (int i = 0; i < HELD; i++) held[i] = y[i + threadIdx.x];
         for (int turn = 0; turn < y[0]; turn++)
             _Pragma("unroll") for (int i = 0; i < HELD; i++) held[i] *= held[(i + 1) % HELD];
-        for (int i = 0; i < HELD; i++) y[i] = held[i];
+        _Pragma("unroll") for (int i = 0; i < HELD; i++) y[i] = held[i];
     }"""
     subject = kernel(source, knobs={"HELD": [1, 2, 48]}, where="HELD > 1")
     light, heavy = subject.compile(), subject.compile({"HELD": 48})
@@ -245,3 +334,41 @@ def test_a_whole_program_is_swept_planned_called_and_reported(check, compiler, t
     np.testing.assert_array_equal(plan(x=x)["y"], 3 * x)
     wb.report(result, tmp_path / "report.html")
     assert compiler in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.gpu
+@needs_nvcc
+def test_a_file_with_cub_takes_each_librarys_arrays_and_says_what_is_wrong(tmp_path):
+    torch, cupy = pytest.importorskip("torch"), pytest.importorskip("cupy")
+    (tmp_path / "rows.cu").write_text(ROW_SUMS)
+    x = torch.ones(8, 192, device="cuda")
+    subject = wb.Kernel(
+        tmp_path / "rows.cu",
+        "row_sums",
+        args={"y": cupy.zeros(8, "f4"), "x": x, "cols": 192},
+        expect=lambda x: x.sum(1),
+        baseline=lambda x: x.sum(1),
+        knobs={"THREADS": [64, 128]},
+        block="THREADS",
+        grid=8,
+    )
+    result = sweep(subject)
+    rows = by_knob(result.frame, "THREADS")
+    right, wrong = rows[64], rows[128]
+    assert (right.status, wrong.status) == ("ok", "wrong") and right.compiler.startswith("nvcc")
+    assert "y[0]" in wrong.message and "off by 64" in wrong.message and wrong.max_error == 64
+    plan = wb.plan(subject)
+    for twos in (np.full((8, 192), 2, "f4"), 2 * x, cupy.full((8, 192), 2, "f4")):
+        y = plan(x=twos)["y"]
+        assert type(y) is type(twos) and y.tolist() == [384] * 8
+    wb.report(result, tmp_path / "report.html")
+    assert "row_sums" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.gpu
+def test_a_kernel_that_waits_for_its_grid_is_launched_cooperatively():
+    args = {"y": Y[:1], "parts": wb.Scratch("BLOCKS")}
+    subject = kernel(GRID_SUM, args=args, expect=[1], knobs={"BLOCKS": [8, 100_000]}, grid="BLOCKS")
+    rows = sweep(subject).frame.set_index("status")
+    assert sorted(rows.index) == ["invalid", "ok"] and "must run at once" in rows.message["invalid"]
+    assert wb.plan(subject)()["y"] == 1

@@ -8,17 +8,19 @@ from typing import ClassVar
 
 from workbench.core.errors import CompileError, Error
 from workbench.core.machine import MachineError
-from workbench.engines.base import Compiler
+from workbench.engines.base import Compiled, Compiler
 from workbench.engines.commands import run, written
 from workbench.engines.cuda import libc, nvrtc
 from workbench.engines.cuda.nvcc import HOW_TO_INSTALL, find_nvcc, require_nvcc
 from workbench.engines.cuda.nvrtc import nvrtc_version
-from workbench.engines.cuda.routes import routed
+from workbench.engines.cuda.routes import Trimmer, routed
 from workbench.engines.cuda.toolkit import find_programs, header_folders
 from workbench.engines.device import Device
-from workbench.engines.sources import KernelSource
+from workbench.engines.sources import LEFT_OUT, KernelSource
 
 _ARCH = re.compile(r"sm_\d+[af]?")
+_MISSING_HEADER = re.compile(r'open source file "([^"]+)"|fatal error: (.+): No such file')
+_UNKNOWN_NAME = re.compile(r'is undefined|incomplete type|followed by "::"')
 # Flags that name no program or file, and that mean nothing to a shell.
 _HARMLESS_FLAGS = re.compile(
     r"""( ( -[DU]\ ?\w+(=[\w.+-]*)? | -O\d | -l\w+ | -[Gw] | --?std[=\ ]c\+\+\d+
@@ -32,14 +34,28 @@ _HARMLESS_FLAGS = re.compile(
 
 def compile_cuda(source: KernelSource, arch: str) -> tuple[bytes, str, str]:
     """The cubin, the entry's mangled name, and the log, which has ptxas's resource report."""
-    if _is_for_nvcc(source):
-        return require_nvcc().compile(source, arch)
+    return _build(source, arch)[:3]
+
+
+def _build(source: KernelSource, arch: str) -> Compiled:
     try:
-        return nvrtc.compile(source, arch)
+        return require_nvcc().compile(source, arch) if _is_for_nvcc(source) else nvrtc.compile(source, arch)
     except CompileError as error:
-        if nvrtc.NEEDS_NVCC.search(str(error)) and not find_nvcc():
-            raise CompileError(f"What NVRTC cannot take needs nvcc. {HOW_TO_INSTALL}\n{error}") from None
-        raise
+        if not (remedy := _remedy(source, str(error))):
+            raise
+        raise CompileError(f"{error}\n{remedy}") from None
+
+
+def _remedy(source: KernelSource, log: str) -> str:
+    missing = _MISSING_HEADER.search(log)
+    header = missing and (missing[1] or missing[2])
+    remedies = [f"{header} was not found. Add its folder to include_dirs."] if header else []
+    left_out = dict.fromkeys(re.findall(rf'([^\s"]+) {LEFT_OUT}', "\n".join(source.files.values())))
+    if left_out and _UNKNOWN_NAME.search(log):
+        remedies.append(f"If the kernel needs {' or '.join(left_out)}, add its folder to include_dirs.")
+    if not _is_for_nvcc(source) and nvrtc.NEEDS_NVCC.search(log) and not find_nvcc():
+        remedies.append(f"What NVRTC cannot take needs nvcc. {HOW_TO_INSTALL}")
+    return "\n".join(remedies)
 
 
 def ptx_of(source: KernelSource, arch: str) -> str:
@@ -73,15 +89,15 @@ def _is_for_nvcc(source: KernelSource) -> bool:
 class CudaCompiler(Compiler):
     listings: ClassVar = {"PTX": ptx_of, "SASS": sass_of}
 
-    def compile(self, source: KernelSource, arch: str) -> tuple[bytes, str, str]:
-        return compile_cuda(source, arch)
+    def compile(self, source: KernelSource, arch: str) -> Compiled:
+        return _build(source, arch)
 
-    def routed(self, samples: Sequence[KernelSource]) -> KernelSource:
+    def routed(self, samples: Sequence[KernelSource], trimmed: Trimmer | None = None) -> KernelSource:
         try:
             nvrtc_version()
         except MachineError:  # a kernel can be described where it cannot be compiled
             return samples[0]
-        return routed(samples)
+        return routed(samples, trimmed)
 
     def retargeted(self, device: Device, arch: str) -> Device:
         if not isinstance(arch, str) or not _ARCH.fullmatch(arch):

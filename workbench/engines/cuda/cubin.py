@@ -1,10 +1,13 @@
-"""Where a kernel's parameters and variables lie in its cubin. `cuFuncGetParamInfo` needs driver 550."""
+"""What a launch must know of compiled code. `cuFuncGetParamInfo` would need driver 550."""
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from workbench.core.errors import CompileError
+from workbench.engines.sources import KernelSource
+
+COOPERATIVE = "is_cooperative"  # a key of a binary's metadata
 
 # The names are those that `cuobjdump --dump-elf` prints.
 _EIFMT_SVAL = 4  # an attribute whose value is the length of a payload that follows it
@@ -36,6 +39,15 @@ def variable_symbol(cubin: bytes, name: str) -> str:
     symbols = bytes(dict(sections(cubin))[b".strtab"]).decode(errors="replace").split("\0")
     mangled = {symbol for symbol in symbols if re.fullmatch(rf"_Z(L|N.*){len(name)}{name}E?", symbol)}
     return mangled.pop() if name not in symbols and len(mangled) == 1 else name
+
+
+def launch_facts(source: KernelSource, symbol: str, ptx: Callable[[], str]) -> dict[str, bool] | None:
+    """A grid-wide barrier finds its counter through `%envreg1`, which only a cooperative launch sets."""
+    if not any("this_grid" in text for text in source.files.values()):
+        return None
+    parts = re.split(r"(?=\.(?:entry|func)\b)", ptx())
+    own = [part for part in parts if part.startswith((f".entry {symbol}(", ".func"))]
+    return {COOPERATIVE: any("%envreg" in part for part in own)}
 
 
 def sections(elf: bytes) -> Iterator[tuple[bytes, memoryview]]:

@@ -13,7 +13,7 @@ from cuda.bindings import driver as bindings
 
 from workbench.core.errors import CompileError, Error, LimitError
 from workbench.engines.base import Function, KernelArgument, Launch, check_constant_fits
-from workbench.engines.cuda.cubin import parameter_layout, variable_symbol
+from workbench.engines.cuda.cubin import COOPERATIVE, parameter_layout, variable_symbol
 from workbench.engines.cuda.driver import Stream, checked
 from workbench.engines.device import Device
 from workbench.engines.sources import Binary
@@ -53,11 +53,16 @@ class CudaFunction(Function):
         self._allow_shared(shared)
         self._threads, self._shared = math.prod(block), shared
         packed = self._pack(arguments)
-        is_dependent = (dependent_launch or starts_early) and _has_dependent_launch(self.device)
-        if is_dependent or isinstance(stream, int):
+        attribute = None
+        if (self.metadata or {}).get(COOPERATIVE):
+            self._check_resident(math.prod(grid))
+            attribute = _cooperative()
+        elif (dependent_launch or starts_early) and _has_dependent_launch(self.device):
+            attribute = _dependent()
+        if attribute or isinstance(stream, int):
             handle = stream if isinstance(stream, int) else stream.handle if stream else 0
             offsets = [offset for offset, _ in self._parameters]
-            return _DriverLaunch(self._raw, (*grid, *block, shared), handle, packed, offsets, is_dependent)
+            return _DriverLaunch(self._raw, (*grid, *block, shared), handle, packed, offsets, attribute)
         launch = self._function.prepared_async_call
         return functools.partial(launch, grid, block, stream, packed, shared_size=shared)
 
@@ -82,8 +87,7 @@ class CudaFunction(Function):
         return checked(bindings.cuOccupancyMaxActiveClusters(self._raw, config))
 
     def resources(self) -> dict[str, Any]:
-        count_blocks = bindings.cuOccupancyMaxActiveBlocksPerMultiprocessor
-        blocks = checked(count_blocks(self._raw, max(self._threads, 1), self._shared))
+        blocks = self._blocks_per_sm()
         capacity = cuda.Context.get_device().max_threads_per_multiprocessor
         return {
             "registers": self._function.num_regs,
@@ -92,6 +96,17 @@ class CudaFunction(Function):
             "threads": self._threads,
             "occupancy": blocks * math.ceil(self._threads / 32) * 32 / capacity,
         }
+
+    def _blocks_per_sm(self) -> int:
+        count_blocks = bindings.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        return checked(count_blocks(self._raw, max(self._threads, 1), self._shared))
+
+    def _check_resident(self, blocks: int) -> None:
+        if blocks > (most := self._blocks_per_sm() * self.device.units):
+            raise LimitError(
+                f"This kernel synchronises its grid, so all {blocks} blocks must run at once, and the device "
+                f"holds {most} of them."
+            )
 
     def _pack(self, arguments: Sequence[KernelArgument]) -> bytes:
         name = self._binary.symbol
@@ -133,7 +148,7 @@ class CudaFunction(Function):
 
 
 class _DriverLaunch:
-    """A launch that PyCUDA cannot make: on another library's stream, or a programmatic dependent launch."""
+    """A launch that PyCUDA cannot make: on another library's stream, or with a launch attribute."""
 
     def __init__(
         self,
@@ -142,14 +157,15 @@ class _DriverLaunch:
         stream: int,
         packed: bytes,
         offsets: list[int],
-        is_dependent: bool,
+        attribute: Any,
     ) -> None:
         self._packed = ctypes.create_string_buffer(packed)
         start = ctypes.addressof(self._packed)
         self._pointers = (ctypes.c_void_p * len(offsets))(*(start + offset for offset in offsets))
         parameters = (ctypes.addressof(self._pointers), 0)
-        if is_dependent:
-            config = _dependent_launch_config(geometry, stream)
+        if attribute:
+            config = _launch_config(geometry, stream)
+            config.attrs, config.numAttrs = [attribute], 1
             self._launch = functools.partial(bindings.cuLaunchKernelEx, config, function, *parameters)
         else:
             where = (*geometry, bindings.CUstream(stream))
@@ -175,9 +191,15 @@ def _launch_config(geometry: Sequence[int], stream: int) -> Any:
     return config
 
 
-def _dependent_launch_config(geometry: Sequence[int], stream: int) -> Any:
-    attribute, config = bindings.CUlaunchAttribute(), _launch_config(geometry, stream)
+def _dependent() -> Any:
+    attribute = bindings.CUlaunchAttribute()
     attribute.id = bindings.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     attribute.value.programmaticStreamSerializationAllowed = 1
-    config.attrs, config.numAttrs = [attribute], 1
-    return config
+    return attribute
+
+
+def _cooperative() -> Any:
+    attribute = bindings.CUlaunchAttribute()
+    attribute.id = bindings.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+    attribute.value.cooperative = 1
+    return attribute

@@ -7,6 +7,7 @@ import math
 import re
 import sys
 
+from workbench.engines.directives import directives
 from workbench.engines.sources import KernelSource
 
 HEADER = "workbench-libc.h"
@@ -25,10 +26,12 @@ _C_HEADERS = (
 )
 _STANDARD_HEADERS = (
     *(name for stem in (*_C_HEADERS, "time") for name in (f"{stem}.h", f"c{stem}")),
-    *("stdbool.h", "unistd.h", "sys/time.h", "sys/types.h"),
-    *("algorithm", "chrono", "fstream", "iomanip", "iostream", "random", "sstream", "string", "vector"),
+    *("stdbool.h", "stdarg.h", "ctype.h", "errno.h", "signal.h", "malloc.h", "memory.h", "strings.h"),
+    *("unistd.h", "fcntl.h", "getopt.h", "dlfcn.h", "dirent.h", "pthread.h", "omp.h"),
     *("cuda.h", "cuda_runtime_api.h", "cuda_profiler_api.h", "device_launch_parameters.h"),
 )
+# C++'s library and POSIX's, but for the two headers that NVRTC has built in.
+_OTHER_STANDARD = re.compile(r"(?!new$|initializer_list$)\w+|sys/.*")
 _CUBLAS = ("cublas.h", "cublas_v2.h", "cublasLt.h")
 CUB = "cub/cub.cuh"  # it has host code, so only those of its parts that the source names are included
 _CUB_PARTS = {
@@ -39,7 +42,8 @@ _CUB_PARTS = {
 # Headers of libraries that only host code calls.
 HOST_LIBRARY = re.compile(
     r"(cublas|cudnn|cufft|cusolver|cusparse|nccl|nvml|nvtx|nvToolsExt|cuda_profiler).*"
-    r"|(curand|mpi|omp|helper_(cuda|functions|timer|string|image|gl))\.h|(GL|pybind11)/.*|torch/extension\.h"
+    r"|(curand|mpi|omp|helper_(cuda|functions|timer|string|image|gl))\.h|torch/extension\.h"
+    r"|(E?GL|GLES\d|X11|vulkan|pybind11)/.*|cuda_\w+_interop\.h"
 )
 _HALF_TYPES = re.compile(r"\b(__half|half2|half\s*[*&>;]|(__)?nv_bfloat16)|\bhalf\s+\w|2half|2bfloat16")
 
@@ -95,7 +99,11 @@ _MACROS = {
     },
     "SIZE_MAX": f"{2**64 - 1}UL",
 }
-NAMES = {*_TYPES, *_MACROS, *_STANDARD_HEADERS, *_CUBLAS, "std"}
+
+
+def names(source: KernelSource) -> set[str]:
+    """The types, macros and headers that it would supply."""
+    return {*_TYPES, *_MACROS, *_host_headers(source), "std"}
 
 
 def headers(source: KernelSource) -> dict[str, str]:
@@ -109,8 +117,14 @@ def headers(source: KernelSource) -> dict[str, str]:
     lines += [
         f"#ifndef {name}\n#define {name} {value}\n#endif" for name, value in _MACROS.items() if name in words
     ]
-    stand_ins = {name: stand_in(name, text) for name in (*_STANDARD_HEADERS, *_CUBLAS)}
+    stand_ins = {name: stand_in(name, text) for name in _host_headers(source)}
     return {HEADER: "\n".join([*lines, ""]), CUB: _cub_includes(words), **stand_ins}
+
+
+def _host_headers(source: KernelSource) -> list[str]:
+    included = (line.header or "" for text in source.files.values() for line in directives(text))
+    others = (name for name in included if _OTHER_STANDARD.fullmatch(name) or HOST_LIBRARY.fullmatch(name))
+    return [*_STANDARD_HEADERS, *_CUBLAS, *others]
 
 
 def _cub_includes(words: set[str]) -> str:

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from workbench.core.errors import CompileError
 from workbench.core.machine import MachineError
+from workbench.engines.base import Compiled
 from workbench.engines.commands import raise_machine_trouble, run, written
+from workbench.engines.cuda.cubin import launch_facts
 from workbench.engines.cuda.nvrtc import failure, nvrtc_version, standard_flag
 from workbench.engines.cuda.toolkit import find_programs, header_folders
 from workbench.engines.directives import directives, edited, hidden_from_libraries
@@ -39,7 +41,7 @@ class Nvcc:
     def __str__(self) -> str:
         return "nvcc {}.{}".format(*self.version)
 
-    def compile(self, source: KernelSource, arch: str) -> tuple[bytes, str, str]:
+    def compile(self, source: KernelSource, arch: str) -> Compiled:
         with self._translated(source, arch) as (folder, log):
             pointer = re.search(rf"\b{ENTRY_POINTER} = ([\w$]+);", (folder / _PTX).read_text())
             if not pointer:
@@ -47,7 +49,8 @@ class Nvcc:
             # The file's other kernels would cost time, and a config may put them over a limit.
             options = ["-cubin", f"-arch={arch}", f"-Xptxas=-v,--entry={pointer[1]}", _PTX, "-o", _CUBIN]
             log += self._run(source, options, folder)
-            return (folder / _CUBIN).read_bytes(), pointer[1], log.strip()
+            facts = launch_facts(source, pointer[1], (folder / _PTX).read_text)
+            return Compiled((folder / _CUBIN).read_bytes(), pointer[1], log.strip(), facts)
 
     def ptx(self, source: KernelSource, arch: str) -> str:
         with self._translated(source, arch) as (folder, _):

@@ -8,14 +8,16 @@ from typing import Any
 
 from workbench.core.errors import CompileError, Error, LimitError
 from workbench.core.machine import MachineError, is_machine_trouble, is_short_of_memory
+from workbench.engines.base import Compiled
 from workbench.engines.cuda import libc
+from workbench.engines.cuda.cubin import launch_facts
 from workbench.engines.cuda.toolkit import header_folders
 from workbench.engines.directives import hidden_from_libraries
 from workbench.engines.sources import KernelSource, compiler_trouble
 
 WITH_LIBC = "libc"  # the dialect of a source that needs names from the host's headers
-# Its words for host code, for a header that it lacks, and for a flag that it does not know.
-NEEDS_NVCC = re.compile(r"error.*(in JIT mode|open source file|unrecognized option)")
+# Its words for host code, a header that it lacks, a flag that it does not know, and C++'s library.
+NEEDS_NVCC = re.compile(r'error.*(in JIT mode|open source file|unrecognized option|namespace "std")')
 
 
 @cache
@@ -36,7 +38,7 @@ def nvrtc_name() -> str:
     return "NVRTC {}.{}".format(*nvrtc_version())
 
 
-def compile(source: KernelSource, arch: str) -> tuple[bytes, str, str]:
+def compile(source: KernelSource, arch: str) -> Compiled:
     with _compiled(source, arch) as (nvrtc, program):
         _, symbol = nvrtc.nvrtcGetLoweredName(program, source.entry.encode())
         cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
@@ -44,12 +46,13 @@ def compile(source: KernelSource, arch: str) -> tuple[bytes, str, str]:
             raise CompileError(
                 f"NVRTC made no machine code for {source.entry} with the flags {source.flags}."
             )
-        return cubin, symbol.decode(), _log(nvrtc, program)
+        facts = launch_facts(source, symbol.decode(), lambda: _ptx(nvrtc, program))
+        return Compiled(cubin, symbol.decode(), _log(nvrtc, program), facts)
 
 
 def ptx(source: KernelSource, arch: str) -> str:
     with _compiled(source, arch) as (nvrtc, program):
-        return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0").decode()
+        return _ptx(nvrtc, program)
 
 
 def syntax_errors(source: KernelSource, arch: str) -> str:
@@ -113,6 +116,10 @@ def _may_need_toolkit(source: KernelSource) -> bool:
     """Finding the toolkit's headers costs 0.1 s in each process, so it is skipped where it cannot matter."""
     named = (name for text in source.files.values() for name in re.findall(r"include(.*)", text))
     return bool(source.flags) or any(name.strip(' "') not in source.headers for name in named)
+
+
+def _ptx(nvrtc: Any, program: Any) -> str:
+    return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0").decode()
 
 
 def _log(nvrtc: Any, program: Any) -> str:

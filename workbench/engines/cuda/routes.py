@@ -1,17 +1,27 @@
-"""Chooses once, for all of a kernel's configs, between NVRTC and nvcc."""
+"""Chooses once, for all of a kernel's configs, between NVRTC and nvcc.
+
+The whole source is tried first. Where neither takes that, they are given only what the kernel reaches: host
+code that was written for an older CUDA, or another kernel's macros, should not stand in its way.
+"""
 
 import json
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 from workbench.core.errors import CompileError, Error
 from workbench.core.files import digest, write_atomically
 from workbench.core.folders import cache_folder
+from workbench.core.machine import MachineError
 from workbench.engines.cuda import libc, nvrtc
 from workbench.engines.cuda.nvcc import Nvcc, find_nvcc
 from workbench.engines.sources import KernelSource
+
+Trimmer = Callable[[], Mapping[str, str]]
 
 _ARCH = "sm_90a"
 # Both compilers have EDG's front end, and so word their errors alike.
@@ -19,40 +29,82 @@ _ERROR = re.compile(r"^(.+?\(\d+\)): (?:catastrophic )?error[^:\n]*: (.*)", re.M
 _PLAIN_MISTAKE = re.compile(r"expected an? |static assertion failed|#error.*overrides the knob")
 
 
-def routed(samples: Sequence[KernelSource]) -> KernelSource:
+class _Route(NamedTuple):
+    compiler: str = ""
+    dialect: str = ""
+    is_trimmed: bool = False
+
+
+def routed(samples: Sequence[KernelSource], trimmed: Trimmer | None = None) -> KernelSource:
     """`samples` are a few configs. The answer is kept on disk, since finding it may take seconds."""
-    first, nvcc = samples[0], find_nvcc()
-    name = digest(nvrtc.nvrtc_name(), str(nvcc), *(sample.key for sample in samples))
+    nvcc, files = find_nvcc(), cache(trimmed or (lambda: samples[0].files))
+    name = digest(nvrtc.nvrtc_name(), str(nvcc), str(bool(trimmed)), *(sample.key for sample in samples))
     path = cache_folder() / "kernels" / f"{name}.route"
     with suppress(OSError, ValueError, TypeError):
-        return replace(first, **json.loads(path.read_bytes()))
-    route = {"compiler": "", "dialect": ""}
+        return _sent(samples[0], _Route(*json.loads(path.read_bytes())), files)
+    route = _Route()
     for sample in samples:
-        if not route["compiler"]:
-            found = _rerouted(replace(sample, dialect=route["dialect"]), nvcc)
-            route = {"compiler": found.compiler, "dialect": found.dialect}
+        route = route if route.compiler else _best(_attempts(sample, route, nvcc, files))
     with suppress(Error):  # the compile that follows reports a cache that cannot be written
         write_atomically(path, json.dumps(route).encode(), is_durable=False)
-    return replace(first, compiler=route["compiler"], dialect=route["dialect"])
+    return _sent(samples[0], route, files)
 
 
-def _rerouted(source: KernelSource, nvcc: Nvcc | None) -> KernelSource:
+def _sent(source: KernelSource, route: _Route, trimmed: Trimmer) -> KernelSource:
+    source = source.with_files(trimmed()) if route.is_trimmed else source
+    return replace(source, compiler=route.compiler, dialect=route.dialect)
+
+
+def _best(attempts: Iterator[tuple[_Route, str]]) -> _Route:
     """A source moves on only if that cures some of its errors, so a plain mistake stays with NVRTC."""
+    faults: dict[_Route, float] = {}
+    for route, log in attempts:
+        errors = _ERROR.findall(log)
+        if not log:
+            return route
+        # A compiler that gave up, as at a missing header, has not seen the other errors.
+        is_complete = errors and "catastrophic error" not in log
+        faults[route] = len({place for place, _ in errors}) if is_complete else math.inf
+        if errors and all(_PLAIN_MISTAKE.match(words) for _, words in errors):
+            break
+    return min(faults, key=faults.__getitem__)
+
+
+def _attempts(
+    source: KernelSource, route: _Route, nvcc: Nvcc | None, trimmed: Trimmer
+) -> Iterator[tuple[_Route, str]]:
+    """Each route from this one on, with the log of its failure or else nothing."""
+    yield (attempt := _with_nvrtc(source, route, trimmed))
+    trouble = None
+    try:
+        if nvcc:
+            yield _with_nvcc(source, route, nvcc, trimmed)
+    except MachineError as error:  # it lacks a g++, which matters only if NVRTC cannot do either
+        trouble = error
+    if not route.is_trimmed and trimmed() != source.files:
+        route = attempt[0]._replace(is_trimmed=True)
+        yield _with_nvrtc(source, route, trimmed)
+        if nvcc and not trouble:
+            yield _with_nvcc(source, route, nvcc, trimmed)
+    if trouble and nvrtc.NEEDS_NVCC.search(attempt[1]):
+        raise trouble
+
+
+def _with_nvrtc(source: KernelSource, route: _Route, trimmed: Trimmer) -> tuple[_Route, str]:
     if any(libc.CUB in text for text in source.files.values()):
-        source = replace(source, dialect=nvrtc.WITH_LIBC)
-    log = nvrtc.syntax_errors(source, _ARCH)
+        route = route._replace(dialect=nvrtc.WITH_LIBC)
+    log = nvrtc.syntax_errors(_sent(source, route, trimmed), _ARCH)
     quoted = {name for _, words in _ERROR.findall(log) for name in re.findall(r'"([^"]+)"', words)}
-    if not source.dialect and (quoted & libc.NAMES or "namespace" in log):
-        source = replace(source, dialect=nvrtc.WITH_LIBC)
-        log = nvrtc.syntax_errors(source, _ARCH)
-    errors = _ERROR.findall(log)
-    if not log or not nvcc or (errors and all(_PLAIN_MISTAKE.match(words) for _, words in errors)):
-        return source
-    if not nvrtc.NEEDS_NVCC.search(log):
-        try:
-            nvcc.ptx(source, _ARCH)
-        except CompileError as error:
-            remaining = {place for place, _ in _ERROR.findall(str(error))}
-            if not remaining or not remaining < {place for place, _ in errors}:
-                return source
-    return replace(source, compiler=str(nvcc), dialect="")
+    if not route.dialect and (quoted & libc.names(source) or "namespace" in log):
+        route = route._replace(dialect=nvrtc.WITH_LIBC)
+        log = nvrtc.syntax_errors(_sent(source, route, trimmed), _ARCH)
+    return route, log
+
+
+def _with_nvcc(source: KernelSource, route: _Route, nvcc: Nvcc, trimmed: Trimmer) -> tuple[_Route, str]:
+    route = route._replace(compiler=str(nvcc), dialect="")
+    try:
+        nvcc.ptx(_sent(source, route, trimmed), _ARCH)
+    except CompileError as error:
+        return route, str(error)
+    return route, ""

@@ -18,6 +18,11 @@ def header_folders() -> tuple[Path, ...]:
     return tuple(dict.fromkeys(Path(folder) for folder in found if folder))
 
 
+def pycuda_folders() -> list[Path]:
+    """PyCUDA lets every source include its own headers, such as `pycuda-complex.hpp`."""
+    return [folder / "cuda" for folder in _package_folders("pycuda")]
+
+
 def find_programs(name: str) -> list[str]:
     """Every copy, with the one on PATH first."""
     folders = [

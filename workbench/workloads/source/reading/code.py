@@ -20,6 +20,7 @@ from workbench.workloads.source.reading.outline import Outline, outline
 from workbench.workloads.source.reading.outside_files import outside_digest
 from workbench.workloads.source.reading.parameters import Parameter, shared_by
 from workbench.workloads.source.reading.reach import steering
+from workbench.workloads.source.reading.trimming import trimmed
 
 Config = Mapping[str, Any]
 
@@ -35,6 +36,7 @@ class Code:
     unused: Mapping[str, str] = field(default_factory=dict)  # knobs that change no code, each with any advice
     warnings: Sequence[str] = ()
     other_flags: Sequence[tuple[str, ...]] = ()  # those of other configs, which may need another compiler
+    roots: Sequence[str] = ()  # what it needs of the source: its name, the constants, and the knobs' values
 
     @property
     def backend(self) -> Backend:
@@ -64,7 +66,9 @@ class Code:
 
     def specialise(self, config: Config, flags: Sequence[str] | None = None) -> KernelSource:
         """`flags` are this config's, if they follow a knob. The first call chooses the compiler."""
-        source = replace(self._configured(config), compiler=self._route.compiler, dialect=self._route.dialect)
+        route = self._route
+        source = replace(self._configured(config), compiler=route.compiler, dialect=route.dialect)
+        source = source.with_files(route.files)
         return source if flags is None else replace(source, flags=tuple(flags))
 
     @cached_property
@@ -77,7 +81,7 @@ class Code:
         }
         first, *others = (self._configured(config) for config in reversed(distinct.values()))
         others += [replace(first, flags=flags) for flags in self.other_flags if flags != first.flags]
-        return self.backend.compiler.routed([first, *others])
+        return self.backend.compiler.routed([first, *others], lambda: trimmed(self._sampled(), self.roots))
 
     def _configured(self, config: Config) -> KernelSource:
         config = {id: config[id] for id in self.samples[0]}
@@ -135,10 +139,10 @@ def read_code(
         for id, declaration in declared.items()
         if id not in macros and id not in entry.words
     }
-    finished, warnings = _finished(samples, backend, [*roots, *flags, *map(str, knobs.values())], constants)
-    return replace(
-        code, source=replace(finished, entry=name.strip()), entry=entry, unused=unused, warnings=warnings
-    )
+    roots += [*flags, *map(str, knobs.values())]
+    finished, warnings = _finished(samples, backend, roots, constants)
+    finished = replace(finished, entry=name.strip())
+    return replace(code, source=finished, entry=entry, unused=unused, warnings=warnings, roots=roots)
 
 
 def _entry(
@@ -167,7 +171,7 @@ def _finished(
     has_host_code = any(each.is_host_function if is_cuda else each.name == "main" for each in found.items)
     warnings = []
     if missing and (has_host_code or not unknown):
-        source = source.with_files(without_missing(samples, missing, compiler, roots))
+        source = source.with_files(without_missing(trimmed(samples, roots), missing, compiler))
         warnings = [
             f"{header} was not found, so {source.filename} is compiled without it, and without the code that "
             "the kernel does not reach. If the kernel needs that header, add its folder to include_dirs."

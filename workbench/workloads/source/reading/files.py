@@ -13,6 +13,7 @@ from workbench.core.errors import Error
 from workbench.core.files import PathLike, read_text
 from workbench.engines.base import Backend
 from workbench.engines.cpu.compiler import CPP
+from workbench.engines.cuda.toolkit import pycuda_folders
 from workbench.engines.directives import blank_comments, blanked, directives
 from workbench.engines.registry import BACKENDS, backend_of_source
 from workbench.engines.sources import KernelSource
@@ -66,7 +67,7 @@ def load(
     text, path = read_text(source) if isinstance(source, Path) else str(source), path_of(source)
     names = {name: path.name if path else each.language.filename for name, each in BACKENDS.items()}
     home = path.parent if path else home
-    headers = Headers(text, [*names.values()], home, folders)
+    headers = Headers(text, [*names.values()], home, [*folders, *pycuda_folders()])
     while True:
         backend = backend_of_source([headers.text, *headers.files.values()])
         loaded = KernelSource(names[backend.name], headers.text, "", dict(headers.files), flags=flags)

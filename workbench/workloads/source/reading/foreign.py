@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +11,9 @@ from workbench.core.machine import MachineError
 from workbench.engines.base import Compiler
 from workbench.engines.commands import run, written
 from workbench.engines.cpu.compiler import compiler_command
-from workbench.engines.directives import blanked, directives, edited
-from workbench.engines.sources import KernelSource
+from workbench.engines.directives import directives, edited
+from workbench.engines.sources import LEFT_OUT, KernelSource
 from workbench.workloads.source.reading.knobs import Sample
-from workbench.workloads.source.reading.reach import reached
 
 # C++'s own headers have no suffix. No kernel can do without CUDA's, so the compiler reports those.
 _ALWAYS_THERE = re.compile(r"\w+|(cuda|cub|thrust|nv|bits|experimental|cooperative_groups)/.*")
@@ -50,39 +49,24 @@ def foreign_headers(samples: Sequence[Sample], compiler: Compiler, flags: Sequen
     return Foreign([name for name in wanted if name in listed], outside)
 
 
-def without_missing(
-    samples: Sequence[Sample], missing: Sequence[str], compiler: Compiler, roots: Sequence[str]
-) -> dict[str, str]:
-    """The files without those includes, and without the declarations that the kernel does not reach."""
-    source, found = samples[0]
-    always_skipped = [span for span in found.skipped if all(span in other.skipped for _, other in samples)]
-    # An operator is used without its name.
-    items = [item for item in found.items if item.name.isidentifier() or item.is_host_function]
-    used = reached(source.files, roots, items=items, skipped=always_skipped)
-    kept = [item for item in found.items if item.name in used or item not in items]
-    dropped = [item.span for item in items if not any(item.span.overlaps(other.span) for other in kept)]
-    files = {}
-    for file, text in source.files.items():
-        lines = directives(text)
-        code = blanked(text, [(start, end) for name, start, end in dropped if name == file])
-        # Macros and conditions hold beyond the function that they are written in.
-        for line in (line for line in lines if line.word != "pragma" and code[line.start] != "#"):
-            code = code[: line.start] + text[line.start : line.end] + code[line.end :]
-        files[file] = code
+def without_missing(files: Mapping[str, str], missing: Sequence[str], compiler: Compiler) -> dict[str, str]:
     everything = "\n".join(files.values())
-    for file, text in files.items():
-        edits = [
-            (line.start, line.end, _stand_in(line.header, compiler, everything))
-            for line in directives(text)
-            if line.header and line.header in missing
-        ]
-        files[file] = re.sub(r"(?m)^ +$", "", edited(text, edits))
-    return files
+    return {
+        file: edited(
+            text,
+            [
+                (line.start, line.end, _stand_in(line.header, compiler, everything))
+                for line in directives(text)
+                if line.header and line.header in missing
+            ],
+        )
+        for file, text in files.items()
+    }
 
 
 def _stand_in(header: str, compiler: Compiler, text: str) -> str:
     line = compiler.stand_in(header, text)
-    return f'#warning "{header} was not found, and is left out"' if line is None else line
+    return f'#warning "{header} {LEFT_OUT}"' if line is None else f"{line} /* {header} {LEFT_OUT} */"
 
 
 def _absent(names: Sequence[str], folders: Sequence[Path]) -> list[str]:

@@ -71,6 +71,7 @@ class Item(NamedTuple):
     span: Span
     is_variable: bool
     is_host_function: bool
+    is_host_variable: bool = False  # and no constant, so device code cannot read it
 
 
 class Declaration(NamedTuple):
@@ -212,7 +213,12 @@ class _Reader:
         is_host = (
             is_function and not _annotations(cursor) and "constexpr" not in self._text(span).split("(")[0]
         )
-        return Item(name, span, kind == "VAR_DECL", is_host)
+        is_variable = kind == "VAR_DECL"
+        is_constant = (
+            re.search(r"\bconst", self._text(span).partition("=")[0]) or cursor.type.is_const_qualified()
+        )
+        is_host_variable = is_variable and not (is_constant or _annotations(cursor) or _is_member(cursor))
+        return Item(name, span, is_variable, is_host, is_host_variable)
 
     def _extent(self, cursor: Cursor) -> Span:
         """After a type that it does not know, the parser may skip an initialiser or a function's body."""

@@ -40,25 +40,31 @@ _MACROS = {
     **{name: f"__{name}__" for name in ("INT_MAX", "FLT_MAX", "FLT_MIN", "FLT_EPSILON", "DBL_MAX")},
 }
 _C_MACROS = {"bool": "_Bool", "true": "1", "false": "0", "complex": "_Complex", "alignas": "_Alignas"}
+# A keyword that stood for nothing would be left out of the span of the declaration that it begins.
 _CUDA_KEYWORDS = f"""
 #define __CUDACC__ 1
 #define __CUDA_ARCH__ 900
 #define __CUDACC_VER_MAJOR__ 13
 #define CUDART_VERSION 13000
+#define __NVCC__ 1
+#define __CUDA_RUNTIME_H__
+#define __CUDA_RUNTIME_API_H__
+#define __DRIVER_TYPES_H__
+#define __VECTOR_TYPES_H__
 #define __global__ __attribute__((annotate("{KERNEL}")))
 #define __device__ __attribute__((annotate("{DEVICE}")))
 #define __constant__ __device__
 #define __shared__ __device__
 #define __managed__ __device__
-#define __host__
+#define __host__ __attribute__((annotate("other")))
 #define __grid_constant__
 #define __forceinline__ inline
-#define __noinline__
+#define __noinline__ __host__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __builtin_align__(bytes) __align__(bytes)
-#define __launch_bounds__(...)
-#define __cluster_dims__(...)
-#define __maxnreg__(...)
+#define __launch_bounds__(...) __host__
+#define __cluster_dims__(...) __host__
+#define __maxnreg__(...) __host__
 #define PYBIND11_MODULE(name, module) void workbench_python_module()
 """
 
