@@ -92,7 +92,8 @@ def test_every_driver_function_that_we_call_is_in_cuda_12_0():
     old = {name for name, since in re.findall(r"PFN_(cu\w+?)_v(\d{4,})", typedefs) if int(since) <= 12000}
     sources = "".join(path.read_text() for path in Path(workbench.__file__).parent.rglob("*.py"))
     called = set(re.findall(r"\b(?:bindings|driver)\.(cu[A-Z][A-Za-z0-9]+)", sources))
-    assert "cuLaunchKernelEx" in called and called - old == set()
+    # `call_clock` uses these only where the driver has them.
+    assert "cuLaunchKernelEx" in called and called - old == {"cuCtxRecordEvent", "cuCtxWaitEvent"}
 
 
 class NotFound(Exception):

@@ -8,6 +8,7 @@ from tuning.twins import by_knob, sweep
 from workloads.function.function_cases import X
 
 import workbench as wb
+from workbench.engines.registry import find_device, open_meter
 
 pytestmark = pytest.mark.gpu
 
@@ -51,3 +52,20 @@ def test_no_stream_hides_work_and_a_fault_costs_only_its_config(cache):
         assert row.synchronises == (way == "waits"), way
     assert "Host time dominates" in rows["sleeps"].message and rows["sleeps"].host_us >= 20_000
     assert "waits for the device" in rows["waits"].message
+
+
+def test_an_older_driver_waits_for_every_stream_and_says_so(monkeypatch):
+    cupy = pytest.importorskip("cupy")
+    monkeypatch.setattr("workbench.engines.cuda.call_clock._GATING_DRIVER", 10**6)
+    kernel, x = cupy.RawKernel(SLOW_COPY, "slow_copy"), cupy.array(X)
+    stream, meter = cupy.cuda.Stream(non_blocking=True), open_meter(find_device("cuda"))
+
+    def launch():
+        kernel((1,), (x.size,), (x, x), stream=stream)
+
+    with meter.engine.active():
+        clock = meter.call_clock()
+        clock.run(meter.engine, launch)
+        assert clock.time_us(launch, [meter.engine.allocate(16)]) >= LEAST_US
+        assert clock.time_us(clock.repeated(launch, 3)) >= 3 * LEAST_US
+    assert "includes the host's" in clock.columns()["message"]

@@ -276,18 +276,21 @@ def test_the_engine_follows_the_arrays():
 
 
 @pytest.mark.parametrize("library", ON_HOST[1:])
-def test_pytorchs_settings_and_gradients_are_the_notebooks_in_every_config(library, monkeypatch):
+def test_every_config_gets_pytorchs_settings_gradients_enums_and_sparse_tensors(library, monkeypatch):
     torch = module_of(library)
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    aten, backends = torch.ops.aten, torch.nn.attention.SDPBackend
 
-    def gradient(x, V):
-        assert torch.backends.cudnn.benchmark
+    def gradient(x, identity, V):
+        assert torch.backends.cudnn.benchmark and V in (backends.MATH, backends.FLASH_ATTENTION)
         torch.backends.cudnn.benchmark = False
-        (x * x).sum().backward()
-        return x.grad
+        aten.mul(x, x).sum().backward()
+        return identity @ x.grad
 
-    f = wb.Function(gradient, {"x": array(library, X).requires_grad_()}, knobs={"V": [0, 1]}, expect=2 * X)
-    assert statuses(sweep(f).frame) == {0: "ok", 1: "ok"}
+    args = {"x": array(library, X).requires_grad_(), "identity": torch.eye(len(X)).to_sparse()}
+    f = wb.Function(gradient, args, knobs={"V": [backends.MATH, backends.FLASH_ATTENTION]}, expect=2 * X)
+    assert statuses(sweep(f).frame) == {"SDPBackend.MATH": "ok", "SDPBackend.FLASH_ATTENTION": "ok"}
+    np.testing.assert_array_equal(wb.plan(f)(identity=2 * args["identity"])["result"], 4 * X)
 
 
 def test_the_history_keeps_its_text_as_it_was_imported_and_no_pickle(tmp_path, monkeypatch):

@@ -128,15 +128,18 @@ def square(x, y, n, BLOCK: tl.constexpr, WAY: tl.constexpr):
     at = tl.arange(0, BLOCK)[:, None] * BLOCK + tl.arange(0, BLOCK)[None, :]
     if WAY == "table":
         tl.store(y + at, tl.load(tl.load(x).to(tl.int64).to(tl.pointer_type(tl.float32)) + at))
+    elif WAY == "fp8":
+        tl.store(y + at, tl.dot(tl.load(x + at).to(tl.float8e4nv), tl.load(x + at).to(tl.float8e4nv)))
     else:
         tl.store(y + at, tl.dot(tl.load(x + at), tl.load(x + at), input_precision=WAY))
 
 
-def test_tf32_and_tables_of_addresses_are_named_as_likely_causes(build):
+def test_coarse_products_and_tables_of_addresses_are_named_as_likely_causes(build):
     kernel = doubling(square, knobs={"BLOCK": 16, "WAY": ["tf32", "tf32x3", "ieee", "table"]})
     tf32, *precise, table = (build(call_of(kernel, WAY=way)) for way in kernel.given_knobs["WAY"])
     assert "TF32" in tf32.likely_cause("wrong") and tf32.likely_cause("crashed") is None
     assert [each.likely_cause("wrong") for each in precise] == [None, None]
+    assert "fp8" in build(call_of(doubling(square, knobs={"BLOCK": 64, "WAY": "fp8"}))).likely_cause("wrong")
     assert "pointers from integers" in table.likely_cause("crashed")
 
 

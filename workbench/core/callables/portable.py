@@ -78,6 +78,8 @@ class _Pickler(cloudpickle.Pickler):
             return _import_from, origin
         if isinstance(value, CodeType):  # cloudpickle would drop the name of its file
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, ModuleType) and (recipe := recipe_for(value)):
+            return recipe
         if isinstance(value, ModuleType):
             if value not in self._reach.attributes:
                 return importlib.import_module, (value.__name__,)

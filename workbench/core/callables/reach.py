@@ -51,7 +51,13 @@ class Reach:
         if kind in (bytes, bytearray):
             return digest(kind.__name__, value)
         self._kept.append(value)
-        return self._once(id(value), lambda: self._parts(value))
+        try:
+            return self._once(id(value), lambda: self._parts(value))
+        except Unsendable:
+            if not (origin := _exported_as(value)):
+                raise
+        self.imported[id(value)] = origin
+        return digest(*origin, self._on_disk(origin[0]))
 
     def _once(self, key: Any, parts: Callable[[], Iterable[str]]) -> str:
         if key not in self._digests:
@@ -84,8 +90,12 @@ class Reach:
         if isinstance(value, type):
             return self._class(value)
         self.holds_gpu_arrays |= hasattr(kind, "__cuda_array_interface__") and getattr(value, "is_cuda", True)
-        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor) and not value.is_sparse:
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor) and not value.is_meta:
             # Its pickle holds its storage's address.
+            if value.layout != torch.strided:
+                self.holds_gpu_arrays |= value.is_cuda
+                listed = value.detach().to_sparse_coo().coalesce()
+                return [f"{value.layout} {value.shape}", self.digest([listed.indices(), listed.values()])]
             dense = torch.empty(value.shape, dtype=value.dtype, device="cpu").copy_(value.detach())
             content = dense.view(-1).view(torch.uint8).numpy()
             self.libraries.add("torch")
@@ -207,6 +217,22 @@ def library_name(value: Any) -> str | None:
     return (
         f"{module}.{name}" if found is value or (module == "builtins" and isinstance(value, type)) else None
     )
+
+
+def _exported_as(value: Any) -> tuple[str, str] | None:
+    """For a library's compiled function or class that does not know its own name, such as `SDPBackend`."""
+    if not callable(value) or isinstance(value, FunctionType):
+        return None
+    places = (
+        (module_name, name)
+        for module_name, module in list(sys.modules.items())
+        if type(module) is ModuleType
+        for name, each in list(vars(module).items())
+        if each is value and modules.is_library(module_name)
+    )
+    # The module that declares it is always imported, and others only in some sessions.
+    home = getattr(value, "__module__", None)
+    return min(places, key=lambda place: (place[0] != home, place), default=None)
 
 
 def _is_defined_in(value: Any, namespace: dict[str, Any]) -> bool:

@@ -157,6 +157,7 @@ _RECIPES: dict[str, Callable[[Any], Recipe | None]] = {
     "functools.cached_property": lambda cached: (type(cached), (cached.func,), {"attrname": cached.attrname}),
     "builtins.function": _maybe_torch_compiled,
     "torch._dynamo.eval_frame.OptimizedModule": lambda m: _torch_compiled(m._orig_mod, m.dynamo_ctx),
+    "torch._ops._OpNamespace": lambda namespace: _torch_operator(namespace.name),
     "torch._ops.OpOverloadPacket": _torch_operator,
     "torch._ops.OpOverload": _torch_operator,
     "numba.core.serialize.ReduceMixin": _numba,

@@ -12,17 +12,53 @@ from cuda.bindings import driver as bindings
 from workbench.engines.base import Buffer, Clock, Engine, Launch
 from workbench.engines.cuda.driver import ForeignEvent, Stream, checked
 
+Holding = Callable[[Stream, float, bool], AbstractContextManager[None]]
+
 _DEFAULT_STREAM = 0
+_GATING_DRIVER = 12050  # the CUDA release that added cuCtxWaitEvent and cuCtxRecordEvent
 # Until a function is known to wait for the device, the hold outlasts any likely pause of the host.
 _PATIENT_HOLD_US = 50_000
 _SPARE_HOLD_US = 500
 _EXPIRIES_TO_BELIEVE = 2
 
 
+def call_clock(holding: Holding) -> Clock:
+    return (CallClock if checked(bindings.cuDriverGetVersion()) >= _GATING_DRIVER else WaitingClock)(holding)
+
+
+class WaitingClock(Clock):
+    """An older driver cannot gate every stream. This waits for them all, so its times are never too short."""
+
+    def __init__(self, holding: Holding) -> None:
+        self._holding, self._start, self._end = holding, ForeignEvent(0), ForeignEvent(0)
+
+    def run(self, engine: Engine, launch: Launch) -> None:
+        checked(bindings.cuCtxSynchronize())
+        launch()
+        checked(bindings.cuCtxSynchronize())
+
+    def time_us(self, launch: Launch, evict: Sequence[Buffer] = ()) -> float:
+        with self._holding(None, 0, bool(evict)):
+            checked(bindings.cuCtxSynchronize())
+        self._start.record(_DEFAULT_STREAM)
+        self._start.synchronize()
+        launch()
+        checked(bindings.cuCtxSynchronize())
+        self._end.record(_DEFAULT_STREAM)
+        self._end.synchronize()
+        return 1000 * self._end.time_since(self._start)
+
+    def host_cost(self, engine: Engine, launch: Launch, restore: Launch) -> dict[str, float]:
+        return {}
+
+    def columns(self) -> dict[str, Any]:
+        return {"message": "Its time includes the host's. Timing the device alone needs driver 555 or later."}
+
+
 class CallClock(Clock):
     """It holds the default stream, which libraries use unless told otherwise, and gates all the others."""
 
-    def __init__(self, holding: Callable[[Stream, float, bool], AbstractContextManager[None]]) -> None:
+    def __init__(self, holding: Holding) -> None:
         self._holding, self._context = holding, checked(bindings.cuCtxGetCurrent())
         self._start, self._end = ForeignEvent(0), ForeignEvent(0)
         self._joined = ForeignEvent(int(bindings.CUevent_flags.CU_EVENT_DISABLE_TIMING))

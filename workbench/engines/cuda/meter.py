@@ -14,7 +14,7 @@ from cuda.bindings import driver as bindings
 
 from workbench.engines.base import Buffer, CheckResult, Clock, Engine, KernelArgument, Launch, Meter
 from workbench.engines.compiling import compile_kernel
-from workbench.engines.cuda.call_clock import CallClock
+from workbench.engines.cuda.call_clock import call_clock
 from workbench.engines.cuda.clocks import Clocks
 from workbench.engines.cuda.driver import Stream, checked
 from workbench.engines.cuda.engine import CudaEngine, cuda_engine
@@ -97,7 +97,7 @@ class CudaMeter(Meter):
             self._released[0] = self._ticket
 
     def call_clock(self) -> Clock:
-        return CallClock(self._holding)
+        return call_clock(self._holding)
 
     def repeated(self, launch: Launch, count: int) -> Launch:
         stream = self.stream.handle

@@ -137,6 +137,11 @@ def _likely_causes(code: Mapping[str, Any]) -> dict[str, str]:
             "tl.dot cuts float32 operands to TF32, which keeps about 3 digits. If that is meant, give "
             'rtol=1e-2. If not, pass input_precision="ieee".'
         )
+    if re.search(r"wgmma\S*\.(e4m3|e5m2)", code["ptx"]):
+        causes["wrong"] = (
+            "This GPU's tensor cores add fp8 products with less than float32's precision. If that is "
+            "acceptable, give rtol=3e-2. If not, pass max_num_imprecise_acc to tl.dot."
+        )
     if "tt.int_to_ptr" in code.get("ttir", ""):
         causes["wrong"] = causes["crashed"] = (
             "The kernel makes pointers from integers, and an address from your process means nothing in "

@@ -1,5 +1,6 @@
 """`wb.Function`: what a user says about their own Python function, checked."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -19,7 +20,8 @@ from workbench.workloads.function.problem import FunctionProblem
 from workbench.workloads.function.solver import FunctionSolver
 from workbench.workloads.function.source import recorded_source
 from workbench.workloads.user.calls import torch_settings
-from workbench.workloads.user.libraries import is_array, library_of
+from workbench.workloads.user.layout import Layout
+from workbench.workloads.user.libraries import is_array, is_sparse, library_of
 from workbench.workloads.user.makers import names_any, required_names
 from workbench.workloads.user.terms import Tolerance
 from workbench.workloads.user.tunable import Tunable, listed, named
@@ -132,6 +134,14 @@ class Function(Tunable):
         values = decoded({knob.id: config[knob.id] for knob in self.knobs}, objects_of(self.knobs))
         spelt = (f"{id}={repr(v) if is_literal(v) else config[id]}" for id, v in values.items())
         return f"{self.name}({', '.join([*(f'{name}={name}' for name in self.args), *spelt])})"
+
+    def bound_arguments(self) -> tuple[dict[str, Any], dict[str, Layout]]:
+        """A sparse tensor has no layout to copy, so it is passed as any other object is."""
+        sparse = {name: value for name, value in self.args.items() if is_sparse(value)}
+        dense = copy.copy(self)
+        dense.args = self.args | dict.fromkeys(sparse)
+        arguments, layouts = Tunable.bound_arguments(dense)
+        return arguments | sparse, layouts
 
     def _verified(self, known: list[str], writable: tuple[str, ...]) -> tuple[str, ...]:
         """Any other name that `verify` takes is for a result that is returned."""

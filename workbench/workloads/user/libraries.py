@@ -28,6 +28,10 @@ def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or (hasattr(value, "shape") and _is_foreign(value))
 
 
+def is_sparse(value: Any) -> bool:
+    return library_of(value) == "torch" and "sparse" in str(getattr(value, "layout", ""))
+
+
 def host_arguments(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Layout]]:
     """The arguments with each array's values in NumPy, and the layout that each array came in."""
     values = {name: to_numpy(name, value) if is_array(value) else value for name, value in given.items()}
