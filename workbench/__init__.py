@@ -39,6 +39,7 @@ _EXPORTS = {
     "plans.explain": ("explain",),
     "plans.plan": ("Plan",),
     "plans.planning": ("plan",),
+    "models.tuned_model": ("TunedModel", "tune_model"),
     "batches.collecting": ("collect",),
     "reports.report": ("report",),
     "panels.workbench": ("Workbench",),

@@ -129,6 +129,7 @@ class Sweeper:
         self._run, self._label = Run(self._writer, stop, on_trial, progress), label
         self._runners: dict[Device, DeviceRunner] = {}
         self._measured: list[Candidates] = []
+        self._weights: list[float] = []  # of those
         self._replayed: list[Study] = []
         self._resumed: resuming.Resumed | None = None
         self._held = contextlib.ExitStack()
@@ -150,8 +151,12 @@ class Sweeper:
             return [request.find_device(index)]
         return [self._hold(runner) for runner in cluster_runners(client, request.engine, index)]
 
-    def add(self, task: Task, **columns: Any) -> None:
-        """`columns` go into each of its rows. A device that is not the cluster's is this machine's."""
+    def add(self, task: Task, *, weight: float = 1, **columns: Any) -> None:
+        """`columns` go into each of its rows, and its share of a time limit follows `weight`.
+
+        A device that is not the cluster's is this machine's.
+        """
+        self._weights.append(weight)
         if task.device not in self._runners:
             self._hold(LocalRunner(task.device))
         self._measured.append(Candidates(task, self._options, self._writer, **columns))
@@ -220,24 +225,23 @@ class Sweeper:
         return resumed
 
     def _search_each(self) -> None:
-        left, options = len(self._replayed) + len(self._measured), self._options
+        weights, options = [1.0] * len(self._replayed) + self._weights, self._options
+        shares = (weight / sum(weights[index:]) for index, weight in enumerate(weights))
         earlier = self._resumed.rows if self._resumed else []
         for study in self._replayed:
-            self._search(study, left)
-            left -= 1
+            self._search(study, next(shares))
         for each in self._measured:
             runner = self._runners[each.device]
             with claimed(each.workload.key, each.device, self.folder, options, self._run, self._deadline):
                 # Made as its turn comes, to start from the trials and winners of those before it.
-                self._search(LiveStudy(each, runner, options, self.folder, earlier), left)
-            left -= 1
+                self._search(LiveStudy(each, runner, options, self.folder, earlier), next(shares))
 
-    def _search(self, study: Study, left: int) -> None:
-        """The time that remains is shared among the `left` studies."""
+    def _search(self, study: Study, share: float) -> None:
+        """The study may take this share of the time that remains."""
         run, now = self._run, time.monotonic()
         first = len(run.rows)
         try:
-            search(study, self._options, run, now + (self._deadline - now) / left)
+            search(study, self._options, run, now + (self._deadline - now) * share)
         finally:
             run.end_progress()
             self._writer.flush()  # another sweep may be waiting for these trials

@@ -1,0 +1,130 @@
+"""Each kind of part is found, and gives PyTorch's result. The rest of a graph runs uncompiled here."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+from small_models import Call, GatedMlp, Residual, attend_with_repeated_heads, batchnorm  # noqa: E402
+from torch import nn  # noqa: E402
+from torch.nn import functional as F  # noqa: E402
+
+from workbench.models.running.capture import Capture  # noqa: E402
+from workbench.models.running.choices import task_of  # noqa: E402
+from workbench.plans.choosing import by_heuristic  # noqa: E402
+
+
+def cut_and_run(model, *inputs):
+    """The captures, and the result with every part on our kernels."""
+    captures = []
+
+    def backend(graph, example_inputs):
+        captures.append(capture := Capture(graph, example_inputs))
+        capture.inner = capture.rewritten(
+            {part: by_heuristic(task_of(part).search_spaces) for part in capture.parts}
+        )
+        return capture.call
+
+    torch.compiler.reset()
+    with torch.no_grad():
+        result = torch.compile(model, backend=backend, dynamic=False, fullgraph=True)(*inputs)
+    return captures[0], result
+
+
+def new_gelu(linear, x):
+    h = linear(x)
+    return 0.5 * h * (1 + torch.tanh(0.7978845608 * (h + 0.044715 * torch.pow(h, 3.0))))
+
+
+def both_used(linear, x):
+    h = linear(x)
+    return h.sigmoid(), h.tanh()
+
+
+IMAGE, TOKENS = (2, 8, 6, 6), (2, 8, 32)
+# The model, its inputs' shapes, and the steps of its parts.
+CASES = {
+    "residual": (Residual, [IMAGE], ["conv, add, mul, add, relu", "conv, mul, add, add, relu"]),
+    "stem": (
+        lambda: nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.ReLU6(), nn.MaxPool2d(3, 2, 1), nn.Flatten()),
+        [(2, 3, 11, 11)],
+        ["conv, add, relu", "max_pool"],
+    ),
+    "depthwise": (
+        lambda: nn.Sequential(
+            nn.Conv2d(8, 8, 3, groups=8, bias=False), batchnorm(8), nn.Hardswish(), nn.AdaptiveAvgPool2d(1)
+        ),
+        [IMAGE],
+        ["conv, mul, add, add, relu, mul, mul", "mean"],
+    ),
+    "gated": (GatedMlp, [TOKENS], ["rms_norm, mul", "gated_matmul, swish, mul", "matmul, add"]),
+    "written-out-gelu": (
+        lambda: Call(new_gelu, nn.Linear(32, 16)),
+        [TOKENS],
+        ["matmul, add, mul, mul, mul, mul, add, mul, tanh, add, mul"],
+    ),
+    "read-twice": (lambda: Call(both_used, nn.Linear(32, 16)), [TOKENS], ["matmul, add"]),
+    "added-by-position": (
+        lambda: Call(lambda linear, x, at: linear(x).relu() + at, nn.Linear(32, 16, bias=False)),
+        [TOKENS, (1, 8, 16)],
+        ["matmul, relu"],
+    ),
+    "norm-and-softmax": (
+        lambda: Call(lambda norm, x, y: torch.sub(y, norm(x), alpha=3).softmax(1), nn.LayerNorm(32)),
+        [TOKENS, (8, 1)],
+        ["layer_norm, mul, add, mul, sub", "softmax"],
+    ),
+    "repeated-heads": (
+        lambda: Call(attend_with_repeated_heads),
+        [(2, 4, 5, 16), (2, 2, 16, 16), (2, 2, 16, 16), (2, 1, 5, 16)],
+        ["attention"],
+    ),
+    "causal": (
+        lambda: Call(lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True, scale=0.3)),
+        [(1, 2, 5, 16), (1, 2, 9, 16)],
+        ["attention"],
+    ),
+    "multi-head": (
+        lambda: Call(
+            lambda mha, x: mha(x, x, x, need_weights=False)[0], nn.MultiheadAttention(32, 2, batch_first=True)
+        ),
+        [TOKENS],
+        ["matmul, add", "attention", "matmul, add"],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_parts_give_pytorchs_result(name, engine):
+    make, shapes, steps = CASES[name]
+    torch.manual_seed(0)
+    dtype, tolerance = (torch.float16, 2e-2) if engine == "cuda" else (torch.float32, 1e-4)
+    model = make().eval().to(engine, dtype)
+    inputs = [torch.randn(shape, dtype=dtype, device=engine) for shape in shapes]
+    capture, result = cut_and_run(model, *inputs)
+    assert [part.operation for part in capture.parts] == steps
+    with torch.no_grad():
+        torch.testing.assert_close(result, model(*inputs), rtol=tolerance, atol=tolerance, check_stride=True)
+
+
+@pytest.mark.parametrize(
+    ("model", "x", "reason"),
+    [
+        (nn.ConvTranspose2d(8, 8, 2), torch.ones(IMAGE), "transposed convolution"),
+        (nn.MaxPool2d(2, ceil_mode=True), torch.ones(IMAGE), "a pool with these options"),
+        (nn.MaxPool2d(2, return_indices=True), torch.ones(IMAGE), "further results"),
+        (nn.Linear(32, 4).double(), torch.ones(TOKENS).double(), "torch.float64"),
+        (nn.Linear(32, 4), torch.ones(0, 32), "empty"),
+        (Call(lambda x: x[:, 1:].softmax(-1)), torch.ones(4, 9), "16 bytes"),
+        (Call(lambda x: x.cumsum(0)), torch.ones(4), "no kernel"),
+    ],
+)
+def test_what_is_left_to_pytorch_has_a_reason(model, x, reason):
+    capture, result = cut_and_run(model.eval(), x)
+    assert not capture.parts and any(reason in each for each in capture.left.values())
+    torch.testing.assert_close(result, model(x))
+
+
+def test_an_image_is_converted_to_channels_last_once():
+    capture, _ = cut_and_run(nn.Sequential(Residual(), Residual()).eval(), torch.randn(IMAGE))
+    images = [part.stage.problem.inputs[0] for part in capture.parts]
+    assert [image.layout for image in images] == ["acdb"] * 4
+    assert sum(node.meta["val"].shape == IMAGE for node in capture.left if "clone" in node.name) == 1

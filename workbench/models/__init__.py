@@ -1,0 +1,1 @@
+"""PyTorch models: the torch.compile back end, and tuning a model as a whole."""

@@ -1,0 +1,66 @@
+"""Small questions about the nodes of an ATen graph."""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+aten = torch.ops.aten
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+# These keep the elements in their logical order.
+RESHAPES = {aten.reshape.default, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze.default}
+RESHAPES |= {aten.clone.default, aten.alias.default, aten.detach.default}
+
+
+def value_of(node: Node) -> Any:
+    """The node's result as a fake tensor, which has everything but the elements."""
+    return node.meta.get("val")
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """Every argument of an ATen call by its name, defaults included."""
+    declared = node.target._schema.arguments  # type: ignore[union-attr]
+    defaults = {each.name: each.default_value for each in declared}
+    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
+
+
+def is_call(node: Any, *targets: Any) -> bool:
+    return isinstance(node, Node) and node.target in targets
+
+
+def is_view(node: Node) -> bool:
+    return node.target is operator.getitem or getattr(node.target, "is_view", False)
+
+
+def source_of(node: Node) -> Node:
+    """The node whose memory a view looks at."""
+    while getattr(node.target, "is_view", False):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def main_result(node: Node) -> Node | None:
+    """Of a call with several results, the first, if no other is read."""
+    if isinstance(value_of(node), torch.Tensor):
+        return node
+    picks = list(node.users)
+    return picks[0] if len(picks) == 1 and picks[0].args[1] == 0 else None
+
+
+def layer_of(node: Node) -> str:
+    """The path of the innermost module that made the call, as `named_modules` spells it."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    path = paths[-1].replace("._modules", "") if paths else ""
+    names = path.replace("['", ".").replace("']", "").replace("[", ".").replace("]", "").split(".")
+    return ".".join(names[2:])  # Dynamo's paths start with L['self']
+
+
+def is_training(node: Node) -> bool:
+    """Whether it drops at random or uses a batch's statistics, as only a module in training mode does."""
+    if not hasattr(node.target, "_schema"):
+        return False
+    given, name = arguments(node), str(node.target)
+    if "batch_norm" in name:
+        return bool(given.get("training")) and "running_mean" in given  # instance norm has none
+    return bool(given.get("dropout_p")) or "dropout" in name or "bernoulli" in name

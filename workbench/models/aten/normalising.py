@@ -1,0 +1,105 @@
+"""Puts an ATen graph in the form in which its parts are found. Its results keep their strides."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.passes.fake_tensor_prop import FakeTensorProp
+from torch.nn import functional as F
+
+from workbench.models.aten.nodes import arguments, aten, is_call, value_of
+
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_FEW_CHANNELS = 8  # a solver repacks such an image anyway, from any layout
+_READS_STRIDES = ("as_strided", "resize", "view_as_complex", "view.dtype")
+
+
+def _multi_head_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    width: int,
+    heads: int,
+    qkv_weight: Any,
+    qkv_bias: Any,
+    out_weight: Any,
+    out_bias: Any,
+    mask: Any = None,
+    need_weights: bool = True,
+    *unused: Any,
+) -> Any:
+    if mask is not None or need_weights or not query is key is value:
+        return NotImplemented
+    q, k, v = F.linear(query, qkv_weight, qkv_bias).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    merged = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+    return F.linear(merged, out_weight, out_bias), query.new_empty(0)
+
+
+# nn.MultiheadAttention runs as one opaque call in evaluation mode.
+DECOMPOSITIONS = {aten._native_multi_head_attention.default: _multi_head_attention}
+
+
+def normalise(module: GraphModule, inputs: Sequence[Any]) -> None:
+    nodes = module.graph.nodes
+    for node in nodes:
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            node.target = aten.reshape.default  # which works in whatever layout its input ends up
+    _merge_equal_reshapes(module)
+    if all(map(_ignores_strides, nodes)):
+        _keep_channels_last(module, inputs)
+    module.recompile()
+
+
+def _merge_equal_reshapes(module: GraphModule) -> None:
+    """Each linear layer flattens its input anew, which would hide that two of them share it."""
+    (output,), first = module.graph.find_nodes(op="output"), {}
+    for node in module.graph.find_nodes(op="call_function", target=aten.reshape.default):
+        earlier = first.setdefault((node.args[0], value_of(node).shape), node)
+        if earlier is not node and output not in node.users:
+            node.replace_all_uses_with(earlier)
+            module.graph.erase_node(node)
+
+
+def _ignores_strides(node: Node) -> bool:
+    """Another library's operation may rely on the layout that it was traced with."""
+    if node.op != "call_function" or node.target is operator.getitem:
+        return True
+    is_pytorchs = getattr(node.target, "namespace", None) == "aten"
+    return is_pytorchs and not any(word in str(node.target) for word in _READS_STRIDES)
+
+
+def _keep_channels_last(module: GraphModule, inputs: Sequence[Any]) -> None:
+    """Converts what enters a convolution. Later layers inherit the layout, so an image is converted once."""
+    graph, conversions = module.graph, []
+    for node in graph.find_nodes(op="call_function", target=aten.convolution.default):
+        layout = _CHANNELS_LAST.get(value_of(node).dim())
+        if layout is None or arguments(node)["transposed"]:
+            continue
+        for position in (0, 1) if value_of(node.args[0]).shape[1] >= _FEW_CHANNELS else (1,):
+            with graph.inserting_before(node):
+                options = {"memory_format": layout}
+                conversions.append(graph.call_function(aten.clone.default, (node.args[position],), options))
+            node.update_arg(position, conversions[-1])
+    if not conversions:
+        return
+
+    (output,) = graph.find_nodes(op="output")
+    promised = {node: value_of(node).stride() for node in output.all_input_nodes}
+    mode = torch._guards.detect_fake_mode(inputs)
+    FakeTensorProp(module, mode).propagate_dont_convert_inputs(*inputs)
+    first: dict[Node, Node] = {}
+    for node in conversions:
+        (source,) = node.all_input_nodes
+        is_needless = value_of(source).is_contiguous(memory_format=node.kwargs["memory_format"])
+        if (kept := source if is_needless else first.setdefault(source, node)) is not node:
+            node.replace_all_uses_with(kept)
+            graph.erase_node(node)
+    for node, strides in promised.items():
+        if (value := value_of(node)).stride() != strides and not is_call(node, aten.expand.default):
+            with graph.inserting_before(output):
+                where = {"dtype": value.dtype, "device": value.device}
+                target = graph.call_function(aten.empty_strided.default, (list(value.shape), strides), where)
+                output.replace_input_with(node, graph.call_function(aten.copy.default, (target, node)))
+    FakeTensorProp(module, mode).propagate_dont_convert_inputs(*inputs)

@@ -1,0 +1,193 @@
+"""What tuning a model found, as versioned data. docs/models.md describes the format. It needs no PyTorch."""
+
+import dataclasses
+import json
+import time
+import types
+import typing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+
+from workbench.core.cautions import warn
+from workbench.core.errors import Error
+from workbench.core.files import PathLike, digest, read_text, write_atomically
+from workbench.core.units import format_time
+from workbench.space.knobs import config_json
+
+FORMAT = "workbench-model"
+VERSION = 1
+_FOLDER = "_models"  # in a history; parquet readers skip a name that starts so
+
+Contender = Literal["original", "inductor", "tuned"]
+NAMES: dict[Contender, str] = {"original": "the original", "inductor": "torch.compile", "tuned": "tuned"}
+
+
+@dataclass
+class PartRecord:
+    """All the layers that are one problem, or all the calls of an operation that is left to PyTorch."""
+
+    operation: str
+    layers: list[str]
+    calls: int = 0  # in one call of the model
+    problem: str | None = None
+    runs_on: Literal["workbench", "pytorch"] = "pytorch"
+    reason: str = "It has not been tuned."
+    pytorch_us: float | None = None
+    workbench_us: float | None = None
+    solver: str | None = None
+    config: dict[str, int | float | str] | None = None
+
+
+@dataclass
+class Timing:
+    """Of one call of the whole model."""
+
+    contender: Contender
+    called_us: float
+    graph_us: float | None = None  # replayed from a CUDA graph
+
+
+@dataclass
+class ModelRecord:
+    name: str
+    device: str
+    inputs: list[list[int]]  # the shapes of the example's tensors
+    workbench_version: str
+    torch_version: str
+    chosen: Contender = "original"
+    timings: list[Timing] = field(default_factory=list)
+    parts: list[PartRecord] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def times_us(self) -> dict[Contender, float]:
+        """In CUDA graphs if every contender could be captured, and otherwise as called."""
+        return {
+            each.contender: each.graph_us if each.graph_us and self.is_timed_in_graphs else each.called_us
+            for each in self.timings
+        }
+
+    @property
+    def is_timed_in_graphs(self) -> bool:
+        return bool(self.timings) and all(each.graph_us for each in self.timings)
+
+    @property
+    def speedup(self) -> float:
+        """Over the faster of the original and `torch.compile`, so 1 unless our kernels run."""
+        times = self.times_us
+        ours = times.pop("tuned", None)
+        return min(times.values()) / ours if self.chosen == "tuned" and ours and times else 1.0
+
+    def frame(self) -> pd.DataFrame:
+        rows = [
+            (
+                each.layers[0] if each.layers else "",
+                each.operation,
+                each.calls,
+                each.runs_on,
+                each.reason,
+                each.pytorch_us,
+                each.workbench_us if each.runs_on == "workbench" else each.pytorch_us,
+                each.workbench_us,
+                each.problem,
+                each.solver,
+                each.config and config_json(each.config),
+                each.layers,
+            )
+            for each in sorted(self.parts, key=lambda each: -each.calls * (each.pytorch_us or 0))
+        ]
+        times = ["before_us", "after_us", "workbench_us"]
+        columns = [
+            "layer",
+            "operation",
+            "calls",
+            "runs_on",
+            "reason",
+            *times,
+            "problem",
+            "solver",
+            "config",
+            "layers",
+        ]
+        frame = pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(times, float))
+        whole = frame["calls"] * frame["before_us"]
+        frame.insert(3, "share", whole / whole.sum())
+        return frame
+
+    def summary(self) -> str:
+        parts = [each for each in self.parts if each.problem]
+        ours = sum(each.calls for each in parts if each.runs_on == "workbench")
+        verdict = {
+            "tuned": f"{self.speedup:.2f} times as fast as without the workbench. "
+            f"Our kernels run {ours} of its {sum(each.calls for each in parts)} parts.",
+            "inductor": "torch.compile alone is the fastest, so none of our kernels runs.",
+            "original": "the original is kept.",
+        }
+        lines = [f"{self.name} on {self.device}: {verdict[self.chosen]}"]
+        for each in self.timings:
+            in_graph = f", {format_time(each.graph_us)} in a CUDA graph" if each.graph_us else ""
+            lines.append(f"  {NAMES[each.contender]}: {format_time(each.called_us)} as called{in_graph}")
+        return "\n".join(lines + self.notes)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, "version": VERSION} | asdict(self), indent=1)
+
+    @staticmethod
+    def from_json(text: str) -> "ModelRecord":
+        try:
+            document = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise Error(f"A tuned model's choices must be JSON, and this is not: {error}.") from None
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise Error(f'This JSON is not a tuned model\'s choices: it lacks "format": "{FORMAT}".')
+        if (version := document.get("version")) != VERSION:
+            raise Error(f"It has format version {version!r}, and this release reads {VERSION}. Upgrade.")
+        return _read(ModelRecord, document, "the model")
+
+    @staticmethod
+    def load(path: PathLike) -> "ModelRecord":
+        text = read_text(path)
+        try:
+            return ModelRecord.from_json(text)
+        except Error as error:
+            raise Error(f"{path}: {error}") from None
+
+    def store(self, history: Path) -> None:
+        text = self.to_json()
+        write_atomically(history / _FOLDER / f"{time.time_ns()}-{digest(text)[:12]}.json", text.encode())
+
+
+def stored_records(history: Path) -> list[ModelRecord]:
+    """Oldest first."""
+    records = []
+    for path in sorted((history / _FOLDER).glob("[0-9]*.json")):
+        try:
+            records.append(ModelRecord.load(path))
+        except Error as error:
+            warn(f"A tuned model's record was skipped. {error}")
+    return records
+
+
+def _read(kind: Any, value: Any, where: str) -> Any:
+    """A JSON value as this type."""
+    origin, inner = typing.get_origin(kind), typing.get_args(kind)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        return kind(
+            **{f.name: _read(f.type, value.get(f.name), repr(f.name)) for f in dataclasses.fields(kind)}
+        )
+    if origin is list and isinstance(value, list):
+        return [_read(inner[0], each, f"an entry of {where}") for each in value]
+    if origin is dict and isinstance(value, dict):
+        return {name: _read(inner[1], each, repr(name)) for name, each in value.items()}
+    if origin is types.UnionType:
+        return value if type(value) in inner else _read(inner[0], value, where)
+    if (
+        (value in inner)
+        if origin is Literal
+        else (type(value) is kind or (kind, type(value)) == (float, int))
+    ):
+        return value
+    raise Error(f"{where.capitalize()} cannot be {json.dumps(value)[:60]}.")

@@ -1,0 +1,87 @@
+"""One graph that Dynamo hands to a back end."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
+from torch._inductor.compile_fx import compile_fx
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+from workbench.core.errors import Error, Unsupported
+from workbench.models.aten.nodes import is_training, value_of
+from workbench.models.aten.normalising import DECOMPOSITIONS, normalise
+from workbench.models.aten.parts import Part, cut
+from workbench.models.running.rewriting import rewritten
+from workbench.plans.choosing import Decision
+
+TRAINING = "The model is in training mode. Call model.eval() first."
+_VARIES = "Its sizes vary from call to call."
+
+
+class Capture:
+    """The graph as functional ATen calls, cut into parts.
+
+    `call` takes Dynamo's arguments, and passes them to `inner`, which starts as the graph itself, uncompiled.
+    AOTAutograd stands between the two, and deals with inputs that alias each other or an output.
+    """
+
+    def __init__(self, dynamo_graph: GraphModule, example_inputs: Sequence[Any]) -> None:
+        """Raises Unsupported, with the reason, if the whole graph must be left to PyTorch."""
+        tensors = [each for each in example_inputs if isinstance(each, torch.Tensor)]
+        if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+            raise Unsupported("Gradients are enabled. Call the model under torch.no_grad().")
+        if any(map(_varies, example_inputs)):
+            raise Unsupported(_VARIES)
+        self.inner: Callable[..., Any]
+        options = {"decompositions": DECOMPOSITIONS, "keep_inference_input_mutations": True}
+        trace = aot_autograd(fw_compiler=_refuse_gradients, inference_compiler=self._keep, **options)
+        self.call = trace(dynamo_graph, example_inputs)
+        nodes = self.module.graph.nodes
+        if any(map(is_training, nodes)):
+            raise Unsupported(TRAINING)
+        if any(map(_varies, tree_leaves([value_of(node) for node in nodes]))):
+            raise Unsupported(_VARIES)
+        normalise(self.module, self._inputs)
+        self.parts, self.left = cut(self.module)
+        placeholders = self.module.graph.find_nodes(op="placeholder")
+        are_paired = len(placeholders) == len(example_inputs)
+        self._weights: set[Node] = {
+            node
+            for node, each in zip(placeholders, example_inputs, strict=False)
+            if are_paired and isinstance(each, torch.nn.Parameter)
+        }
+
+    def rewritten(self, chosen: Mapping[Part, Decision]) -> GraphModule:
+        return rewritten(self.module, chosen, self._weights)
+
+    def compile(self, chosen: Mapping[Part, Decision]) -> None:
+        """Makes `call` run these parts on our kernels, and the rest through Inductor."""
+        self.inner = by_inductor(self.rewritten(chosen), self._inputs)
+
+    def _keep(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        self.module, self._inputs, self.inner = module, list(inputs), module
+        return make_boxed_func(lambda *arguments: self.inner(*arguments))
+
+
+def by_inductor(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    """Compiles an ATen graph on its own, even in the middle of another compile. Its casts are explicit."""
+    with torch._guards.tracing(None), torch._C._DisableAutocast(), torch.no_grad():
+        return compile_fx(module, list(inputs))  # type: ignore[return-value]
+
+
+def _refuse_gradients(module: GraphModule, inputs: Sequence[Any]) -> None:
+    raise Unsupported("It computes gradients.")
+
+
+def _varies(value: Any) -> bool:
+    sizes = value.shape if isinstance(value, torch.Tensor) else [value]
+    return any(isinstance(each, torch.SymInt) for each in sizes)
+
+
+def why_failed(error: Exception) -> str:
+    """PyTorch's messages run to pages."""
+    first_line = str(error).strip().partition("\n")[0]
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {first_line}"

@@ -1,0 +1,99 @@
+"""The custom operation `workbench::run`, by which PyTorch calls a part's kernels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import torch
+
+from workbench.core.files import digest
+from workbench.engines.base import Launch
+from workbench.engines.registry import open_engine
+from workbench.graph.buffers import POINTER_ALIGNMENT, as_part
+from workbench.models.aten.builder import Placement
+from workbench.models.aten.parts import Part
+from workbench.plans.choosing import Decision
+from workbench.solvers.base import InvokeParams, in_sequence
+from workbench.space.knobs import config_json
+
+_MOST_BINDINGS = 256  # PyTorch's allocator soon repeats its addresses, so a model needs few
+
+
+class Runner:
+    """Queues a part's kernels on PyTorch's current stream, with memory from PyTorch's allocator."""
+
+    def __init__(self, part: Part, decision: Decision, ready: tuple[int, ...]) -> None:
+        """`ready` numbers the inputs that no kernel just before this part writes."""
+        self.inputs = [Placement.of(source) for source in part.sources]
+        self.output, self.device = Placement.of(part.result), part.device
+        names = list(part.graph.inputs)
+        self._reads = [(names.index(str(name)), start) for name, start in map(as_part, part.stage.inputs)]
+        self._ready = tuple(position for position, (index, _) in enumerate(self._reads) if index in ready)
+        self._solution = replace(decision.solution, fp16_alt=None)
+        self._engine = open_engine(decision.search_space.device)
+        with self._engine.active():
+            self._invoker = self._solution.build(self._engine)
+        self._launch_at = lru_cache(_MOST_BINDINGS)(self._bind)
+        is_cuda = self.device.type == "cuda"
+        self._stream = (
+            partial(torch._C._cuda_getCurrentRawStream, self.device.index) if is_cuda else lambda: None
+        )
+
+    def __call__(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
+        inputs = [
+            each
+            if each.stride() == wanted.strides and not each.data_ptr() % POINTER_ALIGNMENT
+            else _placed(each, wanted)
+            for each, wanted in zip(inputs, self.inputs, strict=True)
+        ]
+        output, size = self.output.empty(self.device), self._solution.workspace_size
+        workspace = torch.empty(size, dtype=torch.uint8, device=self.device) if size else output
+        pointers = tuple([each.data_ptr() for each in inputs])
+        self._launch_at(pointers, output.data_ptr(), workspace.data_ptr(), self._stream())()
+        return output
+
+    def _bind(self, pointers: tuple[int, ...], output: int, workspace: int, stream: int | None) -> Launch:
+        engine, inputs = self._engine, tuple(pointers[index] + start for index, start in self._reads)
+        params = InvokeParams(inputs, (output,), workspace, engine.as_stream(stream))
+        with engine.active():
+            launches = self._invoker.launches(
+                replace(params, dependent_launch=True, ready_inputs=self._ready)
+            )
+        return engine.standalone(in_sequence(launches))
+
+
+def _placed(tensor: torch.Tensor, wanted: Placement) -> torch.Tensor:
+    """A copy with the strides and alignment that the kernel was built for, unless it has them in effect."""
+    axes = zip(wanted.shape, wanted.strides, tensor.stride(), strict=True)
+    if (
+        all(size == 1 or ours == theirs for size, ours, theirs in axes)
+        and not tensor.data_ptr() % POINTER_ALIGNMENT
+    ):
+        return tensor
+    copy, distinct = wanted.empty(tensor.device), tuple(slice(None if each else 1) for each in wanted.strides)
+    copy[distinct] = tensor[distinct]
+    return copy
+
+
+_runners: dict[str, Runner] = {}
+
+
+def register(part: Part, decision: Decision, ready: tuple[int, ...] = ()) -> str:
+    """The name by which `run` finds the part. It is the same in every process, so Inductor's cache works."""
+    placements = [Placement.of(each) for each in (*part.sources, part.result)]
+    facts = (part.key, part.stage.inputs, placements, part.device, ready, decision.search_space.solver.id)
+    kernels = [kernel.key for kernel in decision.solution.kernels]
+    name = digest(repr(facts), config_json(decision.config), *kernels)
+    if name not in _runners:
+        _runners[name] = Runner(part, decision, ready)
+    return name
+
+
+# torch.library.custom_op would add more host time to each call than all the rest takes.
+_library = torch.library.Library("workbench", "FRAGMENT")
+_library.define("run(str part, Tensor[] inputs) -> Tensor", tags=(torch.Tag.needs_exact_strides,))
+_library.impl("run", lambda part, inputs: _runners[part](inputs), "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "workbench::run", lambda part, inputs: _runners[part].output.empty(inputs[0].device), lib=_library
+)
+run = torch.ops.workbench.run.default

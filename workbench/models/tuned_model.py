@@ -1,0 +1,111 @@
+"""`wb.tune_model`, and what it returns. PyTorch is imported only when a model is given."""
+
+import importlib.util
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from workbench.core.cautions import warn
+from workbench.core.errors import Error, Unsupported, positive_number
+from workbench.core.files import PathLike, write_atomically
+from workbench.history.history import History, open_history
+from workbench.models.record import ModelRecord
+
+_OLDEST_PYTORCH = "2.11"
+
+
+class TunedModel:
+    """`model` is the one to use. It is the original itself if nothing was faster."""
+
+    def __init__(self, model: Any, record: ModelRecord, interrupted: bool = False) -> None:
+        self.model, self.record, self.interrupted = model, record, interrupted
+
+    def __repr__(self) -> str:
+        return self.record.summary()
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """A row for each distinct part: who runs it, why, and its time before and after."""
+        return self.record.frame()
+
+    @property
+    def speedup(self) -> float:
+        """End to end, over the faster of the original and `torch.compile`."""
+        return self.record.speedup
+
+    @property
+    def notes(self) -> list[str]:
+        return self.record.notes
+
+    def save(self, path: PathLike) -> None:
+        """Writes the choices, and not the weights."""
+        write_atomically(Path(path), self.record.to_json().encode())
+
+    @staticmethod
+    def load(path: PathLike, model: Any, *, history: Any = None) -> "TunedModel":
+        """Applies saved choices to a model, which compiles on its first call. It measures nothing.
+
+        The history is asked only about parts that the choices do not cover, or no longer fit.
+        """
+        model, record = _checked(model), ModelRecord.load(path)
+        from workbench.models.running.backend import compile_with
+        from workbench.models.running.choices import Choices
+        from workbench.models.running.twin import compiled_twin
+
+        if record.name != type(model).__name__:
+            warn(f"{path} has the choices for a {record.name}, and this is a {type(model).__name__}.")
+        if record.chosen == "original":
+            return TunedModel(model, record)
+        backend = partial(
+            compile_with, Choices(None if history is False else History(history).folder, record)
+        )
+        return TunedModel(compiled_twin(model, record.inputs, backend, backend), record)
+
+
+def tune_model(
+    model: Any,
+    example_inputs: Any,
+    seconds: float = 120,
+    *,
+    history: Any = None,
+    progress: bool = True,
+    on_update: Callable[[str, ModelRecord], object] | None = None,
+    stop: threading.Event | None = None,
+) -> TunedModel:
+    """Makes a PyTorch module faster for inference on inputs like the example. docs/models.md says how.
+
+    The example is a tensor, a tuple of arguments, or a dict of keyword arguments.
+    """
+    model, seconds = _checked(model), positive_number("seconds", seconds)
+    if example_inputs is None:
+        raise Error("A model needs example inputs: a tensor, a tuple of arguments, or a dict of them.")
+    if not (stop is None or isinstance(stop, threading.Event)):
+        raise Error(f"stop must be a threading.Event, not {stop!r}.")
+    from workbench.models.tuning.process import ModelTuning
+
+    tuning = ModelTuning(model, example_inputs, seconds, open_history(history), progress, on_update, stop)
+    tuned = TunedModel(tuning.run(), tuning.record, tuning.is_interrupted)
+    if not tuned.record.timings and not tuned.interrupted:
+        warn(f"{tuned.record.name} was not tuned. {tuned.notes[-1]}")
+    return tuned
+
+
+def _checked(model: Any) -> Any:
+    """The module itself, from under any `torch.compile`."""
+    if importlib.util.find_spec("torch") is None:
+        raise Unsupported("Tuning a model needs PyTorch: pip install torch")
+    import torch
+
+    if torch.__version__ < _OLDEST_PYTORCH:
+        raise Unsupported(
+            f"Tuning a model needs PyTorch {_OLDEST_PYTORCH} or later, and this is {torch.__version__}."
+        )
+    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise Error(
+            f"The model must be a torch.nn.Module that is not scripted, not a {type(model).__name__}."
+        )
+    return getattr(model, "_orig_mod", model)

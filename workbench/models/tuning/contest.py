@@ -1,0 +1,74 @@
+"""One problem of a model: PyTorch's way of running it against ours."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from workbench.models.aten.builder import Folded
+from workbench.models.aten.nodes import arguments
+from workbench.models.aten.steps import BATCHNORM_PARAMETERS
+from workbench.models.record import PartRecord
+from workbench.models.running.capture import by_inductor
+from workbench.models.running.operator import register, run
+from workbench.models.running.rewriting import fold_batchnorms
+from workbench.models.tuning.checking import disagreement
+from workbench.models.tuning.recording import Sample
+from workbench.models.tuning.stopwatch import Stopwatch
+from workbench.plans.choosing import Decision
+from workbench.workloads.search_spaces import Task
+
+
+class Contest:
+    def __init__(self, sample: Sample, task: Task, record: PartRecord) -> None:
+        self.task, self.record = task, record
+        self.winner: Decision | None = None  # the fastest of ours
+        self._part, self._values = sample.part, sample.values
+
+    @property
+    def model_us(self) -> float:
+        """What the model spends here, on the faster side so far."""
+        times = (self.record.pytorch_us, self.record.workbench_us)
+        return self.record.calls * min(filter(None, times), default=0)
+
+    @cached_property
+    def pytorchs(self) -> Callable[[], Any]:
+        """The part's own calls, compiled by Inductor, so that PyTorch fuses what it can too."""
+        graph, operands = Graph(), self._part.operands
+        copies = {node: graph.placeholder(node.name) for node in operands}
+        for node in self._part.nodes:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+        graph.output((copies[self._part.result],))
+        inputs = [self._values[node] for node in operands]
+        call = partial(by_inductor(GraphModule({}, graph), inputs), *inputs)
+        call()
+        return call
+
+    def time_pytorch(self, stopwatch: Stopwatch) -> None:
+        self.record.pytorch_us = stopwatch.parts({"": self.pytorchs}, list(self._values.values()))[""]
+
+    def settle(self, stopwatch: Stopwatch) -> None:
+        """Checks our winner on the model's own values, and times it afresh, in turns with PyTorch's."""
+        assert self.winner
+        record, inputs = self.record, [self._value(source) for source in self._part.sources]
+        record.solver, record.config = self.winner.search_space.solver.id, dict(self.winner.config)
+        ours = partial(run, register(self._part, self.winner), inputs)
+        if fault := disagreement([ours()], self.pytorchs()):
+            record.runs_on, record.reason = "pytorch", f"Ours disagrees with PyTorch on the example: {fault}."
+            record.workbench_us = None
+            return
+        times = stopwatch.parts({"ours": ours, "theirs": self.pytorchs}, [*self._values.values(), *inputs])
+        record.workbench_us, record.pytorch_us = times["ours"], times["theirs"]
+        is_ours = times["ours"] < times["theirs"]
+        record.runs_on = "workbench" if is_ours else "pytorch"
+        ratio = max(times.values()) / min(times.values())
+        record.reason = f"{'Ours' if is_ours else 'PyTorch'} is {ratio:.2f} times as fast."
+
+    def _value(self, source: Node | Folded) -> torch.Tensor:
+        if isinstance(source, Node):
+            return self._values[source]
+        given = arguments(source.batchnorm)
+        parameters = [self._values[given[name]] for name in BATCHNORM_PARAMETERS]
+        return fold_batchnorms([parameters], [given["eps"]])[source.index][0]

@@ -1,0 +1,251 @@
+"""The steps of `wb.tune_model`."""
+
+import copy
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from tqdm.auto import tqdm
+
+from workbench.core.errors import Error
+from workbench.core.version import VERSION
+from workbench.engines.registry import find_device
+from workbench.history.history import History
+from workbench.models.aten.nodes import layer_of
+from workbench.models.record import Contender, ModelRecord, PartRecord
+from workbench.models.running.backend import compile_with
+from workbench.models.running.capture import TRAINING, why_failed
+from workbench.models.running.choices import Choices, task_of
+from workbench.models.running.state import shapes_in, tensors_in
+from workbench.models.running.twin import compiled_twin
+from workbench.models.tuning.checking import disagreement
+from workbench.models.tuning.contest import Contest
+from workbench.models.tuning.example import Example
+from workbench.models.tuning.recording import Recorder
+from workbench.models.tuning.stopwatch import Stopwatch
+from workbench.models.tuning.sweeping import Sweeps, compiling_guesses
+from workbench.workloads.search_spaces import without_empty
+
+_SOLVERS_TRIED = 2  # the others are fallbacks, which are far slower
+_LEAST_SWEEP_SHARE = 1 / 3  # of `seconds`, however long PyTorch takes to compile
+_LEAST_GAIN = 1.01  # a smaller one may be noise
+
+
+class GaveUp(Exception):
+    """The original is kept, for this reason."""
+
+
+class ModelTuning:
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        inputs: Any,
+        seconds: float,
+        history: History | None,
+        progress: bool,
+        on_update: Callable[[str, ModelRecord], object] | None,
+        stop: threading.Event | None,
+    ) -> None:
+        self._started, self._seconds = time.monotonic(), seconds
+        self._model, self._inputs, self._history = model, inputs, history
+        self._progress, self._on_update = progress, on_update
+        self._stop = stop or threading.Event()
+        places = [each.device for each in (*model.parameters(), *tensors_in(inputs))]
+        self._place = next((each for each in places if each.type != "cpu"), torch.device("cpu"))
+        self._device = find_device(self._place.type, self._place.index)
+        self.record = ModelRecord(
+            type(model).__name__, self._device.name, shapes_in(inputs), VERSION, str(torch.__version__)
+        )
+        self._recorder = Recorder()
+        self._contests: list[Contest] = []
+        self.is_interrupted = False
+
+    def run(self) -> torch.nn.Module:
+        """The model that won."""
+        gpus = [] if self._place.type == "cpu" else [self._place]
+        bar_format = "{desc} {bar} {n:.0f}/{total:.0f} s"
+        self._bar = tqdm(total=self._seconds, disable=not self._progress, bar_format=bar_format)
+        with self._bar, torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(gpus):
+            try:
+                self._tune()
+            except KeyboardInterrupt:
+                self._stop.set()
+                self._keep("original", "It was stopped before the model was checked.")
+            except GaveUp as reason:
+                self._keep("original", str(reason))
+            self._bar.n = self._bar.total
+            self._bar.set_description_str(f"{self.record.name}: done")
+        self.is_interrupted = self._stop.is_set()
+        if self.is_interrupted and self._history:
+            self.record.notes.append("The same call goes on from the trials that are in the history.")
+        self._recorder.samples.clear()
+        if self._history and self.record.timings:
+            self.record.store(self._history.folder)
+        return self._model if self.record.chosen == "original" else self._twin
+
+    def _tune(self) -> None:
+        self._say("capturing")
+        self._example = Example(self._model, self._inputs)
+        self._capture()
+        compile_seconds = time.monotonic() - self._started
+        self._stopwatch = Stopwatch(self._device, self._place)
+        self._time_pytorch()
+        # What is left to do afterwards is mostly a smaller compile of the same model.
+        left = self._seconds - (time.monotonic() - self._started) - compile_seconds / 2
+        self._sweep(time.monotonic() + max(left, _LEAST_SWEEP_SHARE * self._seconds))
+        for contest in self._contests:
+            if contest.winner:
+                self._say(f"racing {contest.record.layers[0]}")
+                contest.settle(self._stopwatch)
+        self._race_models()
+
+    def _capture(self) -> None:
+        recorder = self._recorder
+        backend = partial(compile_with, Choices(self._history and self._history.folder, self.record))
+        self._twin = compiled_twin(self._model, self.record.inputs, recorder, backend)
+        try:
+            self._example.results_of(self._twin)
+            self._list_parts()
+            self._inductors = self._example.results_of(self._contender("inductor"))
+        except Exception as error:  # PyTorch may fail in any way
+            raise GaveUp(f"torch.compile failed on this model. {why_failed(error)}") from error
+        finally:
+            recorder.later = backend
+        if TRAINING in recorder.refusals:
+            raise GaveUp(TRAINING)
+        if not recorder.switches and not recorder.refusals:
+            raise GaveUp("torch.compile captured no graph of this model.")
+        self.record.notes += [
+            f"PyTorch runs a whole graph. {each}" for each in dict.fromkeys(recorder.refusals)
+        ]
+        if (count := len(recorder.switches) + len(recorder.refusals)) > 1:
+            self.record.notes.append(
+                f"Graph breaks cut it into {count} graphs. torch._dynamo.explain says where."
+            )
+        if fault := disagreement(self._inductors, self._example.expected, self._inductors):
+            raise GaveUp(f"It cannot be checked, as torch.compile alone disagrees with it: {fault}.")
+
+    def _list_parts(self) -> None:
+        records: dict[Any, PartRecord] = {}
+        for switch in self._recorder.switches:
+            found = [
+                (part.key, part.nodes[0], PartRecord(part.operation, [], problem=part.key))
+                for part in switch.capture.parts
+            ]
+            found += [
+                ((node.target, why), node, PartRecord(str(node.target), [], reason=why))
+                for node, why in switch.capture.left.items()
+            ]
+            for key, node, first in found:
+                record = records.setdefault(key, first)
+                record.calls += switch.calls
+                record.layers.append(layer_of(node) or node.name)
+        self.record.parts = list(records.values())
+        for key, sample in self._recorder.samples.items():
+            try:
+                task = task_of(sample.part)
+                task = replace(task, search_spaces=without_empty(task.search_spaces[:_SOLVERS_TRIED]))
+            except Error as error:
+                records[key].reason = str(error)
+            else:
+                records[key].reason = "The time ran out before its turn."
+                self._contests.append(Contest(sample, task, records[key]))
+
+    def _time_pytorch(self) -> None:
+        with compiling_guesses(self._contests):
+            for contest in list(self._contests):
+                self._say(f"compiling PyTorch's {contest.record.layers[0]}", may_stop=True)
+                try:
+                    contest.pytorchs  # noqa: B018
+                except Exception as error:  # PyTorch may fail in any way
+                    contest.record.reason = f"PyTorch cannot run it alone, for a race. {why_failed(error)}"
+                    self._contests.remove(contest)
+        for contest in self._contests:
+            contest.time_pytorch(self._stopwatch)
+        self._say("tuning", may_stop=True)
+
+    def _sweep(self, deadline: float) -> None:
+        def on_trial(contest: Contest) -> None:
+            self._say(f"tuning {contest.record.layers[0]}")
+
+        if self._contests:
+            sweeps = Sweeps(self._history or False, self.record.name, self._stop, on_trial)
+            sweeps.first_guesses(self._contests, deadline)
+            sweeps.search(self._contests, deadline)
+
+    def _race_models(self) -> None:
+        winners = {
+            each.record.problem: each.winner for each in self._contests if each.record.runs_on == "workbench"
+        }
+        self._contests.clear()  # and with them the samples' memory
+        self._recorder.samples.clear()
+        self._say("compiling the tuned model")
+        fault = self._build(winners) if winners else None
+        names: list[Contender] = ["original", "inductor", "tuned"]
+        self._say("timing the whole model")
+        models = {name: self._contender(name) for name in names[: 3 if winners and not fault else 2]}
+        self.record.timings = self._stopwatch.models(models, self._example)
+        called, times = {each.contender: each.called_us for each in self.record.timings}, self.record.times_us
+
+        def wins(name: Contender) -> bool:
+            rivals = names[: names.index(name)]
+            is_fastest = name in times and all(times[name] * _LEAST_GAIN < times[rival] for rival in rivals)
+            return is_fastest and called[name] < called["original"]
+
+        loss = fault or ("The model as a whole was not faster with our kernels." if winners else None)
+        if wins("tuned"):
+            self._keep("tuned", None)
+        else:
+            self._keep("inductor" if wins("inductor") else "original", loss)
+
+    def _build(self, winners: dict[Any, Any]) -> str | None:
+        """Why the tuned model cannot be used, if so."""
+        self._tuned_switches = [
+            each
+            for each in self._recorder.switches
+            if any(part.key in winners for part in each.capture.parts)
+        ]
+        try:
+            for capture in (each.capture for each in self._tuned_switches):
+                capture.compile({part: winners[part.key] for part in capture.parts if part.key in winners})
+            results = self._example.results_of(self._contender("tuned"))
+        except Exception as error:  # PyTorch may fail in any way
+            return f"The tuned model failed. {why_failed(error)}"
+        fault = disagreement(results, self._example.expected, self._inductors)
+        return fault and f"The tuned model failed its check: {fault}."
+
+    def _contender(self, name: Contender) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self._switch_to(name)
+            return self._twin(*args, **kwargs)
+
+        return self._model if name == "original" else call
+
+    def _switch_to(self, name: Contender) -> None:
+        for switch in self._recorder.switches:
+            switch.uses_capture = name == "tuned" and switch in self._tuned_switches
+
+    def _keep(self, name: Contender, loss: str | None) -> None:
+        self.record.chosen = name
+        self._switch_to(name)
+        if loss:
+            self.record.notes.append(loss)
+            for part in self.record.parts:
+                if part.runs_on == "workbench" or (
+                    name == "original" and not self.record.timings and part.problem
+                ):
+                    part.runs_on, part.reason = "pytorch", loss
+
+    def _say(self, stage: str, *, may_stop: bool = False) -> None:
+        if may_stop and self._stop.is_set():
+            raise KeyboardInterrupt
+        elapsed = time.monotonic() - self._started
+        self._bar.total = max(self._seconds, elapsed)
+        self._bar.set_description_str(f"{self.record.name}: {stage}", refresh=False)
+        self._bar.update(elapsed - self._bar.n)
+        if self._on_update:
+            self._on_update(stage, copy.deepcopy(self.record))

@@ -1,0 +1,112 @@
+"""Shares a model's tuning time among its problems."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.engines.compiling import compile_kernel, usable_cores
+from workbench.history.store.schema import Row
+from workbench.models.running.choices import winner_among
+from workbench.models.tuning.contest import Contest
+from workbench.tuning.search.options import DEFAULT_BUDGET, Options
+from workbench.tuning.sweep import Sweeper
+
+_FIRST_BUDGET = 6
+_SHORTEST_SEARCH_SECONDS = 3  # it must start, compile a round of configs, and time its leaders again
+_HOPELESS = 2  # no search makes first guesses this many times faster
+
+
+@contextlib.contextmanager
+def compiling_guesses(contests: Sequence[Contest]) -> Iterator[None]:
+    """Uses the cores that Inductor leaves idle, while it compiles PyTorch's side."""
+
+    def compile_guess(contest: Contest, rank: int, solver: int) -> None:
+        for space in contest.task.search_spaces[solver : solver + 1]:
+            for config in space.guesses[rank : rank + 1]:
+                for kernel in space.solver.solution(space.problem, space.device, config).kernels:
+                    compile_kernel(kernel, space.device)  # the sweep will report any failure
+
+    pool = ThreadPoolExecutor(max(usable_cores() - 2, 1))
+    for rank in range(_FIRST_BUDGET * 2):
+        for contest in contests:
+            for solver in (0, 1) if rank < _FIRST_BUDGET // 2 else (0,):
+                pool.submit(compile_guess, contest, rank, solver)
+    try:
+        yield
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@dataclass
+class _Until(threading.Event):
+    deadline: float
+    stop: threading.Event
+
+    def is_set(self) -> bool:
+        return self.stop.is_set() or time.monotonic() > self.deadline
+
+
+@dataclass
+class Sweeps:
+    """Each leaves its contests' winners. Ctrl-C sets `stop`."""
+
+    history: Any
+    label: str
+    stop: threading.Event
+    on_trial: Callable[[Contest], object]
+
+    def first_guesses(self, contests: Sequence[Contest], deadline: float) -> None:
+        """The dearest problems go first, in case the time runs out."""
+        ordered = sorted(contests, key=lambda each: -each.model_us)
+        options = Options.checked(budget=_FIRST_BUDGET, baseline=False)
+        self._sweep(dict.fromkeys(ordered, 1.0), options, _Until(deadline, self.stop))
+
+    def search(self, contests: Sequence[Contest], deadline: float) -> None:
+        """A problem's time follows what the model spends on it. One whose share is too short gets none."""
+        seconds = deadline - time.monotonic()
+        weights = {
+            each: each.model_us for each in sorted(contests, key=lambda each: each.model_us) if _may_win(each)
+        }
+        for contest, weight in list(weights.items()):
+            if seconds * weight / sum(weights.values()) < _SHORTEST_SEARCH_SECONDS:
+                del weights[contest]
+        if weights and not self.stop.is_set():
+            # The cheapest go first, so that any time that they leave goes to the dearest.
+            self._sweep(
+                weights, Options.checked(budget=DEFAULT_BUDGET, seconds=seconds, baseline=False), self.stop
+            )
+
+    def _sweep(self, weights: dict[Contest, float], options: Options, stop: threading.Event) -> None:
+        by_problem = {each.task.workload.key: each for each in weights}
+
+        def observe(row: Row) -> None:
+            contest = by_problem[row["problem"]]
+            if row["status"] == "ok":
+                contest.record.workbench_us = min(
+                    contest.record.workbench_us or row["time_us"], row["time_us"]
+                )
+            self.on_trial(contest)
+
+        with Sweeper(
+            options, self.history, label=self.label, progress=False, on_trial=observe, stop=stop
+        ) as sweeper:
+            for contest, weight in weights.items():
+                sweeper.add(contest.task, weight=weight)
+            if sweeper.run().interrupted and not stop.is_set():
+                self.stop.set()
+        for key, contest in by_problem.items():
+            rows = [row for row in sweeper.rows if row["problem"] == key]
+            contest.winner = winner_among(contest.task, rows) or contest.winner
+            if rows and not contest.winner:
+                contest.record.reason = (
+                    f"No config passed its check. One was {rows[0]['status']}: {rows[0]['message']}"
+                )
+
+
+def _may_win(contest: Contest) -> bool:
+    ours, theirs = contest.record.workbench_us, contest.record.pytorch_us
+    return bool(ours and theirs and ours < _HOPELESS * theirs)
