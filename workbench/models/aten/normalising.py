@@ -81,6 +81,7 @@ def _keep_channels_last(module: GraphModule, inputs: Sequence[Any]) -> None:
             with graph.inserting_before(node):
                 options = {"memory_format": layout}
                 conversions.append(graph.call_function(aten.clone.default, (node.args[position],), options))
+            conversions[-1].meta["nn_module_stack"] = node.meta.get("nn_module_stack", {})
             node.update_arg(position, conversions[-1])
     if not conversions:
         return

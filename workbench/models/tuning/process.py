@@ -31,7 +31,6 @@ from workbench.models.tuning.sweeping import Sweeps, compiling_guesses
 from workbench.workloads.search_spaces import without_empty
 
 _SOLVERS_TRIED = 2  # the others are fallbacks, which are far slower
-_LEAST_SWEEP_SHARE = 1 / 3  # of `seconds`, however long PyTorch takes to compile
 _LEAST_GAIN = 1.01  # a smaller one may be noise
 
 
@@ -96,7 +95,7 @@ class ModelTuning:
         self._time_pytorch()
         # What is left to do afterwards is mostly a smaller compile of the same model.
         left = self._seconds - (time.monotonic() - self._started) - compile_seconds / 2
-        self._sweep(time.monotonic() + max(left, _LEAST_SWEEP_SHARE * self._seconds))
+        self._sweep(time.monotonic() + left)
         for contest in self._contests:
             if contest.winner:
                 self._say(f"racing {contest.record.layers[0]}")
@@ -174,7 +173,8 @@ class ModelTuning:
 
         if self._contests:
             sweeps = Sweeps(self._history or False, self.record.name, self._stop, on_trial)
-            sweeps.first_guesses(self._contests, deadline)
+            # However long PyTorch took to compile, the call must not end with nothing tried.
+            sweeps.first_guesses(self._contests, time.monotonic() + self._seconds)
             sweeps.search(self._contests, deadline)
 
     def _race_models(self) -> None:
