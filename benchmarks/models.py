@@ -142,9 +142,7 @@ def measure(name, options, meter):
         if options.loading:
             tuned.save(choices := Path(folder) / "choices.json")
             ours, theirs = first_call_seconds(name, choices), first_call_seconds(name, "")
-            print(
-                f"The first call in a new process takes {ours:.1f} s tuned, and {theirs:.1f} s by torch.compile."
-            )
+            print(f"A new process's first call: {ours:.1f} s tuned, {theirs:.1f} s by torch.compile.")
 
 
 def main():

@@ -1,5 +1,5 @@
-// The pointwise operations, for both engines. workbench/graph/pointwise.py says what each means.
-// The engine's numbers header supplies INLINE, ROUNDED, expf32, tanhf32, erff32, rsqrtf32 and fast_sigmoid.
+// The pointwise operations, for both engines. workbench/ops/pointwise.py says what each means.
+// The engine's numbers header supplies INLINE, ROUNDED, expf32, tanhf32, normal_cdf32, rsqrtf32 and fast_sigmoid.
 #pragma once
 #include "problem.h"
 
@@ -36,7 +36,7 @@ INLINE Real op_batchnorm_inference(Real x, Real mean, Real variance, Real scale,
   return op_batchnorm_inference_inv(x, mean, EITHER(rsqrtf32(variance + eps), 1 / sqrt(variance + eps)), scale, bias);
 }
 
-INLINE Real op_gelu_erf(Real x) { return 0.5f * x * (1.0f + EITHER(erff32, erf)(x * (Real)0.7071067811865476)); }
+INLINE Real op_gelu_erf(Real x) { return x * EITHER(normal_cdf32(x), (0.5 + 0.5 * erf(x * 0.7071067811865476))); }
 INLINE Real op_exp(Real x) { return EITHER(expf32, exp)(x); }
 INLINE Real op_sigmoid(Real x) { return 1.0f / (1.0f + op_exp(-x)); }
 

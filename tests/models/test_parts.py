@@ -40,6 +40,7 @@ def both_used(linear, x):
 
 
 IMAGE, TOKENS = (2, 8, 6, 6), (2, 8, 32)
+ADD_AND_NORM = ["matmul, add, add", "layer_norm, mul, add"]
 # The model, its inputs' shapes, and the steps of its parts.
 CASES = {
     "residual": (Residual, [IMAGE], ["conv, add, mul, add, relu", "conv, mul, add, add, relu"]),
@@ -89,6 +90,11 @@ CASES = {
         [TOKENS],
         ["matmul, add", "attention", "matmul, add"],
     ),
+    "encoder-layer": (
+        lambda: nn.TransformerEncoderLayer(32, 2, 64, activation="gelu", batch_first=True),
+        [TOKENS],
+        ["matmul, add", "attention", *ADD_AND_NORM, "matmul, add, gelu_erf", *ADD_AND_NORM],
+    ),
 }
 
 
@@ -128,3 +134,11 @@ def test_an_image_is_converted_to_channels_last_once():
     images = [part.stage.problem.inputs[0] for part in capture.parts]
     assert [image.layout for image in images] == ["acdb"] * 4
     assert sum(node.meta["val"].shape == IMAGE for node in capture.left if "clone" in node.name) == 1
+
+
+def test_the_slow_path_of_multi_head_attention_makes_no_copies(monkeypatch):
+    monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
+    model, x = CASES["multi-head"][0]().eval(), torch.randn(TOKENS)
+    capture, result = cut_and_run(model, x)
+    assert len(capture.parts) == 3 and not capture.left
+    torch.testing.assert_close(result, model(x))

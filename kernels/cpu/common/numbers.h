@@ -110,3 +110,5 @@ INLINE float erff32(float x) {
   const float sum = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
   return copysignf(1.0f - sum * expf32(-x * x), x);
 }
+
+INLINE float normal_cdf32(float x) { return 0.5f + 0.5f * erff32(x * 0.7071067811865476f); }

@@ -129,7 +129,16 @@ INLINE unsigned f16_pair_as_bf16(unsigned pair) {
 INLINE float expf32(float x) { return expf(x); }
 INLINE float tanhf32(float x) { return tanhf(x); }
 INLINE float rsqrtf32(float x) { return rsqrtf(x); }
-INLINE float erff32(float x) { return erff(x); }
+
+// The normal distribution's tail is 2 to the power of a polynomial, fitted here for an absolute error of 4e-8. That is
+// enough where it multiplies x, as in GELU, and takes half the instructions of erff.
+INLINE float normal_cdf32(float x) {
+  const float a = fabsf(x);
+  const float high = 0.00712846639f + a * (-1.97681671e-4f + a * (-1.56230162e-4f + a * (3.20060353e-5f + a * -2.12538362e-6f)));
+  float tail;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail) : "f"(-1 + a * (-1.15110588f + a * (-0.459199339f + a * (-0.052531857f + a * high)))));
+  return x < 0 ? tail : 1 - tail;
+}
 
 // The sigmoid, with an absolute error of about one rounding error of 1. That is enough where it multiplies x, as in
 // GELU and swish. Flushing subnormals stays within that error, and saves a third of the instructions.

@@ -7,38 +7,12 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
-from torch.nn import functional as F
 
 from workbench.models.aten.nodes import arguments, aten, is_call, value_of
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _FEW_CHANNELS = 8  # a solver repacks such an image anyway, from any layout
 _READS_STRIDES = ("as_strided", "resize", "view_as_complex", "view.dtype")
-
-
-def _multi_head_attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    width: int,
-    heads: int,
-    qkv_weight: Any,
-    qkv_bias: Any,
-    out_weight: Any,
-    out_bias: Any,
-    mask: Any = None,
-    need_weights: bool = True,
-    *unused: Any,
-) -> Any:
-    if mask is not None or need_weights or not query is key is value:
-        return NotImplemented
-    q, k, v = F.linear(query, qkv_weight, qkv_bias).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-    merged = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-    return F.linear(merged, out_weight, out_bias), query.new_empty(0)
-
-
-# nn.MultiheadAttention runs as one opaque call in evaluation mode.
-DECOMPOSITIONS = {aten._native_multi_head_attention.default: _multi_head_attention}
 
 
 def normalise(module: GraphModule, inputs: Sequence[Any]) -> None:

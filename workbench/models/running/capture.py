@@ -11,8 +11,9 @@ from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from workbench.core.errors import Error, Unsupported
+from workbench.models.aten.fused_layers import DECOMPOSITIONS, with_batches_first
 from workbench.models.aten.nodes import is_training, value_of
-from workbench.models.aten.normalising import DECOMPOSITIONS, normalise
+from workbench.models.aten.normalising import normalise
 from workbench.models.aten.parts import Part, cut
 from workbench.models.running.rewriting import rewritten
 from workbench.plans.choosing import Decision
@@ -38,7 +39,7 @@ class Capture:
         self.inner: Callable[..., Any]
         options = {"decompositions": DECOMPOSITIONS, "keep_inference_input_mutations": True}
         trace = aot_autograd(fw_compiler=_refuse_gradients, inference_compiler=self._keep, **options)
-        self.call = trace(dynamo_graph, example_inputs)
+        self.call = trace(with_batches_first(dynamo_graph), example_inputs)
         nodes = self.module.graph.nodes
         if any(map(is_training, nodes)):
             raise Unsupported(TRAINING)

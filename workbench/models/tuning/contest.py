@@ -12,8 +12,8 @@ from workbench.models.aten.nodes import arguments
 from workbench.models.aten.steps import BATCHNORM_PARAMETERS
 from workbench.models.record import PartRecord
 from workbench.models.running.capture import by_inductor
+from workbench.models.running.folding import fold_batchnorms
 from workbench.models.running.operator import register, run
-from workbench.models.running.rewriting import fold_batchnorms
 from workbench.models.tuning.checking import disagreement
 from workbench.models.tuning.recording import Sample
 from workbench.models.tuning.stopwatch import Stopwatch
@@ -47,7 +47,9 @@ class Contest:
         return call
 
     def time_pytorch(self, stopwatch: Stopwatch) -> None:
-        self.record.pytorch_us = stopwatch.parts({"": self.pytorchs}, list(self._values.values()))[""]
+        self.record.pytorch_us = stopwatch.parts({"theirs": self.pytorchs}, list(self._values.values()))[
+            "theirs"
+        ]
 
     def settle(self, stopwatch: Stopwatch) -> None:
         """Checks our winner on the model's own values, and times it afresh, in turns with PyTorch's."""
@@ -71,4 +73,4 @@ class Contest:
             return self._values[source]
         given = arguments(source.batchnorm)
         parameters = [self._values[given[name]] for name in BATCHNORM_PARAMETERS]
-        return fold_batchnorms([parameters], [given["eps"]])[source.index][0]
+        return fold_batchnorms(parameters, given["eps"])[source.index].clone()

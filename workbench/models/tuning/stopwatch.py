@@ -4,6 +4,7 @@ import contextlib
 import random
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -83,12 +84,13 @@ class Stopwatch:
     def _captured(self, model: Callable[..., Any], example: Example) -> torch.cuda.CUDAGraph:
         graph, mode = torch.cuda.CUDAGraph(), torch.cuda.get_sync_debug_mode()
         # A capture that fails can leave PyTorch's generator unusable, so its usual cause is looked for first.
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            example.call(model)
-        finally:
-            torch.cuda.set_sync_debug_mode(mode)
-            example.restore()
+        with warnings.catch_warnings(action="ignore"):  # PyTorch calls this mode a prototype
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                example.call(model)
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+                example.restore()
         try:
             with torch.cuda.graph(graph, capture_error_mode="thread_local"):
                 example.call(model)

@@ -14,6 +14,7 @@ from workbench.models.running.choices import winner_among
 from workbench.models.tuning.contest import Contest
 from workbench.tuning.search.options import DEFAULT_BUDGET, Options
 from workbench.tuning.sweep import Sweeper
+from workbench.workloads.graph.device_reference import DEVICE_REFERENCES
 
 _FIRST_BUDGET = 6
 _SHORTEST_SEARCH_SECONDS = 3  # it must start, compile a round of configs, and time its leaders again
@@ -31,6 +32,10 @@ def compiling_guesses(contests: Sequence[Contest]) -> Iterator[None]:
                     compile_kernel(kernel, space.device)  # the sweep will report any failure
 
     pool = ThreadPoolExecutor(max(usable_cores() - 2, 1))
+    for task in (contest.task for contest in contests):
+        reference = DEVICE_REFERENCES.get((task.workload.problem.operation, task.device.engine))
+        for kernel in reference.sources(task.workload.problem) if reference else ():
+            pool.submit(compile_kernel, kernel, task.device)
     for rank in range(_FIRST_BUDGET * 2):
         for contest in contests:
             for solver in (0, 1) if rank < _FIRST_BUDGET // 2 else (0,):

@@ -1,0 +1,241 @@
+"""Whole tunings. Who wins a real race varies, so most tests here decide the races themselves."""
+
+import copy
+import json
+import threading
+
+import pandas as pd
+import pytest
+
+import workbench as wb
+
+torch = pytest.importorskip("torch")
+from small_models import Call, Residual  # noqa: E402
+from torch import nn  # noqa: E402
+
+from workbench.models.record import Timing  # noqa: E402
+from workbench.models.running import operator  # noqa: E402
+from workbench.models.tuning import stopwatch, sweeping  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def _short_sweeps(monkeypatch):
+    monkeypatch.setattr(sweeping, "_FIRST_BUDGET", 1)
+    monkeypatch.setattr(sweeping, "DEFAULT_BUDGET", 1)
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def verdicts(monkeypatch):
+    """The time that each side is said to take."""
+    times = {"ours": 1.0, "theirs": 2.0, "original": 30.0, "inductor": 20.0, "tuned": 10.0}
+    monkeypatch.setattr(
+        stopwatch.Stopwatch, "parts", lambda _, calls, __: {name: times[name] for name in calls}
+    )
+    monkeypatch.setattr(
+        stopwatch.Stopwatch, "models", lambda _, models, __: [Timing(name, times[name]) for name in models]
+    )
+    return times
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """Grows with each call of one of our kernels."""
+    calls, call = [], operator.Runner.__call__
+    monkeypatch.setattr(
+        operator.Runner, "__call__", lambda self, inputs: calls.append(self) or call(self, inputs)
+    )
+    return calls
+
+
+def tune(model, inputs, **options):
+    return wb.tune_model(model, inputs, 600, progress=False, **options)
+
+
+def linear():
+    return nn.Linear(32, 16).eval(), torch.randn(8, 32)
+
+
+def test_a_real_race_returns_a_right_model_and_true_figures(engine, history):
+    model, x = (each.to(engine) for each in linear())
+    tuned = tune(model, (x,))
+    torch.testing.assert_close(tuned.model(x), model(x))
+    (part,), times = tuned.frame.itertuples(), tuned.record.times_us
+    assert part.before_us > 0 and part.workbench_us > 0 and part.calls == 1
+    assert part.after_us == (part.workbench_us if part.runs_on == "workbench" else part.before_us)
+    assert (tuned.model is model) == (tuned.record.chosen == "original")
+    assert (
+        tuned.speedup == min(times["original"], times["inductor"]) / times["tuned"]
+        if part.runs_on == "workbench"
+        else tuned.speedup == 1
+    )
+    assert list(pd.read_parquet(history)["problem"].unique()) == [part.problem]
+
+
+def test_a_tuned_model_follows_every_edit_of_its_weights(engine, verdicts, launched):
+    model, x = Residual().eval().to(engine), torch.randn(2, 8, 6, 6, device=engine)
+    model, x = (each.to(memory_format=torch.channels_last) for each in (model, x))
+    before = copy.deepcopy(model.state_dict())
+    tuned = tune(model, x)
+    assert tuned.speedup == 2 and set(tuned.frame["runs_on"]) == {"workbench"}
+    assert list(tuned.frame["layer"]) == ["first.0", "second.0"]
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert type(model) is Residual and isinstance(tuned.model, Residual)
+    for edit in (
+        lambda: model.first[0].weight.mul_(2),
+        lambda: model.first[1].running_var.data.add_(1),
+        lambda: tuned.model.load_state_dict(Residual().state_dict()),
+        lambda: setattr(model.second[1], "bias", nn.Parameter(torch.randn(8, device=engine))),
+    ):
+        edit()
+        launched.clear()
+        torch.testing.assert_close(tuned.model(x), model(x), rtol=1e-2, atol=1e-2)
+        assert len(launched) == 2
+
+
+def test_the_back_end_uses_stored_winners_and_measures_nothing(verdicts, launched, history, capsys):
+    model, x = linear()
+    torch.compile(model, backend="workbench", options={"explain": True})(x)
+    assert "no winner" in capsys.readouterr().out and not launched and not history.exists()
+    tune(model, x)
+    rows = len(wb.History().rows())
+    launched.clear()
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend="workbench", options={"explain": True})
+    unaligned = torch.randn(8 * 32 + 1)[1:].view(8, 32)
+    for each in (x, unaligned):
+        torch.testing.assert_close(compiled(each), model(each))
+    assert len(launched) == 2 and len(wb.History().rows()) == rows
+    torch.testing.assert_close(compiled(x[:3]), model(x[:3]))
+    assert "sizes vary" in capsys.readouterr().out
+
+
+def test_gradients_are_pytorchs(verdicts, launched):
+    model, x = nn.Linear(32, 16, bias=False).eval(), torch.randn(8, 32)
+    tuned = tune(model, x)
+    launched.clear()
+    with torch.enable_grad():
+        tuned.model(x).sum().backward()
+    torch.testing.assert_close(model.weight.grad, x.sum(0).expand(16, -1))
+    assert not launched
+
+
+@pytest.mark.parametrize(
+    ("times", "chosen", "reason"),
+    [
+        ({"ours": 3}, "inductor", "PyTorch is 1.50 times as fast"),
+        ({"tuned": 20}, "inductor", "as a whole"),
+        ({"original": 5}, "original", "as a whole"),
+    ],
+)
+def test_what_loses_is_not_used_then_or_later(times, chosen, reason, verdicts, launched):
+    verdicts |= times
+    model, x = linear()
+    tuned = tune(model, x)
+    assert (
+        tuned.record.chosen == chosen
+        and tuned.speedup == 1
+        and (tuned.model is model) == (chosen == "original")
+    )
+    assert reason in tuned.frame["reason"][0] and tuned.frame["runs_on"][0] == "pytorch"
+    launched.clear()
+    for each in (tuned.model, torch.compile(model, backend="workbench")):
+        torch.testing.assert_close(each(x), model(x))
+    assert not launched
+
+
+@pytest.mark.parametrize(("right_calls", "reason"), [(0, "Ours disagrees"), (1, "failed its check")])
+def test_a_wrong_kernel_is_caught(right_calls, reason, verdicts, monkeypatch):
+    call, factors = operator.Runner.__call__, iter([1] * right_calls)
+    monkeypatch.setattr(
+        operator.Runner, "__call__", lambda self, inputs: call(self, inputs) * next(factors, 1.01)
+    )
+    model, x = linear()
+    tuned = tune(model, x)
+    assert reason in tuned.frame["reason"][0]
+    torch.testing.assert_close(tuned.model(x), model(x))
+
+
+class Cache:
+    def __init__(self):
+        self.seen, self.last = [], torch.zeros(8, 16)
+
+
+def test_inputs_that_the_model_changes_are_put_back_and_graph_breaks_are_noted(verdicts):
+    def step(layer, x, cache):
+        cache.seen.append(y := layer(x))
+        torch._dynamo.graph_break()
+        return cache.last.copy_(y)
+
+    (layer, x), cache = linear(), Cache()
+    tuned = tune(Call(step, layer), (x, cache))
+    assert not cache.seen and not cache.last.any()
+    assert tuned.record.chosen == "tuned" and "2 graphs" in str(tuned)
+    tuned.model(x, cache)
+    torch.testing.assert_close(cache.last, layer(x))
+
+
+def test_training_mode_keeps_the_original_and_its_statistics(monkeypatch):
+    monkeypatch.setattr("workbench.models.tuning.recording.compile_fx", lambda graph, inputs: graph)
+    model = nn.BatchNorm1d(4)
+    with pytest.warns(UserWarning, match=r"model\.eval\(\)"):
+        tuned = tune(model, torch.randn(8, 4))
+    assert (
+        tuned.model is model
+        and model.training
+        and not model.num_batches_tracked
+        and not model.running_mean.any()
+    )
+
+
+@pytest.mark.parametrize("stage", ["capturing", "tuning 0"])
+def test_ctrl_c_gives_a_working_model_and_the_next_call_goes_on(stage, verdicts):
+    model, x = nn.Sequential(nn.Linear(32, 16), nn.Linear(16, 8)).eval(), torch.randn(8, 32)
+
+    def interrupt(now, record):
+        if now == stage:
+            raise KeyboardInterrupt
+
+    stopped = tune(model, x, on_update=interrupt)
+    assert stopped.interrupted
+    torch.testing.assert_close(stopped.model(x), model(x))
+    if stage != "capturing":
+        assert list(stopped.frame["runs_on"]) == ["workbench", "pytorch"]
+        assert not tune(model, x, stop=threading.Event()).interrupted
+        assert len(wb.History().rows()) == 2
+
+
+def test_choices_travel_without_a_history_and_say_what_no_longer_fits(verdicts, launched, tmp_path):
+    (model, x), path = linear(), tmp_path / "choices.json"
+    tune(model, x, history=False).save(path)
+    launched.clear()
+    torch.testing.assert_close(wb.TunedModel.load(path, model).model(x), model(x))
+    assert len(launched) == 1
+    saved = json.loads(path.read_text())
+    part = saved["parts"][0] | {"config": {"cpu_tiled.gone": 1}}
+    for change, message in (
+        ({"device": "NVIDIA T4"}, "made on NVIDIA T4"),
+        ({"parts": [part]}, "no longer applies"),
+    ):
+        path.write_text(json.dumps(saved | change))
+        with pytest.warns(UserWarning, match=message):
+            torch.testing.assert_close(wb.TunedModel.load(path, model).model(x), model(x))
+    assert len(launched) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((torch.relu, torch.ones(1)), "must be a torch.nn.Module"),
+        ((nn.Linear(2, 2), None), "needs example inputs"),
+        ((nn.Linear(2, 2), torch.ones(3)), "failed on the example inputs: RuntimeError"),
+        ((nn.Linear(2, 2), torch.ones(2), 0), "seconds"),
+        ((nn.Linear(2, 2, device="meta"), torch.ones(2)), "meta"),
+    ],
+)
+def test_bad_input_is_refused_by_name(arguments, message):
+    with pytest.raises(wb.Error, match=message):
+        wb.tune_model(*arguments, progress=False)
