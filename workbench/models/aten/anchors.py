@@ -33,7 +33,7 @@ def _require(holds: bool, otherwise: str) -> None:
 
 
 def _matmul(builder: Builder, node: Node) -> Tensor:
-    a, b = (builder.input(each) for each in node.args[-2:])  # type: ignore[arg-type]
+    a, b = (builder.input(each) for each in node.args[-2:])
     may_round = value_of(node).is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
     return builder.graph.matmul(a, b, fpmath="tf32" if may_round and a.dtype == "f32" else None)
 
@@ -90,7 +90,7 @@ def _norm(builder: Builder, node: Node) -> Tensor:
     weight, bias = (given.get(name) for name in ("weight", "bias"))
     normalise = graph.layer_norm if "bias" in given else graph.rms_norm
     _require(given["eps"] is not None, "a norm without an eps")
-    result = normalise(x, eps=given["eps"], axes=axes)  # type: ignore[operator]
+    result = normalise(x, eps=given["eps"], axes=axes)
     result = result if weight is None else result * builder.operand(weight, builder.shape)
     return result if bias is None else result + builder.operand(bias, builder.shape)
 

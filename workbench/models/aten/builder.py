@@ -17,7 +17,7 @@ class Folded(NamedTuple):
     """A batchnorm's scale (0) or shift (1) for each channel, in f32."""
 
     batchnorm: Node
-    index: int
+    row: int
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Builder:
         if not isinstance(value, Node | Folded):
             return value
         if value in self.values:
-            return self.values[value]  # type: ignore[index]
+            return self.values[value]
         tensor = self._checked(value)
         if is_per_channel:
             tensor = tensor.view(-1, *[1] * (len(shape) - 2))

@@ -59,10 +59,10 @@ DECOMPOSITIONS = {
 def with_batches_first(dynamo_graph: GraphModule) -> GraphModule:
     """Mends the slow path of a layer that has `batch_first`. The graph that is given stays as it is."""
     calls = {"op": "call_function", "target": F.multi_head_attention_forward}
-    if not dynamo_graph.graph.find_nodes(**calls):  # type: ignore[arg-type]
+    if not dynamo_graph.graph.find_nodes(**calls):
         return dynamo_graph
     module = copy.deepcopy(dynamo_graph)
-    for node in module.graph.find_nodes(**calls):  # type: ignore[arg-type]
+    for node in module.graph.find_nodes(**calls):
         bound = inspect.signature(F.multi_head_attention_forward).bind(*node.args, **node.kwargs)
         bound.apply_defaults()
         given, query = bound.arguments, bound.arguments["query"]

@@ -20,7 +20,7 @@ def value_of(node: Node) -> Any:
 
 def arguments(node: Node) -> dict[str, Any]:
     """Every argument of an ATen call by its name, defaults included."""
-    declared = node.target._schema.arguments  # type: ignore[union-attr]
+    declared = node.target._schema.arguments
     defaults = {each.name: each.default_value for each in declared}
     return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
 

@@ -28,7 +28,8 @@ def normalise(module: GraphModule, inputs: Sequence[Any]) -> None:
 
 def _merge_equal_reshapes(module: GraphModule) -> None:
     """Each linear layer flattens its input anew, which would hide that two of them share it."""
-    (output,), first = module.graph.find_nodes(op="output"), {}
+    (output,) = module.graph.find_nodes(op="output")
+    first: dict[tuple[Node, Any], Node] = {}
     for node in module.graph.find_nodes(op="call_function", target=aten.reshape.default):
         earlier = first.setdefault((node.args[0], value_of(node).shape), node)
         if earlier is not node and output not in node.users:

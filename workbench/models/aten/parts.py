@@ -51,7 +51,8 @@ class Part:
 
 def cut(module: GraphModule) -> tuple[list[Part], dict[Node, str]]:
     """The parts, and why each other call that computes something is left to PyTorch."""
-    parts, taken, refusals = [], set(), {}
+    parts, refusals = [], {}
+    taken: set[Node] = set()
     for node in module.graph.nodes:
         if node not in taken and (anchor := anchor_at(node)):
             try:
@@ -77,7 +78,7 @@ def _largest_part(anchor: Anchor, taken: set[Node]) -> Part:
     steps = _steps_after(core, taken)
     for count in range(len(steps), 0, -1):
         *inner, last = members = sorted([*core, *steps[:count]])
-        ends_in_work = main_result(last) is last and last.target not in RESHAPES
+        ends_in_work = last.target not in RESHAPES and isinstance(value_of(last), torch.Tensor)
         if ends_in_work and all(user in members for node in inner for user in node.users):
             try:
                 return _part_of(anchor, members)

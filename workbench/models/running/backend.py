@@ -52,11 +52,11 @@ def compile_with(
             capture.compile(chosen)
     except Exception as error:  # PyTorch may fail in any way, and its own route must then still be tried
         explain(f"PyTorch runs a whole graph. {why_failed(error)}")
-        return compile_fx(graph, list(example_inputs))  # type: ignore[return-value]
+        return compile_fx(graph, list(example_inputs))
     for part in capture.parts:
         decision, name = decisions[part.key], layer_of(part.nodes[0]) or part.nodes[0].name
         who = f"PyTorch. {decision}" if isinstance(decision, str) else decision.search_space.solver.id
         explain(f"{name} ({part.operation}): {who}")
     for (target, reason), count in Counter((node.target, why) for node, why in capture.left.items()).items():
         explain(f"{count} × {target}: PyTorch. {reason}")
-    return capture.call if chosen else compile_fx(graph, list(example_inputs))  # type: ignore[return-value]
+    return capture.call if chosen else compile_fx(graph, list(example_inputs))

@@ -70,7 +70,7 @@ class Capture:
 def by_inductor(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
     """Compiles an ATen graph on its own, even in the middle of another compile. Its casts are explicit."""
     with torch._guards.tracing(None), torch._C._DisableAutocast(), torch.no_grad():
-        return compile_fx(module, list(inputs))  # type: ignore[return-value]
+        return compile_fx(module, list(inputs))
 
 
 def _refuse_gradients(module: GraphModule, inputs: Sequence[Any]) -> None:

@@ -73,4 +73,4 @@ class Contest:
             return self._values[source]
         given = arguments(source.batchnorm)
         parameters = [self._values[given[name]] for name in BATCHNORM_PARAMETERS]
-        return fold_batchnorms(parameters, given["eps"])[source.index].clone()
+        return fold_batchnorms(parameters, given["eps"])[source.row].clone()

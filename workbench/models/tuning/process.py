@@ -104,7 +104,7 @@ class ModelTuning:
 
     def _capture(self) -> None:
         recorder = self._recorder
-        backend = partial(compile_with, Choices(self._history and self._history.folder, self.record))
+        backend = partial(compile_with, Choices(self._history.folder if self._history else None, self.record))
         self._twin = compiled_twin(self._model, self.record.inputs, recorder, backend)
         try:
             self._example.results_of(self._twin)
@@ -131,7 +131,7 @@ class ModelTuning:
     def _list_parts(self) -> None:
         records: dict[Any, PartRecord] = {}
         for switch in self._recorder.switches:
-            found = [
+            found: list[tuple[Any, Any, PartRecord]] = [
                 (part.key, part.nodes[0], PartRecord(part.operation, [], problem=part.key))
                 for part in switch.capture.parts
             ]

@@ -46,9 +46,9 @@ class Recorder:
             capture = Capture(graph, example_inputs)
         except Exception as error:  # PyTorch may fail in any way, and its own route must then still be tried
             self.refusals.append(why_failed(error))
-            return compile_fx(graph, list(example_inputs))  # type: ignore[return-value]
+            return compile_fx(graph, list(example_inputs))
         capture.inner = _Sampler(capture, self.samples).run
-        self.switches.append(Switch(compile_fx(graph, list(example_inputs)), capture))  # type: ignore[arg-type]
+        self.switches.append(Switch(compile_fx(graph, list(example_inputs)), capture))
         return self.switches[-1]
 
 
