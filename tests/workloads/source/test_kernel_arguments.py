@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tuning.twins import X, sweep, twin
+from tuning.twins import X, statuses, sweep, twin
 from workloads.user.judging import verdict
 
 import workbench as wb
@@ -184,3 +184,38 @@ def test_a_python_number_takes_the_type_that_its_config_gives(engine):
         verify=lambda y, T: y == {"float": 8, "double": 16, "short": 4}[T],
     )
     assert list(sweep(kernel).frame.status) == ["ok"] * 3
+
+
+def test_a_parameter_with_a_knobs_name_gets_its_value(engine, tmp_path):
+    source = "KERNEL k(float *y, int step, int n) { EACH(i, n) y[i] = step; }"
+    args = {"y": np.zeros(2, "f4"), "n": 2}
+    kernel = twin(engine, source, "k", args=args, knobs={"step": [1, 2]}, expect=[2, 2])
+    assert statuses(sweep(kernel).frame, "step") == {1: "wrong", 2: "ok"} and not kernel.warnings
+    plan = wb.plan(kernel)
+    assert list(plan()["y"]) == [2, 2]
+    plan.export(tmp_path / "k.h")
+    assert "step 2" in (tmp_path / "k.h").read_text()
+
+
+TAGGED = """
+#include <cuComplex.h>
+#include <type_traits>
+struct Twice { __device__ float operator()(float x) const { return 2 * x; } };
+template <class F, bool ADDS>
+__global__ void k(float *y, F f, cuFloatComplex z, std::bool_constant<ADDS>) { *y = f(z.y) + ADDS * z.x; }"""
+
+
+def tagged(**more):
+    args = {"y": np.zeros(1, "f4"), "z": 1 + 3j, **more}
+    return wb.Kernel(TAGGED, "k<Twice, true>", args=args, block=1, grid=1, expect=[7])
+
+
+@pytest.mark.parametrize("more", [{}, {"f": None}, {"f": {}}])
+def test_tags_and_functors_take_a_byte_and_need_no_argument(more):
+    scalars = tagged(**more).snapshot()[0].scalars
+    assert [value.nbytes for value in scalars.values()] == [1, 8, 1]
+
+
+@pytest.mark.gpu
+def test_tags_functors_and_complex_numbers_reach_a_kernel():
+    assert list(sweep(tagged()).frame.status) == ["ok"]

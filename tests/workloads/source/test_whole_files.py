@@ -185,6 +185,12 @@ def test_a_name_that_finds_no_one_kernel_is_refused(source, words):
         kernel(source)
 
 
+def test_nvrtc_takes_a_makefiles_flags_and_text_with_windows_marks():
+    source = "\ufeff#define V \\\r\n 7\r\n" + STORE % "V"
+    compiled = kernel(source, flags="-O3 -lineinfo -lcublas -gencode arch=compute_80,code=sm_80").compile()
+    assert compiled.compiler.startswith("NVRTC") and SEVEN in compiled.ptx and ".loc" in compiled.ptx
+
+
 def test_a_plain_mistake_is_reported_by_nvrtc_alone(monkeypatch):
     monkeypatch.setattr(nvcc.Nvcc, "ptx", lambda *_: pytest.fail("nvcc ran"))
     with pytest.raises(wb.Error, match=r'kernel\.cu\(2\): error: expected a ";"') as caught:

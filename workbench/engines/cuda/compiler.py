@@ -53,6 +53,8 @@ def _remedy(source: KernelSource, log: str) -> str:
     left_out = dict.fromkeys(re.findall(rf'([^\s"]+) {LEFT_OUT}', "\n".join(source.files.values())))
     if left_out and _UNKNOWN_NAME.search(log):
         remedies.append(f"If the kernel needs {' or '.join(left_out)}, add its folder to include_dirs.")
+    if target := re.search(r"not supported on \.target '(sm_(90|1\d\d))'", log):
+        remedies.append(f"Instructions that only one architecture has need arch='{target[1]}a'.")
     if not _is_for_nvcc(source) and nvrtc.NEEDS_NVCC.search(log) and not find_nvcc():
         remedies.append(f"What NVRTC cannot take needs nvcc. {HOW_TO_INSTALL}")
     return "\n".join(remedies)

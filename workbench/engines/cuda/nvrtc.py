@@ -1,7 +1,7 @@
 """NVRTC: the fast compiler, which takes device code alone."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -18,6 +18,8 @@ from workbench.engines.sources import KernelSource, compiler_trouble
 WITH_LIBC = "libc"  # the dialect of a source that needs names from the host's headers
 # Its words for host code, a header that it lacks, a flag that it does not know, and C++'s library.
 NEEDS_NVCC = re.compile(r'error.*(in JIT mode|open source file|unrecognized option|namespace "std")')
+_OTHER_FLAGS_WITH_VALUE = ("-gencode", "--generate-code", "-L")
+_OTHER_FLAG = re.compile(r"-O\d|-l(cu|nv|nccl|gomp|pthread|m$)\w*|-L.+|(-gencode|--generate-code)=.+")
 
 
 @cache
@@ -77,7 +79,7 @@ def _compiled(source: KernelSource, arch: str, *more: str) -> Iterator[tuple[Any
     options = [
         f"--gpu-architecture={arch}",
         "--ptxas-options=-v",
-        *source.flags,
+        *_device_flags(source.flags),
         *standard_flag(source),
         *more,
     ]
@@ -110,6 +112,16 @@ def _compiled(source: KernelSource, arch: str, *more: str) -> Iterator[tuple[Any
         yield nvrtc, program
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _device_flags(flags: Sequence[str]) -> Iterator[str]:
+    """A Makefile has flags for host code, the linker and its author's GPU, which NVRTC refuses."""
+    words = iter(flags)
+    for word in words:
+        if word in _OTHER_FLAGS_WITH_VALUE:
+            next(words, None)
+        elif not _OTHER_FLAG.fullmatch(word):
+            yield word
 
 
 def _may_need_toolkit(source: KernelSource) -> bool:

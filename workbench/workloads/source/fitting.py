@@ -25,7 +25,7 @@ def match_names(entry: str, parameters: Sequence[Parameter], given: Collection[s
     """The name of each parameter's argument, by name or else by order. None leaves it to its default."""
     declared = [parameter.name for parameter in parameters]
     required = [parameter.name for parameter in parameters if not parameter.has_default]
-    if set(required) <= set(given) <= set(declared) and all(declared):
+    if set(required) <= set(given) <= set(declared) and all(required):
         return [name if name in given else None for name in declared]
     check_count(entry, parameters, list(given))
     for name, own in zip(given, declared, strict=False):
@@ -65,6 +65,8 @@ def struct_of(parameter: Parameter) -> np.dtype | None:
 
 def _fit(parameter: Parameter, name: str, value: Any) -> Any:
     struct = struct_of(parameter)
+    if parameter.is_empty:
+        return value if isinstance(value, np.void) else np.uint8(0)
     if value is None:
         if parameter.is_pointer is False:
             raise Misfit("None is a null pointer, and this parameter is a value")
@@ -75,6 +77,8 @@ def _fit(parameter: Parameter, name: str, value: Any) -> Any:
         value = _as_struct(parameter, struct, value)
     if isinstance(value, Mapping | tuple) and not parameter.is_pointer and parameter.dtype is None:
         raise Misfit("its layout is not known, so give a NumPy scalar of a structured dtype")
+    if isinstance(value, str):
+        raise Misfit("it must be a number or an array, not str. To follow a knob, write `lambda KNOB: ...`")
     if not isinstance(value, np.ndarray | np.generic | int | float) or np.asarray(value).dtype.kind in "OUS":
         raise Misfit(f"it must be a NumPy array or scalar of numbers, not {type(value).__name__}")
     for path, inner in fields(np.asarray(value).dtype):
@@ -107,6 +111,8 @@ def _as_struct(parameter: Parameter, struct: np.dtype | None, value: Any) -> Any
         return value.reshape(())[()]
     if struct is None:
         return value
+    if isinstance(value, complex) and not isinstance(value, np.generic):
+        value = (value.real, value.imag)
     if re.search(r"\bdim3\b", parameter.text) and isinstance(value, int | tuple | list):
         sizes = [value] if isinstance(value, int) else list(value)
         value = sizes + [1] * (3 - len(sizes))  # as its constructor does
@@ -133,7 +139,8 @@ def _check_dtype(parameter: Parameter, struct: np.dtype | None, value: np.ndarra
         if given.names and parameter.size not in (None, given.itemsize):
             raise Misfit(f"its struct has {given.itemsize} bytes, and the kernel's has {parameter.size}")
     elif not (_may_hold(given, declared, parameter.lanes) if is_array else _is_alike(given, declared)):
-        raise Misfit(f"it is {given}, and the kernel reads {declared}")
+        remedy = "" if is_array else ". A Python number would take the parameter's type"
+        raise Misfit(f"it is {given}, and the kernel reads {declared}{remedy}")
 
 
 def _is_alike(given: np.dtype, declared: np.dtype) -> bool:

@@ -44,6 +44,12 @@ class WiredLaunch:
     def resolve(self, numbers: Mapping[str, Any]) -> dict[str, Any]:
         return self.geometry.resolve(numbers) if self.geometry else {}
 
+    def facts(self, numbers: Mapping[str, Any]) -> dict[str, Any]:
+        """With the knobs that it passes as arguments, which no macro carries into the fingerprint."""
+        computed = (wire.label for wire in self.wires if isinstance(wire.value, Expression))
+        tuned = {name: numbers[name] for name in computed if name in self.code.samples[0]}
+        return self.resolve(numbers) | ({"knob_arguments": tuned} if tuned else {})
+
     def fit(self, arguments: Mapping[str, Any], numbers: Mapping[str, Any], config: Config) -> list[Any]:
         """A value for each parameter. Those of arrays are only checked, and their addresses come later."""
         values = []
@@ -104,10 +110,10 @@ class KernelSolver(UserSolver):
     def launch_geometry(self, scalars: Mapping[str, Any], config: Config) -> dict[str, Any]:
         numbers = plain_numbers(scalars) | self.settings(config)
         if self.is_plain:
-            return self.launches[0].resolve(numbers)
+            return self.launches[0].facts(numbers)
         return {
             "launches": [
-                {"name": each.code.source.entry, "args": [*map(str, each.wires)], **each.resolve(numbers)}
+                {"name": each.code.source.entry, "args": [*map(str, each.wires)], **each.facts(numbers)}
                 for each in self.launches
             ]
         }

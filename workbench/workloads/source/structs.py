@@ -69,6 +69,8 @@ def _fill(target: np.ndarray, value: Any, label: str, fit_number: Callable[[Any,
             if set(value) != set(keys):
                 raise Misfit(f"{what} has the fields {list(value)}, and the kernel's struct has {list(keys)}")
             value = [value[key] for key in keys]
+        if value is None and target.ndim:
+            raise Misfit(f"{what} takes a list of {len(keys)} values. An array would stand for a pointer")
         if not isinstance(value, list | tuple | np.ndarray) or len(value) != len(keys):
             raise Misfit(f"{what} takes {len(keys)} values, not {value!r}")
         for key, part in zip(keys, value, strict=True):

@@ -53,9 +53,23 @@ def wire_in_order(code: Code, names: Sequence[str]) -> tuple[list[Wire], dict[st
     """For a kernel whose arguments are one function's parameters. It also gives the defaults that it used."""
     if code.parameters is None:
         return [Wire(None, name) for name in names], {}
-    pairs = list(zip(code.parameters, match_names(code.function, code.parameters, names), strict=True))
-    defaults = {parameter.name: parameter.default for parameter, name in pairs if name is None}
-    return [Wire(parameter, name or parameter.name) for parameter, name in pairs], defaults
+    # Arguments that are given in order, under names of their own, may leave no parameter to a knob.
+    tuned = _tuned(code) if len(names) < len(code.parameters) else []
+    others = [parameter for parameter in code.parameters if parameter not in tuned]
+    given = match_names(code.function, others, names)
+    labels = [
+        name or each.name or f"unnamed_{n}" for n, (each, name) in enumerate(zip(others, given, strict=True))
+    ]
+    defaults = {label: each.default for each, label in zip(others, labels, strict=True) if label not in given}
+    wires = map(Wire, others, labels)
+    return [
+        Wire(each, value=Expression(each.name)) if each in tuned else next(wires) for each in code.parameters
+    ], defaults
+
+
+def _tuned(code: Code) -> list[Parameter]:
+    """A parameter with a knob's name takes the knob's value."""
+    return [each for each in code.parameters or () if each.name in code.samples[0]]
 
 
 def wire_launch(launch: Launch, code: Code, arguments: Collection[str], names: Collection[str]) -> list[Wire]:
@@ -91,6 +105,7 @@ def wire_launch(launch: Launch, code: Code, arguments: Collection[str], names: C
     for name in given:
         if name not in declared:
             raise Error(f"In the launch of {code.function}: {unknown('parameter', name, declared)}")
+    given = {**{parameter.name: parameter.name for parameter in _tuned(code)}, **given}
     for parameter in parameters:
         if parameter.name not in (*given, *arguments) and not parameter.has_default:
             raise Error(

@@ -26,7 +26,9 @@ class _Numbers(NamedTuple):
     lanes: int = 1
 
 
-def read_parameter(cursor: Cursor, declarations: list[Cursor], texts: list[str]) -> Parameter:
+def read_parameter(
+    cursor: Cursor, declarations: list[Cursor], texts: list[str], is_of_kernel: bool
+) -> Parameter:
     """`declarations` are the same parameter as the source writes it, with their `texts`.
 
     For a template's instance they are the template's, and a default may be on a prototype alone.
@@ -40,6 +42,11 @@ def read_parameter(cursor: Cursor, declarations: list[Cursor], texts: list[str])
         is_const |= element.is_const_qualified()
     is_known = all(map(_is_understood, [cursor, *declarations]))
     numbers = _numbers(element) if is_known else None
+    if is_of_kernel and is_known and not is_pointer and _is_empty(type):
+        byte = np.dtype(np.uint8)
+        return Parameter(
+            cursor.spelling, texts[0], False, byte, is_const, has_default=True, default=0, is_empty=True
+        )
     is_value = is_known and kind_of(type) != "UNEXPOSED"
     defaults = [value for each in declarations if not is_pointer and (value := value_of(each)) is not None]
     return Parameter(
@@ -53,6 +60,16 @@ def read_parameter(cursor: Cursor, declarations: list[Cursor], texts: list[str])
         has_default=any(map(_NULL.search, texts)) if is_pointer else bool(defaults) and is_known,
         default=defaults[0] if defaults and is_known else None,
     )
+
+
+def _is_empty(type: Type) -> bool:
+    if kind_of(type) != "RECORD" or type.get_size() != 1 or [*type.get_fields()]:
+        return False
+    return not is_invalid(type.get_declaration()) and not _has_base(type.get_declaration())
+
+
+def _has_base(declaration: Cursor) -> bool:
+    return any(kind_of(child) == "CXX_BASE_SPECIFIER" for child in declaration.get_children())
 
 
 def _is_understood(declaration: Cursor) -> bool:
@@ -73,7 +90,7 @@ def _numbers(type: Type) -> _Numbers | None:
     if kind != "RECORD":
         return None
     declaration = type.get_declaration()
-    if name_of(declaration.location.file) == PRELUDE:
+    if name_of(declaration.location.file) == PRELUDE and declaration.spelling in NUMBER_CLASSES:
         name, lanes = NUMBER_CLASSES[declaration.spelling]
         if name not in np.sctypeDict:
             import ml_dtypes  # noqa: F401  (it teaches NumPy these names, and is slow to import)
@@ -83,7 +100,7 @@ def _numbers(type: Type) -> _Numbers | None:
 
 def _struct(type: Type, declaration: Cursor) -> _Numbers | None:
     """None for what a structured dtype cannot show: a union, a base class or a bit field."""
-    has_base = any(kind_of(child) == "CXX_BASE_SPECIFIER" for child in declaration.get_children())
+    has_base = _has_base(declaration)
     if is_invalid(declaration) or type.get_size() <= 0 or has_base or kind_of(declaration) == "UNION_DECL":
         return None
     fields = list(type.get_fields())

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.core.errors import Error
-from workbench.core.files import PathLike, read_text
+from workbench.core.files import PathLike, plain_line_ends, read_text
 from workbench.engines.base import Backend
 from workbench.engines.cpu.compiler import CPP
 from workbench.engines.cuda.toolkit import pycuda_folders
@@ -65,6 +65,9 @@ def load(
 ) -> tuple[KernelSource, Backend]:
     """`home` is where the includes of a text are looked for. The source has no entry yet."""
     text, path = read_text(source) if isinstance(source, Path) else str(source), path_of(source)
+    text = plain_line_ends(text).removeprefix(
+        "\ufeff"
+    )  # a string may have been read in binary, or as plain UTF-8
     names = {name: path.name if path else each.language.filename for name, each in BACKENDS.items()}
     home = path.parent if path else home
     headers = Headers(text, [*names.values()], home, [*folders, *pycuda_folders()])

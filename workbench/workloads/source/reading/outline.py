@@ -283,7 +283,9 @@ class _Reader:
             return None
         declared = list(zip(*(each for each in versions if len(each) == len(own)), strict=True))
         return tuple(
-            read_parameter(cursor, list(cursors), list(map(self._written, cursors)))
+            read_parameter(
+                cursor, list(cursors), list(map(self._written, cursors)), KERNEL in _annotations(written)
+            )
             for cursor, cursors in zip(own, declared, strict=True)
         )
 

@@ -20,6 +20,7 @@ class Parameter:
     size: int | None = None  # bytes of the value, or of a pointer's element
     has_default: bool = False
     default: int | float | None = None  # None is a null pointer
+    is_empty: bool = False  # a kernel's tag or functor, which has no data but takes a byte
 
 
 def shared_by(signatures: Sequence[Sequence[Parameter] | None]) -> list[Parameter] | None:
@@ -38,4 +39,6 @@ def _shared(versions: Sequence[Parameter]) -> Parameter:
         first = replace(first, dtype=None, lanes=1, size=None)
     if len({(each.has_default, each.default) for each in versions}) > 1:
         first = replace(first, has_default=False, default=None)
+    if not all(each.is_empty for each in versions):
+        first = replace(first, is_empty=False)
     return first

@@ -67,6 +67,14 @@ _CUDA_KEYWORDS = f"""
 #define __maxnreg__(...) __host__
 #define PYBIND11_MODULE(name, module) void workbench_python_module()
 """
+_TAG_NAMES = ("integral_constant", "bool_constant", "true_type", "false_type")
+_TAGS = """
+namespace std {
+template <class T, T given> struct integral_constant { static constexpr T value = given; };
+template <bool given> using bool_constant = integral_constant<bool, given>;
+using true_type = bool_constant<true>;
+using false_type = bool_constant<false>;
+}"""
 
 
 def prelude(names: Collection[str], *, is_cpp: bool, is_cuda: bool) -> str:
@@ -76,11 +84,12 @@ def prelude(names: Collection[str], *, is_cpp: bool, is_cuda: bool) -> str:
     for name in _STANDARD_TYPES.keys() & names:
         lines.append(f"typedef {_STANDARD_TYPES[name]} {name};")
         if is_cpp:
-            lines.append(f"namespace std {{ using ::{name}; }}")
+            lines.append(f"namespace std {{ using ::{name}; }} namespace cuda::std {{ using ::{name}; }}")
     aliases = {name: _CUDA_ALIASES[name] for name in _CUDA_ALIASES.keys() & names}
     lines += map(_number_class, NUMBER_CLASSES.keys() & {*names, *aliases.values()})
     lines += [f"typedef {meaning} {name};" for name, meaning in aliases.items()]
     lines += [_CUDA_KEYWORDS] * is_cuda
+    lines += [_TAGS] * (is_cuda and any(tag in names for tag in _TAG_NAMES))
     return "\n".join([*lines, ""])
 
 
