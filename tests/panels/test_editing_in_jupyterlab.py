@@ -244,7 +244,7 @@ def type_and_start_at_once(ui, history):
 
 def restart_during_a_sweep(ui, lab):
     ui.open("Graph")
-    ui.type("Knobs", "MODE = 3, 4")
+    ui.type("Knobs", "MODE = -1, 3")  # the first ends, and the second hangs
     ui.button("Start").click()
     ui.expect_status("Running")
     processes = psutil.Process(lab.pid).children(recursive=True)
