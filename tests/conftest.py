@@ -1,5 +1,6 @@
 """Keeps tests out of the user's folders, seeds hypothesis, and skips what needs a GPU where there is none."""
 
+import gc
 import os
 import shlex
 import tempfile
@@ -21,8 +22,25 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# The libraries' idle threads would spin, on cores that other tests need. None is loaded yet.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and tests last to the end, so the garbage collector need not keep walking them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
 
 def pytest_collection_modifyitems(items):
+    # The longest go first, so that no process is left with one while the others have finished.
+    items.sort(key=lambda item: not item.get_closest_marker("browser"))
     needing_gpu = [item for item in items if item.get_closest_marker("gpu")]
     if needing_gpu and (reason := why_no_gpu()):
         for item in needing_gpu:

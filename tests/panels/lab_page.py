@@ -16,7 +16,9 @@ _QUIET = ["--disable-background-networking", "--disable-component-update", "--di
 
 
 def chromium_path():
-    return shutil.which("chromium") or shutil.which("chromium-browser")
+    """The headless shell is the same engine, and saves seconds a launch by having no windows to draw."""
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")
+    return next(filter(None, map(shutil.which, names)), None)
 
 
 @contextlib.contextmanager

@@ -1,11 +1,13 @@
 """Start, Stop and Resume, in Sweep and in Problems. With `engine`, they also run on a GPU."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from panel_driver import Driver, cells, ours, scale_kernel, small_matmul
 
 import workbench as wb
+from workbench.engines.cpu.backend import CpuBackend
 from workbench.panels.jobs import background, collect_job
 
 SET = "--dt=f32 16x32:32x16 32x32:32x16 48x32:32x16 64x32:32x16"
@@ -114,7 +116,8 @@ def test_a_collection_goes_on_as_one_run_under_a_label_used_before(engine, stop_
     assert set(stored.engine) == {engine}
 
 
-def test_side_runs_leave_resume_and_another_graph_hides_it(stop_after):
+def test_side_runs_leave_resume_and_another_graph_hides_it(stop_after, monkeypatch):
+    monkeypatch.setattr(CpuBackend, "scale", replace(CpuBackend.scale, matmul_side=32))  # for small roofs
     driver = small_matmul(history=False)
     stop_after(driver, "Start", 1)
     run_id = driver.panel.result.run_id

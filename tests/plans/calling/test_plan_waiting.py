@@ -85,9 +85,9 @@ def test_one_setting_reaches_kernels_and_copies(engine, monkeypatch):
     def spy_on(name):
         method = getattr(type(opened), name)
 
-        def spy(self, *given):
+        def spy(self, *given, **named):
             seen.append((name, self.busy_wait_us))
-            return method(self, *given)
+            return method(self, *given, **named)
 
         monkeypatch.setattr(type(opened), name, spy)
 
