@@ -191,6 +191,11 @@ def test_nvrtc_takes_a_makefiles_flags_and_text_with_windows_marks():
     assert compiled.compiler.startswith("NVRTC") and SEVEN in compiled.ptx and ".loc" in compiled.ptx
 
 
+def test_a_self_contained_kernel_is_not_tried_first(monkeypatch):
+    monkeypatch.setattr(nvrtc, "syntax_errors", lambda *_: pytest.fail("It was tried"))
+    assert SEVEN in kernel(STORE % "V", knobs={"V": [7, 8]}, flags="--use_fast_math").compile().ptx
+
+
 def test_a_plain_mistake_is_reported_by_nvrtc_alone(monkeypatch):
     monkeypatch.setattr(nvcc.Nvcc, "ptx", lambda *_: pytest.fail("nvcc ran"))
     with pytest.raises(wb.Error, match=r'kernel\.cu\(2\): error: expected a ";"') as caught:

@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from workbench.core.errors import CompileError, Error
-from workbench.core.machine import MachineError
 from workbench.engines.base import Compiled, Compiler
 from workbench.engines.commands import run, written
 from workbench.engines.cuda import libc, nvrtc
 from workbench.engines.cuda.nvcc import HOW_TO_INSTALL, find_nvcc, require_nvcc
-from workbench.engines.cuda.nvrtc import nvrtc_version
 from workbench.engines.cuda.routes import Trimmer, routed
 from workbench.engines.cuda.toolkit import find_programs, header_folders
 from workbench.engines.device import Device
@@ -95,10 +93,6 @@ class CudaCompiler(Compiler):
         return _build(source, arch)
 
     def routed(self, samples: Sequence[KernelSource], trimmed: Trimmer | None = None) -> KernelSource:
-        try:
-            nvrtc_version()
-        except MachineError:  # a kernel can be described where it cannot be compiled
-            return samples[0]
         return routed(samples, trimmed)
 
     def retargeted(self, device: Device, arch: str) -> Device:

@@ -19,6 +19,7 @@ from workbench.core.folders import cache_folder
 from workbench.core.machine import MachineError
 from workbench.engines.cuda import libc, nvrtc
 from workbench.engines.cuda.nvcc import Nvcc, find_nvcc
+from workbench.engines.directives import blank_comments, directives
 from workbench.engines.sources import KernelSource
 
 Trimmer = Callable[[], Mapping[str, str]]
@@ -27,6 +28,9 @@ _ARCH = "sm_90a"
 # Both compilers have EDG's front end, and so word their errors alike.
 _ERROR = re.compile(r"^(.+?\(\d+\)): (?:catastrophic )?error[^:\n]*: (.*)", re.MULTILINE)
 _PLAIN_MISTAKE = re.compile(r"expected an? |static assertion failed|#error.*overrides the knob")
+_USUAL_FLAG = re.compile(r"-D.+|-O\d|--?(use_fast_math|lineinfo|(std|maxrregcount|fmad|ftz)=.+)")
+# Names that nvcc may know from the headers that it includes unasked.
+_OF_HOST_HEADERS = re.compile(r"(?!size_t$)\w+_(t|MAX|MIN|DIG|C)|(M_|FLT_|DBL_|FP_|CU|cuda|__NVCC)\w*")
 
 
 class _Route(NamedTuple):
@@ -37,8 +41,14 @@ class _Route(NamedTuple):
 
 def routed(samples: Sequence[KernelSource], trimmed: Trimmer | None = None) -> KernelSource:
     """`samples` are a few configs. The answer is kept on disk, since finding it may take seconds."""
-    nvcc, files = find_nvcc(), cache(trimmed or (lambda: samples[0].files))
-    name = digest(nvrtc.nvrtc_name(), str(nvcc), str(bool(trimmed)), *(sample.key for sample in samples))
+    files = cache(trimmed or (lambda: samples[0].files))
+    if trimmed and all(map(_needs_nothing_outside, samples)) and files() == samples[0].files:
+        return samples[0]  # trying it would delay a sweep by 0.2 s
+    try:
+        usual, nvcc = nvrtc.nvrtc_name(), find_nvcc()
+    except MachineError:  # a kernel can be described where it cannot be compiled
+        return samples[0]
+    name = digest(usual, str(nvcc), str(bool(trimmed)), *(sample.key for sample in samples))
     path = cache_folder() / "kernels" / f"{name}.route"
     with suppress(OSError, ValueError, TypeError):
         return _sent(samples[0], _Route(*json.loads(path.read_bytes())), files)
@@ -48,6 +58,17 @@ def routed(samples: Sequence[KernelSource], trimmed: Trimmer | None = None) -> K
     with suppress(Error):  # the compile that follows reports a cache that cannot be written
         write_atomically(path, json.dumps(route).encode(), is_durable=False)
     return _sent(samples[0], route, files)
+
+
+def _needs_nothing_outside(source: KernelSource) -> bool:
+    includes = (line for text in source.files.values() for line in directives(text) if line.word == "include")
+    code = [*map(blank_comments, source.files.values()), source.define_lines, source.entry, *source.flags]
+    words = set(re.findall(r"\w+", " ".join(code)))
+    return (
+        all(line.header in source.files for line in includes)
+        and all(map(_USUAL_FLAG.fullmatch, source.flags))
+        and not (words & libc.names(source) or any(map(_OF_HOST_HEADERS.fullmatch, words)))
+    )
 
 
 def _sent(source: KernelSource, route: _Route, trimmed: Trimmer) -> KernelSource:

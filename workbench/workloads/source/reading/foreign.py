@@ -70,7 +70,8 @@ def _stand_in(header: str, compiler: Compiler, text: str) -> str:
 
 
 def _absent(names: Sequence[str], folders: Sequence[Path]) -> list[str]:
-    return [name for name in names if not any(os.path.isfile(folder / name) for folder in folders)]
+    """A pipe counts as present, since asking the preprocessor about it would wait for its writer."""
+    return [name for name in names if not any(os.path.exists(folder / name) for folder in folders)]
 
 
 def _listed(source: KernelSource, names: Sequence[str], flags: Sequence[str]) -> list[str]:
