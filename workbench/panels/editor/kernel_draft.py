@@ -45,7 +45,6 @@ class KernelDraft:
         self._known = _Outline(self.form, self.form.parameters())
         self._set_aside: list[_Outline] = []  # the latest first
         self.displaced: KernelForm | None = None  # by another kernel, until a setting is changed
-        self.is_guessed = opened is not None  # until a setting is changed
 
     @property
     def parameters(self) -> list[Parameter]:
@@ -59,7 +58,6 @@ class KernelDraft:
             unnamed = replace(form, name="")
             form = unnamed if _outline(unnamed) else form
         self.displaced = self.displaced if field in ("source", "name") else None
-        self.is_guessed &= field in ("source", "name", "flags", "knobs")
         self._become(form)
 
     def pick(self, name: str) -> None:
@@ -75,13 +73,13 @@ class KernelDraft:
             self.edit("source", text)
 
     def edit_argument(self, name: str, argument: Argument) -> None:
-        self.displaced, self.is_guessed = None, False
+        self.displaced = None
         self._become(replace(self.form, arguments=self.form.arguments | {name: argument}))
 
     def take_back_settings(self) -> None:
         """The user says that this is the displaced kernel after all."""
         if displaced := self.displaced:
-            self.displaced, self.is_guessed = None, False
+            self.displaced = None
             self._set_aside.pop(0)
             self._settle(replace(displaced, **self.form.file), displaced)
 
@@ -101,10 +99,10 @@ class KernelDraft:
             self._set_aside.insert(0, before)
         if same:
             self._set_aside.remove(same)
-            self.displaced, self.is_guessed = None, False
+            self.displaced = None
             self._settle(replace(same.form, **form.file), same.form, same.parameters)
         else:
-            self.displaced, self.is_guessed = self.displaced or before.form, True
+            self.displaced = self.displaced or before.form
             # A knob that the source mentions may well be another of its kernels'.
             knobs = _knobs_in(form) if form.source != before.form.source else ""
             fresh = filled_in(KernelForm(**form.file, knobs=knobs))

@@ -91,6 +91,7 @@ class KernelForm:
     flops: str = ""
     bytes: str = ""
     options: str = ""  # other options of wb.Kernel, in Python
+    is_guessed: bool = False  # whether the settings began as guesses
     flags: str = ""
     path: Path | None = None  # of the file that was opened
     saved: str = ""  # that file's text

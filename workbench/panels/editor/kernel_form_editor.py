@@ -63,6 +63,7 @@ class KernelFormEditor(SourceEditor):
         }
         self._offers, self._offered = box("wb-toolbar wb-offers"), dict[str, str]()
         self._guessed = ipywidgets.HTML()
+        self._scrolled_to: tuple[object, str] = (None, "")
         self._controls = texts | others | self._editors  # by the form's field
         self._messages |= {part: ipywidgets.HTML() for part in (LAUNCH, KNOBS, WHERE, ARGUMENTS, OPTIONS)}
         self._rows: dict[Parameter, _ArgumentRow] = {}
@@ -143,13 +144,22 @@ class KernelFormEditor(SourceEditor):
         function = or_refusal(lambda: form.function)
         self._controls["name"].placeholder = function if isinstance(function, str) else ""
         self._bar.draw()
+        self._show_the_kernel()
         self._draw_offers()
-        self._guessed.value = tag("div", "wb-notice", what_to_check(form)) if draft.is_guessed else ""
+        self._guessed.value = tag("div", "wb-notice", what_to_check(form)) if form.is_guessed else ""
         set_visible(self._notice, draft.displaced)
         if draft.displaced:
             self._displaced.value = warning_box(
                 f"This is another kernel, so the settings of {draft.displaced.bare_function} are put aside."
             )
+
+    def _show_the_kernel(self) -> None:
+        """Once for each kernel that is picked from a file, and not as its source is typed."""
+        form = self._draft.form
+        if (form.path, form.name) != self._scrolled_to and (name := form.listed_name):
+            self._scrolled_to = form.path, form.name
+            own = (each.line for each in form.kernels if (each.name, each.file) == (name, form.filename))
+            self._source.top_line = max(next(own, 1) - 1, 1) if form.name else 1
 
     def _draw_offers(self) -> None:
         if (offered := offered_knobs(self._draft.form)) != self._offered:

@@ -103,6 +103,11 @@ function openEditor(cm, model, frame) {
   frame.addEventListener("focusout", save);
   if (isReadOnly) addCopyButton(frame, model);
   else add(frame, "div", { className: "wb-leaving", textContent: LEAVING, ariaHidden: true });
+  model.on("change:top_line", () => {
+    const { from } = view.state.doc.line(Math.min(model.get("top_line"), view.state.doc.lines));
+    // scrollIntoView would move the notebook too.
+    requestAnimationFrame(() => (view.scrollDOM.scrollTop = view.lineBlockAt(from).top));
+  });
   model.on("change:marked", mark);
   model.on("change:messages", mark);
   model.on("change:language", () => view.dispatch({ effects: mode.reconfigure(modeOf(cm, model.get("language"))) }));

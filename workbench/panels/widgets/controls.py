@@ -53,6 +53,7 @@ class TextEditor(EditedWidget):
     marked = traitlets.List(traitlets.Int()).tag(sync=True)  # the numbers of the lines at fault
     # By a line's number, as text. On a line that is not marked, it is a warning.
     messages = traitlets.Dict(traitlets.Unicode()).tag(sync=True)
+    top_line = traitlets.Int(1).tag(sync=True)  # a change scrolls to it
     is_read_only = traitlets.Bool().tag(sync=True)  # if so, it has a Copy button
 
     def __init__(self, **traits: Any) -> None:

@@ -23,6 +23,7 @@ class SourceBar(ipywidgets.Box):
         self._browse = field("Browse", ipywidgets.Dropdown(), 2.5)
         self._kernel = field("Kernel", ipywidgets.Dropdown(), 4)
         self._outcome, self._standing = ipywidgets.HTML(), ipywidgets.HTML(layout={"flex": "1"})
+        self._file_fault = ""
         open = tab.button("Open", self._open_typed, place=self._outcome)
         self._close = tab.button("Close", self._on_close, "Back to the pasted source", self._outcome)
         self._revert = tab.button("Back to the file", self._on_revert, "Ctrl-Z in the editor undoes this")
@@ -56,8 +57,9 @@ class SourceBar(ipywidgets.Box):
     def follow_file(self) -> bool:
         """A file that has gone keeps its text and settings."""
         has_changed = or_refusal(self._sources.follow_file)
-        if isinstance(has_changed, Exception):
-            self._outcome.value = error_box(has_changed)
+        fault = error_box(has_changed) if isinstance(has_changed, Exception) else ""
+        if fault or self._outcome.value == self._file_fault:
+            self._outcome.value = self._file_fault = fault
         return has_changed is True
 
     def _list_folder(self) -> None:

@@ -21,6 +21,7 @@ def filled_in(form: KernelForm) -> KernelForm:
         block=", ".join(setup.block),
         grid=", ".join(setup.grid),
         shared=setup.shared,
+        is_guessed=True,
     )
 
 
@@ -32,12 +33,11 @@ def offered_knobs(form: KernelForm) -> dict[str, str]:
 
 
 def what_to_check(form: KernelForm) -> str:
-    """For a form that was just filled in."""
-    setup, words = _setup(form), "The shapes, values and fills below are guesses from the source."
+    setup, words = _setup(form), "The shapes, values and fills below began as guesses from the source."
     if setup and setup.is_launch_from_the_file:
-        words += " Block and Grid follow the source's own launch."
+        words += " Block and Grid came from the source's own launch."
     elif setup and setup.block:
-        words += " So are Block and Grid, as no launch in the source could be followed."
+        words += " So did Block and Grid, as no launch in the source could be followed."
     if "__constant__" in form.source:
         words += (
             " __constant__ arrays keep the source's values, or zeros, unless More options has constants=."
