@@ -1,5 +1,6 @@
 """Kernel mode on a user's own files, and on each kind of kernel that a cell can make. No browser."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import pytest
 from panel_driver import Driver, cells, ours, run_python
 
 import workbench as wb
-from workbench.engines.registry import why_no_gpu
+from workbench.engines.registry import get_backend, why_no_gpu
+from workbench.history.analysis.versions import code_version
 from workbench.panels.editor.kernel_examples import EXAMPLES
 from workbench.panels.editor.opening.files import OpenSources
 
@@ -199,7 +201,11 @@ def test_a_function_is_shown_swept_and_exported(tmp_path):
     assert driver.editor("Source").is_read_only and "Ready: 3 legal" in driver.text
     check_the_results(driver, tmp_path, "doubled", ["ok", "ok", "wrong"])
     assert code_of(driver, "Export") in ("doubled(x=x, way='add')", "doubled(x=x, way='multiply')")
-    assert "result" in cells(driver.table("Failures"))[0][2]
+    assert (
+        "result" in cells(driver.table("Failures"))[0][2]
+        and "CompilerPython" in driver.open("Measured", bar="Trial").text
+    )
+    assert code_of(driver, "Source") == driver.editor("Source").value
 
 
 def triton_kernel():
@@ -235,6 +241,17 @@ def test_with_no_gpu_a_kernel_says_what_it_needs_and_compiles(kind):
         assert "Compiler: Triton" in driver.text and "def twice" in driver.editor("Source").value
         code = kernel.config_code({"BLOCK": 256, "num_warps": 4})
         assert run_python(f"import triton\nmade = {code}")["made"].kwargs == {"BLOCK": 256}
+
+
+def test_a_triton_kernels_configs_are_one_version_of_its_code():
+    """Reports and the History tab leave out the trials of replaced versions."""
+    problem, solver = triton_kernel().read()
+    device, rows = get_backend("cuda").compile_target(), []
+    for block in (256, 1024):
+        (source,) = solver.solution(problem, device, {"BLOCK": block, "num_warps": 4}).kernels
+        row = {"solver": "twice", "operation": "kernel", "source_hash": "same", "check_terms": None}
+        rows.append(row | {"build": json.dumps([source.recipe])})
+    assert rows[0] != rows[1] and code_version(rows[0]) == code_version(rows[1])
 
 
 @pytest.mark.gpu

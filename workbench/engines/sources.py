@@ -18,6 +18,8 @@ LEFT_OUT = "was not found, and is left out"  # follows a header's name, where it
 
 # The `compiler` of a function's source, which is kept to be read and is never built.
 PYTHON = "Python"
+# Begins a flag that only identifies a config's values. It is no part of the code's version.
+CONFIG_FLAG = "constants="
 
 
 @dataclass(frozen=True)

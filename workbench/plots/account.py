@@ -52,7 +52,7 @@ def _against_roofs(best: pd.Series, roofs: Roofs) -> Iterator[str]:
     rate, traffic = per_second(best, "flops"), per_second(best, "bytes")
     if not rate and not traffic:
         yield "Its FLOPs and bytes are not known, so nothing says how near the device's limits it is."
-        yield "A wb.Kernel takes them as flops= and bytes=."
+        yield "A wb.Kernel or wb.Function takes them as flops= and bytes=."
         return
     if (caveat := roofs.caveat(best)) in _DOUBTS:
         yield _DOUBTS[caveat]

@@ -40,7 +40,8 @@ def roofline(frame: pd.DataFrame, *, problem: str | None = None, roofs: Roofs | 
     rows = rows.assign(intensity=rows["flops"] / rows["bytes"], rate=rows["flops"] / rows["time_us"] * 1e6)
     if (timed := passed(rows)).empty:
         raise Error(
-            "A roofline needs passing trials with FLOPs and bytes. A wb.Kernel takes flops= and bytes=."
+            "A roofline needs passing trials with FLOPs and bytes. "
+            "A wb.Kernel or wb.Function takes flops= and bytes=."
         )
     baselines, notes = fair_baselines(rows)
     baselines = baselines[~baselines["solver"].isin(ON_WIDER_WEIGHTS)]

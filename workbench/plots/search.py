@@ -162,6 +162,8 @@ def _baseline(row: pd.Series, last: int, size: float) -> dict[str, Any]:
 
 def _baseline_name(label: str) -> str:
     """A label that has a caveat ends in a bracket already."""
+    if "baseline" in label:
+        return label
     return f"baseline: {label}" if label.endswith(")") else f"{label} (baseline)"
 
 

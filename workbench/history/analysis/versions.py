@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from workbench.engines.sources import CONFIG_FLAG
 from workbench.history.store.schema import Row
 from workbench.workloads.registry import stored_workload
 from workbench.workloads.user.terms import Terms
@@ -66,7 +67,7 @@ def flags_of(build: str | None) -> tuple[str, ...]:
     """Each flag once, the last first, since a later flag may undo an earlier one."""
     try:
         flags = [str(flag) for kernel in json.loads(build or "[]") for flag in kernel["flags"]]
-        return tuple(dict.fromkeys(reversed(flags)))
+        return tuple(dict.fromkeys(flag for flag in reversed(flags) if not flag.startswith(CONFIG_FLAG)))
     except (ValueError, KeyError, TypeError, RecursionError):
         return ()
 

@@ -47,7 +47,10 @@ class TrialCode:
     def source(self) -> str:
         """With the trial's knobs as defines. The headers are in `kernels[i].headers`."""
         compilers = ((kernel, stored_compiler(self.engine, kernel)) for kernel in self.kernels)
-        return "\n".join(its.shown_text(each) if its else each.text_with_defines for each, its in compilers)
+        return "\n".join(
+            its.shown_text(each) if its else each.text if each.compiler == PYTHON else each.text_with_defines
+            for each, its in compilers
+        )
 
     @property
     def ptx(self) -> str:

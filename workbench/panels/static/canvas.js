@@ -2,6 +2,7 @@
 
 const DRAG_PIXELS = 4;
 const TALLEST = 1500; // enough for a transformer layer to be read without zooming
+const INSPECTOR_HEIGHT = 380;
 const KEY_STEP = 12;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
@@ -33,7 +34,8 @@ function render({ model, el }) {
   const sheet = add(canvas, "div", { className: "wb-sheet" });
   const [groups, wires] = [add(sheet, "div", {}), addSvg(sheet, "svg", {})];
   const refusal = add(stage, "div", { className: "wb-error wb-refusal", role: "alert" });
-  const inspect = makeInspector(add(body, "div", { className: "wb-inspector" }), send);
+  const inspector = add(body, "div", { className: "wb-inspector" });
+  const inspect = makeInspector(inspector, send);
 
   const elements = new Map();
   const view = { x: MARGIN, y: 30, scale: 1 };
@@ -83,12 +85,20 @@ function render({ model, el }) {
     button.disabled = !isEnabled;
   }
 
+  // The top of a tall canvas may be off the screen. The notebook's own scrolling boxes defeat position: sticky.
+  function bringInspectorTo(node) {
+    const isBeside = inspector.offsetTop === stage.offsetTop;
+    const top = node ? Math.min(view.y + node.y * view.scale, canvas.clientHeight - INSPECTOR_HEIGHT) : 0;
+    inspector.style.paddingTop = isBeside && top > INSPECTOR_HEIGHT ? `${top}px` : "";
+  }
+
   function drawSelection() {
     const id = model.get("selected");
     for (const [other, element] of elements) element.ariaPressed = other === id;
     enable(remove, nodes.has(id));
     const wasInside = el.contains(document.activeElement);
     inspect(nodes.get(id), nodes);
+    bringInspectorTo(nodes.get(id));
     if (wasInside && !el.contains(document.activeElement)) canvas.focus({ preventScroll: true });
   }
 

@@ -8,7 +8,7 @@ from workbench.core.callables.portable import Portable
 from workbench.core.errors import Unsupported
 from workbench.engines.base import Engine
 from workbench.engines.device import Device
-from workbench.engines.sources import Binary, KernelSource
+from workbench.engines.sources import PYTHON, Binary, KernelSource
 from workbench.solvers.base import Solution
 from workbench.solvers.implementation import Invocation, InvokeParams
 from workbench.space.knobs import Config, KnobValue
@@ -30,6 +30,10 @@ class FunctionSolver(UserSolver):
     def __getstate__(self) -> dict[str, Any]:
         """The measuring process is told which config to run, and these may hold what pickle refuses."""
         return vars(self) | {"knobs": (), "rules": ()}
+
+    def compiler_name(self, device: Device) -> str:
+        """None of ours runs. The versions of its libraries are in the function's fingerprint."""
+        return PYTHON
 
     def keywords(self, config: Config) -> dict[str, Any]:
         return {id: v.load() if id in self.objects else v for id, v in decoded(config, self.objects).items()}

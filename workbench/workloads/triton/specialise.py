@@ -10,7 +10,7 @@ import numpy as np
 from workbench.core.callables.portable import Portable
 from workbench.core.errors import Error, LimitError, Unsupported
 from workbench.engines.cuda.triton_compiler import Specialisation, triton_name, triton_target
-from workbench.engines.sources import KernelSource
+from workbench.engines.sources import CONFIG_FLAG, KernelSource
 from workbench.workloads.triton.arguments import is_descriptor, is_pointer, is_reinterpreted, scalar_of
 from workbench.workloads.triton.launch import Descriptor, Pointer
 from workbench.workloads.triton.text import source_text
@@ -73,7 +73,7 @@ class Specialiser:
             function.__name__,
             defines=described
             | {name: label(value) for name, value in options.items() if value or name != "debug"},
-            flags=(*self._flags, f"constants={wanted.fingerprint}"),
+            flags=(*self._flags, CONFIG_FLAG + wanted.fingerprint),
             compiler=self.compiler,
             payload=(self._portable, wanted),
         )

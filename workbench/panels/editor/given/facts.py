@@ -23,6 +23,8 @@ def argument_facts(kernel: Tunable) -> dict[str, str]:
 def option_facts(kernel: Tunable) -> dict[str, str]:
     """By the option's name, and a knob by its own."""
     facts = {f"knob {knob.id}": describe(list(knob.choices)) for knob in kernel.knobs}
+    if autotuner := getattr(getattr(kernel, "function", None), "autotuner", None):
+        facts["configs"] = f"those of its @triton.autotune, which lists {len(autotuner.configs)}"
     if kernel.where:
         facts["where"] = "; ".join(rule.text for rule in kernel.where)
     if len(launches := getattr(kernel, "launches", ())) > 1:

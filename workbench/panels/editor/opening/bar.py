@@ -48,10 +48,12 @@ class SourceBar(ipywidgets.Box):
         set_visible(self._close, form.path)
         set_visible(self._about, form.path)
         set_visible(self._revert, form.is_edited)
+        is_near = form.path and form.path.is_relative_to(Path.cwd())
+        name = os.path.relpath(form.path) if form.path and is_near else form.path
         self._standing.value = aside(
-            f"This is an edited copy of {form.path}. The file itself is never changed."
+            f"This is an edited copy of {name}. The file itself is never changed."
             if form.is_edited
-            else f"{form.path} is read again at each Start. An edit here changes only a copy."
+            else f"{name} is read again at each Start. An edit here changes only a copy."
         )
 
     def follow_file(self) -> bool:

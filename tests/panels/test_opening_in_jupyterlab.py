@@ -1,0 +1,39 @@
+"""From a file to a winner in a real JupyterLab, with real keys and clicks."""
+
+import pytest
+from panels.lab_server import running_lab
+
+expect = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed").expect
+
+from panels.lab_page import LabPage, chromium, chromium_path  # noqa: E402
+
+pytestmark = [pytest.mark.browser, pytest.mark.skipif(not chromium_path(), reason="chromium is not on PATH")]
+
+SOURCE = (
+    '#include "step.h"\nvoid clear(float *y) { y[0] = 0; }\n'
+    + "\n" * 200
+    + "void twice(float *y, const float *x, int n) {\n"
+    "  for (int i = 0; i < n; i += STEP) for (int j = 0; j < STEP; j++) y[i + j] = 2 * x[i + j];\n}\n"
+)
+
+
+def test_a_path_is_typed_and_its_kernel_is_tuned(tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "step.h").write_text("#define STEP 4\n")
+    (tmp_path / "mine" / "twice.c").write_text(SOURCE)
+    with running_lab(tmp_path, "--notebook-dir", str(tmp_path)) as lab, chromium() as browser:
+        ui = LabPage(browser)
+        ui.new_notebook(lab, tmp_path, "import workbench as wb\nwb.Workbench(engine='cpu')")
+        ui.run_cell()
+        ui.open("Kernel")
+        ui.type("Source file", "mine/twice.c\n")
+        expect(ui.lines("Source").filter(has_text="void twice")).to_be_in_viewport()
+        ui.button("+ STEP").click()
+        ui.fill("Value of n", "64")
+        ui.type("Expected y", "2 * x")
+        ui.button("Start").click()
+        ui.expect_status("Done: 3 of 3")
+        ui.open("Export")
+        expect(ui.control("The trial's code")).to_contain_text("#define STEP")
+        ui.expect_tidy()
+        assert ui.errors == []
