@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -152,6 +153,18 @@ def test_doctor_says_how_to_mend_what_is_broken(monkeypatch, tmp_path):
     assert (done.returncode, done.stderr) == (1, "")
     for words in ("cuda no", "CC names 'no-such-compiler'", "set WORKBENCH_HISTORY", "No engine works"):
         assert words in text
+
+
+@pytest.mark.parametrize(
+    ("cuda", "words"), [("13.0", "ok torch 2.0+own"), (None, "no the GPU baselines need")]
+)
+def test_doctor_tells_a_cuda_build_of_pytorch_from_another(cuda, words, monkeypatch, tmp_path):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/__init__.py").touch()
+    (tmp_path / "torch/version.py").write_text(f"__version__ = '2.0+own'\ncuda = {cuda!r}")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("CC", "no-such-compiler")  # which saves the test matmul
+    assert f"cuBLAS {words}" in " ".join(python_m("doctor").stdout.split())
 
 
 def test_python_m_is_the_same_program(monkeypatch):

@@ -4,6 +4,7 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+import runpy
 import textwrap
 from pathlib import Path
 
@@ -18,7 +19,6 @@ from workbench.graph.graph import Graph
 from workbench.tuning.sweep import sweep
 
 _OPTIONAL = {
-    "torch": ("cuBLAS", "the GPU baselines run through PyTorch: pip install torch"),
     "triton": ("Triton", "to tune Triton kernels: pip install triton"),
     "pynvml": ("clocks", "rows will lack GPU clocks: pip install nvidia-ml-py"),
     "distributed": ("Dask", "for sweeps over many GPUs: pip install distributed"),
@@ -43,6 +43,7 @@ def examine() -> bool:
     _report(
         "SASS", bool(find_disassembler()), find_disassembler() or "to show it, install nvidia-cuda-nvdisasm"
     )
+    _report("cuBLAS", *_pytorch_for_the_gpu())
     for module, (topic, advice) in _OPTIONAL.items():
         is_present = importlib.util.find_spec(module) is not None
         _report(topic, is_present, f"{module} is installed" if is_present else advice)
@@ -78,6 +79,17 @@ def _try_engine(engine: str) -> bool:
         return False
     _report(engine, True, f"{device.name}, {device.compiler}; a test matmul passed its check")
     return True
+
+
+def _pytorch_for_the_gpu() -> tuple[bool, str]:
+    """Importing PyTorch takes seconds, and its version file says enough."""
+    spec = importlib.util.find_spec("torch")
+    if not (spec and spec.origin and (file := Path(spec.origin).with_name("version.py")).exists()):
+        return False, "the GPU baselines run through PyTorch: pip install torch"
+    build = runpy.run_path(str(file))
+    if not build.get("cuda"):
+        return False, f"the GPU baselines need a CUDA build of PyTorch, and {build['__version__']} is not one"
+    return True, f"torch {build['__version__']} is installed"
 
 
 def _is_writable(folder: Path) -> bool:

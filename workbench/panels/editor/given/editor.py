@@ -30,7 +30,7 @@ class GivenKernelEditor(SourceEditor):
         editor = TextEditor(label="Source", language="c" if is_text else "python", is_read_only=not is_text)
         super().__init__(tab, *callbacks, source=editor)
         self._kernel, self._original = kernel, kernel.source_text()
-        self._path = path_of(self._given) if is_text else None
+        self._path = path_of(self._given) if isinstance(self._given, str | Path) else None
         self._edited: str | None = None
         self._source.value = self._original
         key = tag("div", "wb-code", kernel.snapshot(evaluate_expect=False)[0])
