@@ -138,7 +138,8 @@ def test_an_image_is_converted_to_channels_last_once():
 
 def test_the_slow_path_of_multi_head_attention_makes_no_copies(monkeypatch):
     monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
-    model, x = CASES["multi-head"][0]().eval(), torch.randn(TOKENS)
+    attention, x = nn.MultiheadAttention(32, 2, batch_first=True), torch.randn(TOKENS)
+    model = Call(lambda layer, x: x + layer(x, x, x, need_weights=False)[0], attention).eval()
     capture, result = cut_and_run(model, x)
     assert len(capture.parts) == 3 and not capture.left
     torch.testing.assert_close(result, model(x))

@@ -20,10 +20,23 @@ def normalise(module: GraphModule, inputs: Sequence[Any]) -> None:
     for node in nodes:
         if node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default  # which works in whatever layout its input ends up
+    _cancel_transposes(module)
     _merge_equal_reshapes(module)
     if all(map(_ignores_strides, nodes)):
         _keep_channels_last(module, inputs)
     module.recompile()
+
+
+def _cancel_transposes(module: GraphModule) -> None:
+    """Two that undo each other would keep a residual add out of the matmul before them."""
+    (output,) = module.graph.find_nodes(op="output")
+    for node in module.graph.find_nodes(op="call_function", target=aten.transpose.int):
+        first, *axes = node.args
+        if is_call(first, node.target) and set(first.args[1:]) == set(axes) and output not in node.users:
+            node.replace_all_uses_with(first.args[0])
+            module.graph.erase_node(node)
+            if not first.users:
+                module.graph.erase_node(first)
 
 
 def _merge_equal_reshapes(module: GraphModule) -> None:

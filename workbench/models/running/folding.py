@@ -13,11 +13,11 @@ from torch.fx import Graph, Node
 from workbench.models.aten.builder import Folded, Placement
 from workbench.models.aten.nodes import arguments, aten
 from workbench.models.aten.steps import BATCHNORM_PARAMETERS
+from workbench.models.running.operator import define
 
 _ALIGNMENT = 4  # f32 channels in 16 bytes
 
 
-@torch.library.custom_op("workbench::fold_batchnorms", mutates_args=())
 def fold_batchnorms(parameters: Sequence[torch.Tensor], eps: float) -> torch.Tensor:
     """The scales and then the shifts, as two rows. It takes all the weights, then the biases, and so on."""
     weights, shifts, means, variances = rows = torch.cat(list(parameters)).float().view(4, -1)
@@ -26,9 +26,11 @@ def fold_batchnorms(parameters: Sequence[torch.Tensor], eps: float) -> torch.Ten
     return rows[:2]
 
 
-@fold_batchnorms.register_fake
-def _(parameters: Sequence[torch.Tensor], eps: float) -> torch.Tensor:
+def _empty_rows(parameters: Sequence[torch.Tensor], eps: float) -> torch.Tensor:
     return parameters[0].new_empty((2, sum(map(len, parameters)) // 4), dtype=torch.float32)
+
+
+_FOLD = define("fold_batchnorms", "(Tensor[] parameters, float eps) -> Tensor", fold_batchnorms, _empty_rows)
 
 
 def fold_in(graph: Graph, batchnorms: Sequence[Node], copies: Mapping[Node, Node]) -> dict[Folded, Node]:
@@ -42,7 +44,7 @@ def fold_in(graph: Graph, batchnorms: Sequence[Node], copies: Mapping[Node, Node
     folded = {}
     for (eps, *_), nodes in groups.items():
         parameters = [copies[arguments(node)[name]] for name in BATCHNORM_PARAMETERS for node in nodes]
-        rows = graph.call_function(torch.ops.workbench.fold_batchnorms.default, (parameters, eps))
+        rows = graph.call_function(_FOLD, (parameters, eps))
         for index in (0, 1):
             row = graph.call_function(aten.select.int, (rows, 0, index))
             for node, end in zip(nodes, accumulate(map(_channels, nodes)), strict=True):

@@ -1,8 +1,9 @@
 """The custom operation `workbench::run`, by which PyTorch calls a part's kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import Any
 
 import torch
 
@@ -89,11 +90,20 @@ def register(part: Part, decision: Decision, ready: tuple[int, ...] = ()) -> str
     return name
 
 
-# torch.library.custom_op would add more host time to each call than all the rest takes.
 _library = torch.library.Library("workbench", "FRAGMENT")
-_library.define("run(str part, Tensor[] inputs) -> Tensor", tags=(torch.Tag.needs_exact_strides,))
-_library.impl("run", lambda part, inputs: _runners[part](inputs), "CompositeExplicitAutograd")
-torch.library.register_fake(
-    "workbench::run", lambda part, inputs: _runners[part].output.empty(inputs[0].device), lib=_library
+
+
+def define(name: str, schema: str, call: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """torch.library.custom_op would add more host time to each call than all the rest takes."""
+    _library.define(name + schema, tags=(torch.Tag.needs_exact_strides,))
+    _library.impl(name, call, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"workbench::{name}", fake, lib=_library)
+    return getattr(torch.ops.workbench, name).default
+
+
+run = define(
+    "run",
+    "(str part, Tensor[] inputs) -> Tensor",
+    lambda part, inputs: _runners[part](inputs),
+    lambda part, inputs: _runners[part].output.empty(inputs[0].device),
 )
-run = torch.ops.workbench.run.default

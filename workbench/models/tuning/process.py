@@ -31,6 +31,7 @@ from workbench.models.tuning.sweeping import Sweeps, compiling_guesses
 from workbench.workloads.search_spaces import without_empty
 
 _SOLVERS_TRIED = 2  # the others are fallbacks, which are far slower
+_HOST_BOUND = "Our kernels won in a CUDA graph, but as called the model was slower than the original."
 _LEAST_GAIN = 1.01  # a smaller one may be noise
 
 
@@ -196,11 +197,12 @@ class ModelTuning:
             is_fastest = name in times and all(times[name] * _LEAST_GAIN < times[rival] for rival in rivals)
             return is_fastest and called[name] < called["original"]
 
-        loss = fault or ("The model as a whole was not faster with our kernels." if winners else None)
         if wins("tuned"):
-            self._keep("tuned", None)
-        else:
-            self._keep("inductor" if wins("inductor") else "original", loss)
+            return self._keep("tuned", None)
+        if "tuned" in times:
+            is_host_bound = times["tuned"] == min(times.values()) and called["tuned"] >= called["original"]
+            fault = _HOST_BOUND if is_host_bound else "The model as a whole was not faster with our kernels."
+        self._keep("inductor" if wins("inductor") else "original", fault)
 
     def _build(self, winners: dict[Any, Any]) -> str | None:
         """Why the tuned model cannot be used, if so."""
