@@ -12,7 +12,7 @@ import workbench as wb
 from workbench.engines.cuda import nvcc, nvrtc
 from workbench.engines.cuda.compiler import find_disassembler
 from workbench.engines.cuda.cubin import COOPERATIVE, launch_facts
-from workbench.engines.cuda.toolkit import find_programs
+from workbench.engines.cuda.toolkit import find_programs, header_folders
 from workbench.history.store.code import TrialCode
 
 pytest.importorskip("cuda.bindings.nvrtc")
@@ -194,6 +194,14 @@ def test_nvrtc_takes_a_makefiles_flags_and_text_with_windows_marks():
 def test_a_self_contained_kernel_is_not_tried_first(monkeypatch):
     monkeypatch.setattr(nvrtc, "syntax_errors", lambda *_: pytest.fail("It was tried"))
     assert SEVEN in kernel(STORE % "V", knobs={"V": [7, 8]}, flags="--use_fast_math").compile().ptx
+
+
+def test_the_toolkits_own_folder_is_left_to_the_compiler():
+    flags = [f"-I{folder}" for folder in (*header_folders(), "/usr/include")]
+    subject = kernel(
+        "#include <math.h>\n#include <cuda_fp16.h>\n#include <cub/cub.cuh>\n" + STORE % 1, flags=flags
+    )
+    assert not subject.read_source()[0].headers
 
 
 def test_a_plain_mistake_is_reported_by_nvrtc_alone(monkeypatch):

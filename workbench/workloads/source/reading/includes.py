@@ -8,10 +8,13 @@ from pathlib import Path
 from workbench.core import limits
 from workbench.core.errors import Error
 from workbench.core.files import read_text
+from workbench.engines.cuda.libc import HOST_LIBRARY
+from workbench.engines.cuda.toolkit import header_folders
 from workbench.engines.directives import blank_comments
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include\b[ \t]*("[^"\n]+"|<[^>\n]+>)', re.MULTILINE)
 _FOLDER_FLAGS = ("--include-path=", "--include-path", "-iquote", "-isystem", "-I")
+_SYSTEM_FOLDER = Path("/usr/include")
 
 
 def split_include_flags(flags: Sequence[str]) -> tuple[list[Path], tuple[str, ...]]:
@@ -75,4 +78,13 @@ class Headers:
 
 
 def _find(spelling: str, folders: Sequence[Path]) -> Path | None:
-    return next((path.resolve() for folder in folders if os.path.isfile(path := folder / spelling)), None)
+    folder = next((folder for folder in folders if os.path.isfile(folder / spelling)), None)
+    return None if folder is None or _is_the_compilers(spelling, folder) else (folder / spelling).resolve()
+
+
+def _is_the_compilers(spelling: str, folder: Path) -> bool:
+    """Makefiles name the toolkit's own folder. Gathering cub's thousand headers from it takes minutes."""
+    if not any(os.path.isfile(each / "cuda_runtime_api.h") for each in (folder, folder.parent)):
+        return folder == _SYSTEM_FOLDER
+    is_known = any(os.path.isfile(each / spelling) for each in (*header_folders(), _SYSTEM_FOLDER))
+    return is_known or bool(HOST_LIBRARY.fullmatch(spelling))

@@ -11,6 +11,7 @@ from workbench.core.errors import Error
 Cursor = Any
 Type = Any
 
+_INSTALL = "pip install libclang"
 _ROOT = "/workbench-source/"  # a folder that exists only in the parser's memory
 _DETAILED_PREPROCESSING, _KEEP_GOING = 0x1, 0x200
 _INTEGER, _FLOAT = 1, 2  # kinds of result from clang_Cursor_Evaluate
@@ -106,5 +107,11 @@ def _cindex() -> Any:
     try:
         from clang import cindex
     except ImportError:
-        raise Error("Reading a C, C++ or CUDA source needs libclang. Run: pip install libclang") from None
+        raise Error(f"Reading a C, C++ or CUDA source needs libclang. Run: {_INSTALL}") from None
+    try:
+        cindex.Index.create()
+    except cindex.LibclangError as error:  # the `clang` package has the same module, and no library
+        raise Error(
+            f"libclang does not load. Run: pip uninstall clang libclang; {_INSTALL}\n{error}"
+        ) from None
     return cindex
