@@ -2,7 +2,8 @@
 
 Some queries are aimed at one key each, which makes its score an outlier. The first and last keys that a
 query sees come late in one walking direction each, so the running sums must be rescaled. An outlier just
-outside the mask changes the result greatly if a kernel lets it in.
+outside the mask changes the result greatly if a kernel lets it in. Some rows also have all their scores
+lowered, which changes nothing unless a maximum starts at 0, or the zeros that pad a tile count as keys.
 """
 
 import math
@@ -21,6 +22,9 @@ _AIMS = np.array(
     [(1, 0, 0), (0, 0, 0), (1, 1, 0), (0, -1, 0), (1, 0, 1), (0, 0, 1), (0.5, 0, 0), (0.75, 0, 1)]
 )
 _OVERFLOWING_SCORE = 400
+_UNDERFLOWING_SCORE = -200
+_SHARED_ELEMENT = 4  # the first of every key, through which a query lowers all its scores alike
+_LEAST_NORM = 8  # of a key that is aimed at; with a small head size, many others would else score higher
 _LARGEST_ELEMENT = 1000  # of an aimed query; f16 holds it
 _MOST_AIMED = 1 << 15
 _LEAST_ROWS = 64
@@ -40,6 +44,7 @@ def rounds(call: Call) -> int:
 def make_harder(call: Call, inputs: Sequence[np.ndarray], turn: int, rng: np.random.Generator) -> str:
     sizes, given = Sizes.of(call), call.attributes
     words = ["outliers among the scores, at both edges of the mask and just outside them"]
+    words += ["rows of scores far below 0"] * (sizes.head_dim > 1)
     lengths = np.full(sizes.batch, sizes.keys)
     if given.kv_lengths:
         lengths = inputs[given.kv_lengths]
@@ -77,10 +82,15 @@ def _aim_queries(
     key = (first + share * (end - 1 - first) + shift).astype(int).clip(0, sizes.keys - 1)
     # The lesser outlier takes about half of its row's weight, so that the other keys still count.
     score = np.where(overflows, _OVERFLOWING_SCORE, np.log(end - first + 1) + 1)[:, None]
-    target = k[batch, head // (sizes.heads // sizes.kv_heads), key].astype(np.float32)
+    places, shared = (batch, head // (sizes.heads // sizes.kv_heads), key), slice(int(sizes.head_dim > 1))
+    target = k[places].astype(np.float32)
+    target[:, shared] = 0
+    target *= np.maximum(_LEAST_NORM / np.linalg.norm(target, axis=-1, keepdims=True).clip(1e-6), 1)
+    k[places], k[..., shared] = target.astype(k.dtype), _SHARED_ELEMENT
     with np.errstate(all="ignore"):
-        aim = np.nan_to_num(target * score / (scale * (target**2).sum(-1, keepdims=True)))
-    q[batch, head, query] = aim.clip(-_LARGEST_ELEMENT, _LARGEST_ELEMENT).astype(q.dtype)
+        aim = target * score / (scale * (target**2).sum(-1, keepdims=True))
+        aim[(turn + order) % 3 == 0, shared] = np.divide(_UNDERFLOWING_SCORE, _SHARED_ELEMENT * scale)
+    q[batch, head, query] = np.nan_to_num(aim).clip(-_LARGEST_ELEMENT, _LARGEST_ELEMENT).astype(q.dtype)
 
 
 def _hide_keys(bias: np.ndarray, turn: int) -> None:
