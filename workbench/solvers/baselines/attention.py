@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.units import round_up
 from workbench.graph.problem import Problem
 from workbench.ops.attention.masks import Mask
 from workbench.ops.attention.settings import Sizes, scale_of
@@ -23,6 +24,8 @@ _BACK_ENDS = {
 }
 # A larger mask is built only if no call without one is right.
 _LARGEST_QUICK_MASK = 1 << 28
+# With more queries, one head fills a tile, and sharing it with the rest of its group gains nothing.
+_MOST_FOLDED_QUERIES = 64
 _NUMPY_QUERIES = 256
 
 
@@ -50,20 +53,29 @@ class SdpaCalls:
             self._bias = bias.expand(-1, -1, sizes.queries, sizes.keys)[..., keys]
 
     def tiers(self) -> Iterator[list[LibraryCall]]:
-        is_on_gpu = self._q.is_cuda
-        names = list(_BACK_ENDS)[:3] if is_on_gpu else ["FLASH_ATTENTION"]
-        fused = [self._call(_BACK_ENDS[name], partial(self._sdpa, name)) for name in names]
-        if is_on_gpu and self._group > 1:
-            repeated = partial(self._sdpa, "EFFICIENT_ATTENTION", repeats_heads=True)
-            fused.append(self._call("memory-efficient, on repeated K and V", repeated))
-        is_flash_aligned = self._mask.bottom_right or self._queries == self._keys
-        if is_on_gpu and self._needs_dense_mask and self._bias is None and is_flash_aligned:
-            windowed = [self._call("FlashAttention, with its own mask", self._flash_with_window)]
-            is_quick = self._queries * self._keys <= _LARGEST_QUICK_MASK
-            yield from [windowed + fused] if is_quick else [windowed, fused]
-        else:
-            yield fused
+        own, fused = list(self._calls_with_their_own_mask()), list(self._fused_calls())
+        is_quick = self._queries * self._keys <= _LARGEST_QUICK_MASK
+        yield from [own + fused] if is_quick or not own else [own, fused]
         yield [self._call(_BACK_ENDS["MATH"], partial(self._sdpa, "MATH"))]
+
+    def _fused_calls(self) -> Iterator[LibraryCall]:
+        ways: dict[str, dict[str, bool]] = {"": {}}
+        if self._needs_dense_mask and self._mask.is_causal and not self._mask.bottom_right:
+            ways[", with is_causal beside the mask"] = {"skips_tiles": True}
+        if self._group > 1 and self._queries <= _MOST_FOLDED_QUERIES:
+            ways[", with a group's heads as more queries"] = {"folds_heads": True}
+        for back_end in list(_BACK_ENDS)[:3] if self._q.is_cuda else ["FLASH_ATTENTION"]:
+            for words, options in ways.items():
+                yield self._call(_BACK_ENDS[back_end] + words, partial(self._sdpa, back_end, **options))
+
+    def _calls_with_their_own_mask(self) -> Iterator[LibraryCall]:
+        """The kernels under SDPA take windows and the bottom-right alignment, and skip what those hide."""
+        if not self._q.is_cuda or not self._needs_dense_mask or self._bias is not None:
+            return
+        if self._q.element_size() == 2 and (self._mask.bottom_right or self._queries == self._keys):
+            yield self._call("FlashAttention, with its own mask", self._flash_with_mask)
+        elif self._mask.is_causal:
+            yield self._call("memory-efficient, with its own mask", self._efficient_with_mask)
 
     @property
     def _needs_dense_mask(self) -> bool:
@@ -82,34 +94,65 @@ class SdpaCalls:
             first, end = (torch.as_tensor(each[:, None], device=self._q.device) for each in ranges)
             keys = torch.arange(self._keys, device=self._q.device)
             dense = torch.where((first <= keys) & (keys < end), dense, -torch.inf)
-        return dense.expand(-1, -1, -1, self._keys).contiguous().expand(-1, -1, self._queries, -1)
+        return _with_padded_rows(dense, self._keys).expand(-1, -1, self._queries, -1)
 
-    def _sdpa(self, back_end: str, repeats_heads: bool = False) -> Any:
+    @cached_property
+    def _folded_mask(self) -> Any:
+        dense = _without_repeats(self._dense_mask)
+        if dense.shape[1:3] != (1, 1):
+            heads = max(dense.shape[1], self._group)
+            dense = dense.expand(-1, heads, self._queries, -1).unflatten(1, (-1, self._group)).flatten(2, 3)
+        return _with_padded_rows(dense, self._keys).expand(-1, -1, self._group * self._queries, -1)
+
+    def _operands(self, back_end: str, *, is_grouped: bool = True) -> list[Any]:
+        """Q, K and V, each copied if the back end would refuse it. The copies are timed."""
+        operands = [self._q, self._k, self._v]
+        if back_end == "MATH":
+            return operands
+        if back_end == "EFFICIENT_ATTENTION" and is_grouped and self._group > 1:
+            operands[1:] = (each.repeat_interleave(self._group, 1) for each in operands[1:])
+        least = max(each.shape[-1] for each in operands) if back_end == "FLASH_ATTENTION" else 0
+        unit = 16 // self._q.element_size() if self._q.is_cuda else 1
+        return [_aligned(each, round_up(max(each.shape[-1], least), unit), unit) for each in operands]
+
+    def _sdpa(self, back_end: str, skips_tiles: bool = False, folds_heads: bool = False) -> Any:
         from torch.nn.attention import SDPBackend, sdpa_kernel
 
-        k, v = (x.repeat_interleave(self._group, 1) if repeats_heads else x for x in (self._k, self._v))
-        mask = (
-            {"attn_mask": self._dense_mask} if self._needs_dense_mask else {"is_causal": self._mask.is_causal}
-        )
+        q, k, v = self._operands(back_end, is_grouped=not folds_heads)
+        mask = {"is_causal": self._mask.is_causal}
+        if folds_heads:
+            q = q.unflatten(1, (-1, self._group)).flatten(2, 3)
+            mask = {"attn_mask": self._folded_mask} if self._mask.hides_keys or self._bias is not None else {}
+        elif self._needs_dense_mask:
+            mask = {"attn_mask": self._dense_mask, "is_causal": skips_tiles}
         with sdpa_kernel(getattr(SDPBackend, back_end)):
             return self._torch.nn.functional.scaled_dot_product_attention(
-                self._q, k, v, scale=self._scale, enable_gqa=k.shape[1] != self._q.shape[1], **mask
+                q, k, v, scale=self._scale, enable_gqa=k.shape[1] != q.shape[1], **mask
             )
 
-    def _flash_with_window(self) -> Any:
-        """The kernel under SDPA's flash back end. It takes a window, which it aligns to the bottom right."""
-        q, k, v = (each.transpose(1, 2) for each in (self._q, self._k, self._v))
+    def _flash_with_mask(self) -> Any:
+        q, k, v = (each.transpose(1, 2) for each in self._operands("FLASH_ATTENTION"))
         left, right = (-1 if side is None else side for side in self._mask[:2])
         sizes = (None, None, self._queries, self._keys)
         window = {"window_size_left": left, "window_size_right": right, "scale": self._scale}
         flash = self._torch.ops.aten._flash_attention_forward
         return flash(q, k, v, *sizes, 0.0, self._mask.is_causal, False, **window)[0].transpose(1, 2)
 
+    def _efficient_with_mask(self) -> Any:
+        q, k, v = (each.transpose(1, 2) for each in self._operands("EFFICIENT_ATTENTION"))
+        left, _, is_bottom_right = self._mask
+        options = {"scale": self._scale, "window_size": None if left is None else left + 1}
+        efficient = self._torch.ops.aten._efficient_attention_forward
+        return efficient(q, k, v, *[None] * 5, 0.0, 2 if is_bottom_right else 1, **options)[0].transpose(1, 2)
+
     def _call(self, name: str, run: Callable[[], Any]) -> LibraryCall:
         def launch() -> None:
             self._result = run().to(self._out.dtype)
 
-        return LibraryCall(name, launch, lambda: self._out.copy_(self._result), is_single=True)
+        def publish() -> None:
+            self._out.copy_(self._result[..., : self._out.shape[-1]].reshape(self._out.shape))
+
+        return LibraryCall(name, launch, publish, is_single=True)
 
 
 def numpy_attention(call: Call, q: Any, k: Any, v: Any, *optional: Any) -> np.ndarray:
@@ -147,3 +190,21 @@ def numpy_attention(call: Call, q: Any, k: Any, v: Any, *optional: Any) -> np.nd
 
 def _without_repeats(tensor: Any) -> Any:
     return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+
+
+def _with_padded_rows(mask: Any, keys: int) -> Any:
+    """SDPA would otherwise pad a mask's rows on each call."""
+    return mask.new_zeros((*mask.shape[:-1], round_up(keys, 16)))[..., :keys].copy_(mask)
+
+
+def _aligned(tensor: Any, width: int, unit: int) -> Any:
+    """With contiguous rows of `width` that start on multiples of `unit`. Zeros change no product."""
+    *outer, step = tensor.stride()
+    if (tensor.shape[-1], step) == (width, 1) and not any(
+        n % unit for n in (*outer, tensor.storage_offset())
+    ):
+        return tensor
+    allocate = tensor.new_empty if tensor.shape[-1] == width else tensor.new_zeros
+    copy = allocate((*tensor.shape[:-1], width))
+    copy[..., : tensor.shape[-1]] = tensor
+    return copy
