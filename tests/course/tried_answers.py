@@ -93,6 +93,15 @@ ANSWERS = {
         "theirs.time_us.idxmax()": "one problem's key, as text",
         "None": "not None",
     },
+    "10-attention": {
+        "right.tolist()": CORRECT,
+        "right.astype(np.float32)": CORRECT,
+        "outs.sum(0) / totals.sum()": "subtracted its own maximum",
+        "(outs / totals[:, None]).mean(0)": "subtracted its own maximum",
+        "right * np.nan": "NaN",
+        "outs": "with the shape (64,)",
+        "None": "not None",
+    },
 }
 
 _TRY_EACH = """

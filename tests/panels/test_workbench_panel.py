@@ -84,7 +84,8 @@ def test_without_a_history_nothing_is_stored(history):
     driver.sweep()
     assert len(ours(driver.panel.frame)) == 3
     menu = driver.open("History").control("History")
-    assert menu.options == ("recorded: sample-history", "recorded: lessons") and not history.exists()
+    assert menu.options[0] == "recorded: sample-history" and "recorded: lessons" in menu.options
+    assert all(option.startswith("recorded: ") for option in menu.options) and not history.exists()
 
 
 def test_a_kernels_failures_are_shown_as_text():

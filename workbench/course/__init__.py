@@ -50,15 +50,15 @@ def begin(engine: str | None = None) -> str:
     return device.engine
 
 
-def begin_on_gpu(*, needs_hopper: bool = False) -> Callable[..., pd.DataFrame]:
+def begin_on_gpu(*, needs_hopper: bool = False, recording: str = "lessons") -> Callable[..., pd.DataFrame]:
     """Says where the times come from, and returns `measure(label, subject, **options)`, which gives trials.
 
-    Without such a GPU, they are the ones that were recorded under that label.
+    Without such a GPU, they are the ones that were recorded under that label, in the folder data/`recording`.
     """
     if not why_no_gpu() and (find_device().capability == 90 or not needs_hopper):
         begin()
         return _measured
-    return _play_back("lessons")
+    return _play_back(recording)
 
 
 def begin_with_triton() -> Callable[..., pd.DataFrame]:
