@@ -1,21 +1,23 @@
 """One Llama 3 8B layer in bf16, as a graph against torch.compile, with both replayed from CUDA graphs.
 
-    python benchmarks/llama_layer.py                                  # both cases and both sides
+    python benchmarks/llama_layer.py                                  # both cases, untuned and tuned
     python benchmarks/llama_layer.py --case decode --stages           # and the time of each of our problems
-    python benchmarks/llama_layer.py --side ours --keep FOLDER        # with the history and times kept there
+    python benchmarks/llama_layer.py --budget 0                       # untuned only
 
 Both sides have fused QKV and gate-and-up weights, and write the new keys and values into a cache. PyTorch
 gets the faster of its attention back ends. Both are checked against the layer in f32, and timed in shuffled
-turns from a cold cache.
+turns from a cold cache. PyTorch compiles in other processes while ours is tuned.
 """
 
 import argparse
-import json
+import multiprocessing
+import os
 import statistics
 import tempfile
 import threading
 import time
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -157,18 +159,45 @@ def timed(calls, meter):
         return median_times(calls, [Buffer(0, 0)], meter)
 
 
-def compiled_pytorch(case, tensors, meter):
+@cache
+def gpu_meter():
+    """The process's meter, whose stream becomes PyTorch's too."""
+    meter = open_meter(find_device("cuda"))
+    torch.cuda.set_stream(torch.cuda.ExternalStream(meter.stream.handle))
+    torch.set_grad_enabled(False)
+    return meter
+
+
+def compiled_pytorch(tensors, attention):
+    # Inductor must time its kernels' configs afresh, as the process that filled its cache shared the GPU.
+    options = {"autotune_local_cache": False}
+    layer = torch.compile(pytorch_layer, dynamic=False, fullgraph=True, options=options)
+    with sdpa_kernel(BACKENDS[attention]):
+        return captured(lambda: layer(**tensors))
+
+
+def prepare_pytorch(case):
+    """Gives the faster attention back end, and leaves the layer in Inductor's cache."""
+    meter, tensors, attentions = gpu_meter(), random_tensors(case), {}
     q = torch.randn(case.batch, case.tokens, HEADS, D, device="cuda", dtype=torch.bfloat16)
-    attentions = {}
     for name, backend in BACKENDS.items():
         with sdpa_kernel(backend):
             attentions[name], _ = captured(
                 lambda: pytorch_attention(q, tensors["k_cache"], tensors["v_cache"])
             )
     times = timed(attentions, meter)
-    best, layer = min(times, key=times.get), torch.compile(pytorch_layer, dynamic=False, fullgraph=True)
-    with sdpa_kernel(BACKENDS[best]):
-        return best, *captured(lambda: layer(**tensors))
+    best = min(times, key=times.get)
+    compiled_pytorch(tensors, best)
+    return best
+
+
+def our_plans(case, budget, history):
+    graph = our_graph(case, our_arguments(case, random_tensors(case)))
+    plans = {"untuned": wb.plan(graph, history=False)}
+    if budget:
+        wb.sweep(graph, budget=budget, baseline=False, history=history, progress=False)
+        plans["tuned"] = wb.plan(graph, history=history)
+    return plans
 
 
 def print_stages(plan, call):
@@ -181,66 +210,45 @@ def print_stages(plan, call):
     print()
 
 
-def measure(name, options, folder, meter):
-    """Each side's time and error. A side that is not run keeps any earlier figures for this card."""
+def measure(name, plans, attention, has_stages):
+    """The table's rows for one case."""
     case, tensors = CASES[name], random_tensors(CASES[name])
-    check, calls, found = checker(case, tensors), {}, {}
-    if options.side != "torch":
-        arguments = our_arguments(case, tensors)
-        knobs = {"global.benchmarking": int(options.budget != 0)}
-        graph, history = our_graph(case, arguments), folder / "history"
-        plan = wb.plan(graph, knobs=knobs, budget=options.budget or None, history=history, progress=False)
+    check, arguments = checker(case, tensors), our_arguments(case, tensors)
+    theirs, y = compiled_pytorch(tensors, attention)
+    their_error, rows = check("PyTorch", theirs, y), []
+    for label, plan in plans.items():
         bound = plan.bind(arguments)
-        calls["ours"], _ = captured(bound)
-        found["ours"] = {"error": check("Ours", calls["ours"], arguments["y"])}
-        if options.stages:
+        ours, _ = captured(bound)
+        error = check(f"Our {label} plan", ours, arguments["y"])
+        times = timed({"ours": ours, "theirs": theirs}, gpu_meter())
+        rows.append(
+            f"| {name} | {label} | {times['ours']:.1f} | {error:.4f} | {times['theirs']:.1f} "
+            f"| {their_error:.4f} | {attention} | {times['theirs'] / times['ours']:.3f} |"
+        )
+        if has_stages:
             print_stages(plan, bound)
-    if options.side != "ours":
-        attention, calls["torch"], y = compiled_pytorch(case, tensors, meter)
-        found["torch"] = {"error": check("PyTorch", calls["torch"], y), "attention": attention}
-    for side, time_us in timed(calls, meter).items():
-        found[side]["time_us"] = time_us
-    kept = folder / f"{name} on {meter.engine.device.name}.json"
-    earlier = json.loads(kept.read_text()) if kept.exists() else {}
-    kept.write_text(json.dumps(earlier | found))
-    return {side: figures | {"is_earlier": True} for side, figures in earlier.items()} | found
-
-
-def table_row(name, found):
-    cells = [name]
-    for figures in map(found.get, ("ours", "torch")):
-        if figures is None:
-            cells += ["not run", ""]
-        else:
-            note = " (an earlier run)" * ("is_earlier" in figures)
-            cells += [f"{figures['time_us']:.1f}{note}", f"{figures['error']:.4f}"]
-    cells.append(found.get("torch", {}).get("attention", ""))
-    cells.append(f"{found['torch']['time_us'] / found['ours']['time_us']:.3f}" if len(found) == 2 else "")
-    return f"| {' | '.join(cells)} |"
+    return rows
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--case", choices=CASES)
-    parser.add_argument("--side", choices=("ours", "torch"))
-    parser.add_argument("--budget", type=int, default=24, help="configs for each problem; 0 tunes nothing")
-    parser.add_argument("--keep", type=Path, help="a folder for the history, and for each side's last time")
+    parser.add_argument("--budget", type=int, default=8, help="configs for each problem; 0 tunes nothing")
     parser.add_argument("--stages", action="store_true", help="print the time of each of our problems")
     options, started = parser.parse_args(), time.perf_counter()
-    meter = open_meter(find_device("cuda"))
-    torch.cuda.set_stream(torch.cuda.ExternalStream(meter.stream.handle))
-    with tempfile.TemporaryDirectory() as temporary, torch.no_grad():
-        folder = options.keep or Path(temporary)
-        folder.mkdir(parents=True, exist_ok=True)
-        rows = [
-            table_row(name, measure(name, options, folder, meter))
-            for name in ([options.case] if options.case else CASES)
-        ]
-    print(f"{meter.engine.device.name}, PyTorch {torch.__version__}; medians of {ROUNDS}")
-    print(
-        "| Case | Ours, µs | Error | torch.compile, µs | Error | Its attention | Ratio |\n" + "|---" * 7 + "|"
-    )
-    print(*rows, f"\nIt took {time.perf_counter() - started:.0f} s.", sep="\n")
+    names = [options.case] if options.case else list(CASES)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/inductor"
+        with ProcessPoolExecutor(len(names), multiprocessing.get_context("spawn")) as pool:
+            attentions = pool.map(prepare_pytorch, [CASES[name] for name in names])
+            device = gpu_meter().engine.device
+            plans = [our_plans(CASES[name], options.budget, f"{folder}/history") for name in names]
+        print(f"{device.name}, PyTorch {torch.__version__}; medians of {ROUNDS}")
+        print("| Case | Plan | Ours, µs | Error | torch.compile, µs | Error | Its attention | Ratio |")
+        print("|---|---|--:|--:|--:|--:|---|--:|")
+        for case in zip(names, plans, attentions, strict=True):
+            print(*measure(*case, options.stages), sep="\n", flush=True)
+    print(f"\nIt took {time.perf_counter() - started:.0f} s.")
 
 
 if __name__ == "__main__":
