@@ -82,7 +82,7 @@ class Graph(Shorthands, Slicing):
             tag = tensor.layout if layout is None and strides is None and tensor.is_image else layout
             spec = parse_spec(tensor.shape, stored, tag, strides)
             if overlaps_itself(spec.shape, spec.strides):
-                raise Error(f"With the strides {spec.strides}, its elements would share memory.")
+                raise Error(f"With the strides {spec.strides}, elements would share memory or interleave.")
         except Error as error:
             raise type(error)(f"Output {name!r}: {error}") from None
         self.outputs[name] = Output(tensor, spec)
