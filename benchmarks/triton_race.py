@@ -8,6 +8,8 @@ The two winners are then launched by Triton, and timed in turns by its own `do_b
 """
 
 import argparse
+import compileall
+import importlib.util
 import itertools
 import json
 import os
@@ -112,6 +114,8 @@ def main():
         winner = TUNERS[options.run](triton.autotune(configs, key=["M", "N", "K"])(matmul))
         print(json.dumps(winner.all_kwargs()))
         return
+    # An installed package has its bytecode, as PyTorch and Triton have here. A checkout may not.
+    compileall.compile_dir(os.path.dirname(importlib.util.find_spec("workbench").origin), quiet=2)
     tuners = [options.only] if options.only else list(TUNERS)
     seconds, winners = zip(*(race(tuner, options.every) for tuner in tuners), strict=True)
     times = time_in_turns(winners)

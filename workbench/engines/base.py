@@ -57,6 +57,10 @@ class Backend(ABC):
     @abstractmethod
     def open_meter(self, device: Device) -> Meter: ...
 
+    def meter_sources(self) -> list[KernelSource]:
+        """What `open_meter` compiles. A sweep builds them while its measuring process starts."""
+        return []
+
     def why_unusable(self) -> str | None:
         try:
             self.find_device(0)

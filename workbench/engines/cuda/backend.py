@@ -6,7 +6,7 @@ from workbench.engines.base import Backend, Compiler, Engine, Meter
 from workbench.engines.cuda.compiler import CudaCompiler
 from workbench.engines.cuda.nvrtc import nvrtc_name
 from workbench.engines.device import Device
-from workbench.engines.sources import KernelSource
+from workbench.engines.sources import KernelSource, shipped_source
 from workbench.engines.traits import Hardware, Language, Scale, Timing
 
 # Stands in where there is no GPU, so that kernels still compile and tiles are still checked.
@@ -51,7 +51,10 @@ class CudaBackend(Backend):
     def open_meter(self, device: Device) -> Meter:
         from workbench.engines.cuda.meter import CudaMeter
 
-        return CudaMeter(device)
+        return CudaMeter(device, *self.meter_sources())
+
+    def meter_sources(self) -> list[KernelSource]:
+        return [shipped_source("cuda/runtime/meter.cu", "flush_cache")]
 
 
 CUDA = CudaBackend()

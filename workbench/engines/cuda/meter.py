@@ -19,7 +19,7 @@ from workbench.engines.cuda.clocks import Clocks
 from workbench.engines.cuda.driver import Stream, checked
 from workbench.engines.cuda.engine import CudaEngine, cuda_engine
 from workbench.engines.device import Device
-from workbench.engines.sources import shipped_source
+from workbench.engines.sources import KernelSource
 from workbench.tensors.dtypes import DTYPES, spell_dtype
 
 _TYPE_CODES = (*DTYPES, "int16", "uint16", "uint32", "int64", "uint64")
@@ -33,9 +33,9 @@ class CudaMeter(Meter):
 
     engine: CudaEngine
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, source: KernelSource) -> None:
         self.engine = engine = cuda_engine(device)
-        binary = compile_kernel(shipped_source("cuda/runtime/meter.cu", _KERNELS[0]), device)
+        binary = compile_kernel(source, device)
         self._clocks = Clocks(device.uuid)
         self._ticket = 0
         with engine.active():

@@ -85,9 +85,13 @@ class Child:
         except (EOFError, OSError):
             raise self._death() from None
 
-    def kill(self) -> None:
+    def start_killing(self) -> None:
+        """A large process takes a while to end, and several can do so at once. `kill` must follow."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
+
+    def kill(self) -> None:
+        self.start_killing()
         self._process.wait()
         self._resources.close()
 

@@ -41,8 +41,11 @@ class CompilePool:
     def close(self) -> None:
         """Call it with `stop` set."""
         self._threads.shutdown(cancel_futures=True)
-        while not self._idle.empty():
-            self._idle.get().kill()
+        children = [self._idle.get() for _ in range(self._idle.qsize())]
+        for child in children:
+            child.start_killing()
+        for child in children:
+            child.kill()
 
     def _compile(self, source: KernelSource, timeout: float) -> Binary:
         if cached := cached_binary(source, self._device):

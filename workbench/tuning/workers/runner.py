@@ -56,6 +56,7 @@ class LocalRunner:
         self._backend = get_backend(device.engine)
         self._stop = threading.Event()
         self._compilers = CompilePool(device, self._stop)
+        self._meter_sources = self._backend.meter_sources()
         self._measuring = ThreadPoolExecutor(1, "workbench-measure")
         self._worker: Child | None = None
         self._jobs_done = 0
@@ -63,6 +64,9 @@ class LocalRunner:
         self._prepared: set[str] = set()
 
     def submit(self, assignment: Assignment, job: Job) -> Future[list[Outcome]]:
+        if sources := self._meter_sources:  # the worker then finds them in the cache, or else builds them
+            self._meter_sources = []
+            self._compilers.submit(sources, _SET_UP_SECONDS)
         wanted = [*job.candidates, *filter(None, [job.reference_config])]
         builds = [self._compilers.submit(candidate.kernels, assignment.timeout) for candidate in wanted]
         future = self._measuring.submit(self._run, assignment, job, builds)
