@@ -105,6 +105,12 @@ def test_clusters_and_much_shared_memory_launch():
     assert assert_all_pass(multiplying(BM=128, BN=128, BK=64, num_ctas=[1, 2])).shared_bytes.max() > 48 << 10
 
 
+def test_a_cooperative_grid_must_be_resident():
+    knobs = {"BLOCK": [1, 4096], "launch_cooperative_grid": True}
+    frame = sweep(doubling(n=1 << 16, knobs=knobs)).frame
+    assert {config_of(row)["BLOCK"]: row.status for _, row in frame.iterrows()} == {1: "invalid", 4096: "ok"}
+
+
 def test_an_accumulator_is_cleared_before_each_launch():
     args = {"x": np.ones(1000, np.float32), "out": np.full(1, 7, np.float32), "n": 1000}
     function = autotuned(total, triton.Config({"BLOCK": 64}), reset_to_zero=["out"])

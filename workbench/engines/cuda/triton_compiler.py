@@ -20,7 +20,7 @@ from workbench.engines.base import Compiled, Compiler
 from workbench.engines.compiling import compile_kernel
 from workbench.engines.cuda.backend import H100
 from workbench.engines.cuda.compiler import disassemble
-from workbench.engines.cuda.cubin import parameter_layout
+from workbench.engines.cuda.cubin import COOPERATIVE, parameter_layout
 from workbench.engines.sources import KernelSource, compiler_trouble
 
 # What a launch must know of the compiled kernel, by the names that Triton gives them.
@@ -106,6 +106,7 @@ class TritonCompiler(Compiler):
                 raise _refusal(source, error) from None
         facts = {name: getattr(kernel.metadata, name, None) for name in _LAUNCH_FACTS}
         facts["parameters"] = len(parameter_layout(kernel.kernel, kernel.name))
+        facts[COOPERATIVE] = bool(kernel.metadata.launch_cooperative_grid)
         facts["likely_causes"] = _likely_causes(kernel.asm)
         return Compiled(kernel.kernel, kernel.name, log.getvalue().strip(), facts, kernel.asm["ptx"])
 

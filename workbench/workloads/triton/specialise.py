@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.callables.portable import Portable
-from workbench.core.errors import Error, LimitError, Unsupported
+from workbench.core.errors import Error, LimitError
 from workbench.engines.cuda.triton_compiler import Specialisation, triton_name, triton_target
 from workbench.engines.sources import CONFIG_FLAG, KernelSource
 from workbench.workloads.triton.arguments import is_descriptor, is_pointer, is_reinterpreted, scalar_of
@@ -59,8 +59,6 @@ class Specialiser:
             _, signature, constants, attributes = function._pack_args(backend, given, bound, kinds, options)
         except Exception as error:  # Triton checks its options by assertions
             raise LimitError(f"Triton refuses this launch: {error!r}") from None
-        if options.get("launch_cooperative_grid"):
-            raise Unsupported("A cooperative grid needs Triton's launcher, so tune a wb.Function.")
         options = {name: value for name, value in options.items() if value is not None}
         wanted = Portable(Specialisation(signature, constants, attributes, options), "a constexpr")
         described = {
