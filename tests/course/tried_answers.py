@@ -93,6 +93,12 @@ ANSWERS = {
         "theirs.time_us.idxmax()": "one problem's key, as text",
         "None": "not None",
     },
+    "09-triton": {
+        "str(right)": CORRECT,
+        "227 / 32": "only whole stages count",
+        "14": "two bytes each",
+        "None": "one number, not None",
+    },
     "10-attention": {
         "right.tolist()": CORRECT,
         "right.astype(np.float32)": CORRECT,
