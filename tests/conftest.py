@@ -38,6 +38,10 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports its objects as leaked
+
+
 def pytest_collection_modifyitems(items):
     # The longest go first, so that no process is left with one while the others have finished.
     items.sort(key=lambda item: not item.get_closest_marker("browser"))

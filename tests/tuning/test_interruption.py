@@ -29,8 +29,8 @@ print("started")
 args = {"y": np.zeros(1, np.float32)}
 kernel = wb.Kernel(Path(sys.argv[1]), "one", args=args, expect=[1], knobs={"V": range(6)})
 result = wb.sweep(kernel, strategy=sys.argv[2], progress=False)
-heavy = "cuda.bindings pycuda pynvml ipywidgets anywidget IPython plotly dask distributed".split()
-loaded = [name for name in heavy if name in sys.modules]
+heavy = "cuda.bindings pycuda pynvml ipywidgets anywidget IPython plotly dask distributed torch triton"
+loaded = [name for name in heavy.split() if name in sys.modules]
 print(json.dumps({"interrupted": result.interrupted, "reused": list(result.frame.reused), "loaded": loaded}))
 """
 
