@@ -46,7 +46,7 @@ SUITES = {
     ],
 }
 LIBRARIES = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
-MMA_SOLVER = "cuda_attention_mma"
+MMA_SOLVER, MMA_BUDGET = "cuda_attention_mma", 14
 
 
 def graph_of(shape):
@@ -67,15 +67,18 @@ def library_call(backend, is_causal, q, k, v):
     return call
 
 
-def tuned_plans(graph, with_mma, history):
+def tuned_plans(graph, with_mma, budget, history):
     """The plans by name, and the seconds that tuning over all solvers took."""
     with tempfile.TemporaryDirectory() as folder:
         options = {"knobs": {"global.benchmarking": 1}, "history": folder, "progress": False}
         started = time.perf_counter()
-        plans = {"ours": wb.plan(graph, **options)}
+        plans = {"ours": wb.plan(graph, budget=budget, **options)}
         seconds = time.perf_counter() - started
         if with_mma:
-            plans["mma"] = wb.plan(graph, solver=MMA_SOLVER, **options)
+            wb.sweep(
+                graph, solver=MMA_SOLVER, budget=MMA_BUDGET, baseline=False, history=folder, progress=False
+            )
+            plans["mma"] = wb.plan(graph, solver=MMA_SOLVER, history=folder)
         for row in wb.History(folder).frame().query("status != 'ok'").itertuples():
             print(row.status, row.solver, row.config, row.message, file=sys.stderr)
         if history:
@@ -83,10 +86,10 @@ def tuned_plans(graph, with_mma, history):
     return plans | {"untuned": wb.plan(graph, history=False)}, seconds
 
 
-def measure(shape, meter, with_mma, history):
+def measure(shape, meter, with_mma, options):
     """Prints a row of the table, and returns its ratios."""
     graph = graph_of(shape)
-    plans, seconds = tuned_plans(graph, with_mma, history)
+    plans, seconds = tuned_plans(graph, with_mma, options.budget, options.history)
     tensors = gpu_tensors(specs_of(graph))
     inputs = [tensors[name] for name in "qkv"]
     calls = {name: library_call(each, shape.endswith("causal"), *inputs) for name, each in LIBRARIES.items()}
@@ -126,6 +129,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("shapes", nargs="*")
     parser.add_argument("--only", choices=SUITES, nargs="+", default=["prefill", "decode"])
+    parser.add_argument("--budget", type=int, help="configs for each shape, in place of a sweep's default")
     parser.add_argument("--history", help="a folder to keep the sweeps in")
     options = parser.parse_args()
     device = find_device("cuda")
@@ -138,7 +142,7 @@ def main():
     suites = {"given": options.shapes} if options.shapes else {name: SUITES[name] for name in options.only}
     for suite, shapes in suites.items():
         print("\n|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
-        rows = [measure(shape, meter, suite in ("prefill", "given"), options.history) for shape in shapes]
+        rows = [measure(shape, meter, suite in ("prefill", "given"), options) for shape in shapes]
         for library in rows[0]:
             ratios = [row[library] for row in rows]
             mean = statistics.geometric_mean(ratios)
