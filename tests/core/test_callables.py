@@ -2,16 +2,20 @@
 
 import functools
 import importlib
+import importlib.util
 import os
 import pickle
 import subprocess
 import sys
+import sysconfig
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from workbench.core.callables.portable import Portable
 from workbench.core.errors import Error
+from workbench.engines.cpu.compiler import compiler_command
 
 CELL = """
 import abc, dataclasses, enum, functools
@@ -187,3 +191,29 @@ def test_functions_that_are_looked_up_in_globals_travel_and_count():
     cell = "def way_1(): return 5\ndef f(x): return globals()[f'way_{x}']()"
     assert called_elsewhere(run_cell(cell)["f"]) == "5"
     assert fingerprint(cell) != fingerprint(cell.replace("5", "6"))
+
+
+EXTENSION = """
+#include <Python.h>
+static PyObject *answer(PyObject *self, PyObject *x) { return PyLong_FromLong(ANSWER); }
+static PyMethodDef methods[] = {{"answer", answer, METH_O}, {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "loose", 0, 0, methods};
+PyMODINIT_FUNC PyInit_loose(void) { return PyModuleDef_Init(&definition); }
+"""
+
+
+@pytest.mark.skipif(not Path(sysconfig.get_path("include"), "Python.h").exists(), reason="needs Python.h")
+def test_an_extension_outside_the_import_path_travels_and_counts_by_its_content(tmp_path):
+    def calling(answer):
+        file, include = tmp_path / f"loose{answer}.so", sysconfig.get_path("include")
+        options = ["-shared", "-fPIC", f"-I{include}", f"-DANSWER={answer}", "-o", file, "-xc", "-"]
+        subprocess.run([*compiler_command(), *options], input=EXTENSION, text=True, check=True)
+        spec = importlib.util.spec_from_file_location("loose", file)
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        cell = run_cell("def f(x): return loose.answer(x) + answer(x)")
+        cell.update(loose=module, answer=module.answer)
+        return cell["f"]
+
+    first, second = calling(20), calling(21)
+    assert called_elsewhere(second) == "42"
+    assert Portable(first, "f").fingerprint != Portable(second, "f").fingerprint

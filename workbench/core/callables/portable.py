@@ -15,6 +15,7 @@ from typing import Any
 
 import cloudpickle
 
+from workbench.core.callables.extensions import extension_recipe
 from workbench.core.callables.reach import Reach, Unsendable, library_name
 from workbench.core.callables.wrappers import recipe_for
 from workbench.core.errors import Error
@@ -78,7 +79,7 @@ class _Pickler(cloudpickle.Pickler):
             return _import_from, origin
         if isinstance(value, CodeType):  # cloudpickle would drop the name of its file
             return marshal.loads, (marshal.dumps(value),)
-        if isinstance(value, ModuleType) and (recipe := recipe_for(value)):
+        if recipe := extension_recipe(value) or (isinstance(value, ModuleType) and recipe_for(value)):
             return recipe
         if isinstance(value, ModuleType):
             if value not in self._reach.attributes:

@@ -9,6 +9,7 @@ import cloudpickle
 
 from workbench.core.callables import bytecode, modules
 from workbench.core.callables.bytecode import Attributes
+from workbench.core.callables.extensions import extension_recipe
 from workbench.core.callables.wrappers import Unfingerprinted, recipe_for
 from workbench.core.files import digest
 
@@ -83,7 +84,7 @@ class Reach:
             return [self._module(value, {()})]
         if name := library_name(value):
             return [name, self._on_disk(value.__module__)]
-        if recipe := recipe_for(value):
+        if recipe := recipe_for(value) or extension_recipe(value):
             return [self.digest(recipe)]
         if kind is FunctionType:
             return self._function(value)
@@ -160,6 +161,8 @@ class Reach:
         return digest(name, self._on_disk(home))
 
     def _module(self, module: ModuleType, uses: set[Attributes]) -> str:
+        if recipe := extension_recipe(module):
+            return self.digest(recipe)
         name, file = module.__name__, vars(module).get("__file__") or ".py"
         if modules.is_library(name) or not file.endswith(".py"):
             return digest(name, self._on_disk(name))
