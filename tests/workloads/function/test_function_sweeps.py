@@ -302,7 +302,7 @@ def test_the_history_keeps_its_text_as_it_was_imported_and_no_pickle(tmp_path, m
     (tmp_path / "kept_beside.py").write_text(f"# a new first line\n{text}")
     linecache.checkcache()
     code = sweep(f).code()
-    assert code.source.endswith("lambda x: helper(x)\n\ndef helper(x):\n    return x + x\n")
+    assert code.source.endswith("lambda x: helper(x)\n\ndef helper(x):\n    return x + x")
     with pytest.raises(wb.Error, match="Python function"):
         code.ptx  # noqa: B018
     for stored in (wb.History().folder / "_objects").iterdir():
