@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from workbench.core.errors import CompileError
-from workbench.engines.sources import KernelSource, spell
+from workbench.engines.sources import LIBRARY, KernelSource, spell
 
 _COMMENT_OR_STRING = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'\\?"'""", re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:[ \t]|\\\n)*(\w+)((?:\\\n|.)*)", re.MULTILINE)
 _DEFINED = re.compile(r"(!?) ?defined ?\(? ?(\w+) ?\)?")
 # These have template parameters such as T and BLOCK_THREADS, and macros that configure them.
-_TEMPLATE_LIBRARY = re.compile(r"""[<"]((cub|thrust|cuda)/|cooperative_groups|mma\.h|cuda_pipeline)""")
-_LIBRARY_SETTING = re.compile(r"_|(CUB|THRUST|CCCL|LIBCUDACXX)_|NDEBUG$")
+_TEMPLATE_LIBRARY = re.compile(
+    rf"""[<"]((cub|thrust|cuda)/|cooperative_groups|mma\.h|cuda_pipeline|{LIBRARY})"""
+)
+_LIBRARY_SETTING = re.compile(r"_|(CUB|THRUST|CCCL|LIBCUDACXX|CUTE|CUTLASS|EIGEN|GLM|BOOST)_|NDEBUG$")
 # The warning about a redefined macro, as gcc, clang and NVRTC word it.
 _REDEFINED = re.compile(
     r"""warning\b.*(?:["'\u2018](\w+)\W (?:macro )?redefined|redefinition of macro "(\w+)")"""
@@ -67,13 +69,13 @@ def edited(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
     return text
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def blank_comments(text: str) -> str:
     """Comments become spaces, so that every other character keeps its place."""
     return _COMMENT_OR_STRING.sub(lambda m: re.sub(r"[^\n]", " ", m[0]) if m[0][0] == "/" else m[0], text)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def directives(text: str) -> tuple[Directive, ...]:
     found: list[Directive] = []
     conditions: list[str] = []
@@ -97,7 +99,7 @@ def overrides(source: KernelSource) -> list[tuple[str, Directive]]:
     """The lines that would change a knob's macro if they took effect, with their files."""
     return [
         (file, directive)
-        for file, text in (source.files.items() if source.knobs else ())
+        for file, text in (source.own_files.items() if source.knobs else ())
         for directive in directives(text)
         if directive.name in source.knobs and _changes_knob(source, file, directive)
     ]
@@ -129,7 +131,7 @@ def hidden_from_libraries(source: KernelSource) -> KernelSource:
     undo = "".join(f"#undef {name.partition('(')[0]}\n" for name in hidden)
     redo = replace(source, defines=hidden).define_lines
     files = source.files
-    for file, text in files.items():
+    for file, text in source.own_files.items():
         for line in reversed(directives(text)) if hidden and _TEMPLATE_LIBRARY.search(text) else ():
             if line.word == "include" and _TEMPLATE_LIBRARY.match(line.rest):
                 include = f"{undo}#line {line.line}\n#include {line.rest}\n{redo}#line {line.line + 1}"

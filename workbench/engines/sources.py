@@ -14,6 +14,7 @@ from workbench.core.machine import MachineError
 
 PROBLEM_HEADER = "problem.h"  # generated
 ENTRY_POINTER = "workbench_entry"  # a variable with the address of an entry whose symbol is not its name
+LIBRARY = "workbench-library-"  # begins the name of each header of a large template library, such as CUTLASS
 LEFT_OUT = "was not found, and is left out"  # follows a header's name, where its #include was
 
 # The `compiler` of a function's source, which is kept to be read and is never built.
@@ -41,6 +42,11 @@ class KernelSource:
     @property
     def files(self) -> dict[str, str]:
         return {self.filename: self.text, **self.headers}
+
+    @property
+    def own_files(self) -> dict[str, str]:
+        """Without the template libraries', which only the compiler reads."""
+        return {name: text for name, text in self.files.items() if not name.startswith(LIBRARY)}
 
     def with_files(self, files: Mapping[str, str]) -> "KernelSource":
         headers = {name: text for name, text in files.items() if name != self.filename}

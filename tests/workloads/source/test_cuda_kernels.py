@@ -156,9 +156,9 @@ def test_any_trial_shows_its_ptx_and_sass():
 
 @pytest.mark.gpu
 def test_the_driver_refuses_an_argument_whose_type_the_text_does_not_show():
-    source = "template <typename T> __global__ void fill(T *y, T value) { y[threadIdx.x] = value; }"
+    source = "__global__ void fill(float *y, decltype(threadIdx.x) value) { y[threadIdx.x] = value; }"
     args = {"y": np.zeros(32, np.float32), "value": np.float64(1)}
-    frame = sweep(wb.Kernel(source, "fill<float>", args=args, block=32, grid=1)).frame
+    frame = sweep(wb.Kernel(source, "fill", args=args, block=32, grid=1)).frame
     assert list(frame.status) == ["invalid"]
     assert "has 4 bytes, and its argument has 8" in frame.message[0]
 

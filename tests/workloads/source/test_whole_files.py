@@ -204,6 +204,15 @@ def test_the_toolkits_own_folder_is_left_to_the_compiler():
     assert not subject.read_source()[0].headers
 
 
+def test_a_template_library_is_stored_but_sees_no_knob(tmp_path):
+    (tmp_path / "cute").mkdir()
+    (tmp_path / "cute/int.hpp").write_text('#include "base.hpp"\ntemplate <int N> struct Int : Base<N> {};')
+    (tmp_path / "cute/base.hpp").write_text("template <int N> struct Base { enum { value = N }; };")
+    source = "#include <cute/int.hpp>\n" + STORE % "Int<N>::value"
+    subject = kernel(source, knobs={"N": [1, 7]}, include_dirs=tmp_path)
+    assert SEVEN in subject.compile({"N": 7}).ptx and len(subject.read_source()[0].headers) == 2
+
+
 def test_a_plain_mistake_is_reported_by_nvrtc_alone(monkeypatch):
     monkeypatch.setattr(nvcc.Nvcc, "ptx", lambda *_: pytest.fail("nvcc ran"))
     with pytest.raises(wb.Error, match=r'kernel\.cu\(2\): error: expected a ";"') as caught:
@@ -278,6 +287,8 @@ def test_without_nvcc_nvrtc_takes_what_the_kernel_reaches(monkeypatch):
         y[0] = sum + total;
     }
     """
+    source += "\nstd::map<std::pair<int, int>, int> pairs() { if (y) { sum(y); } return {}; }\n"
+    source += "#ifdef __CUDACC_RTC__\nvoid unseen_by_the_parser() { sum(y); }\n#endif\n"
     subject = kernel(source + MAIN, knobs={"A": [1, 2], "B": [1, 2]})
     compiled = subject.compile({"A": 1, "B": 2}, arch="sm_75")
     assert compiled.compiler.startswith("NVRTC") and SEVEN in compiled.ptx
@@ -366,6 +377,7 @@ def test_a_file_with_cub_takes_each_librarys_arrays_and_says_what_is_wrong(tmp_p
         "row_sums",
         args={"y": cupy.zeros(8, "f4"), "x": x, "cols": 192},
         expect=lambda x: x.sum(1),
+        outputs="y",
         baseline=lambda x: x.sum(1),
         knobs={"THREADS": [64, 128]},
         block="THREADS",

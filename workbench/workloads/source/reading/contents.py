@@ -48,7 +48,7 @@ def list_kernels(
     loaded, backend = load_with_flags(text_or_path(source), {}, flags, include_dirs)
     is_cuda = backend.language.has_grid
     declarations = (
-        each for text in loaded.files.values() for each in _CONSTANT.findall(blank_comments(text))
+        each for text in loaded.own_files.values() for each in _CONSTANT.findall(blank_comments(text))
     )
     names = dict.fromkeys(name for each in declarations for name in re.findall(r"(\w+)\s*[={]", each))
     found = outline(loaded, is_cuda, names)
@@ -94,10 +94,10 @@ def _knobs(function: Function, source: KernelSource, found: Outline) -> tuple[Po
 def _possible(function: Function, source: KernelSource, found: Outline) -> Iterator[PossibleKnob]:
     for each in function.template:
         yield PossibleKnob(each.name, "template type" if each.is_type else "template value", each.default)
-    used = reached(source.files, [function.name], items=found.items, skipped=found.skipped)
+    used = reached(source.own_files, [function.name], items=found.items, skipped=found.skipped)
     spans = [item.span for item in found.items if item.name in used]
     unreached = [item.span for item in found.items if item.name not in used]
-    for file, text in source.files.items():
+    for file, text in source.own_files.items():
         for line in directives(text):
             is_number = line.word == "define" and _NUMBER.fullmatch(line.body)
             if is_number and line.name in used and found.is_active(file, line.start):

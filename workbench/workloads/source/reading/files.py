@@ -108,7 +108,10 @@ def _is_cpp(source: KernelSource, knobs: Choices, has_own_name: bool) -> bool:
 def _add_computed(headers: Headers, source: KernelSource, backend: Backend, knobs: Choices) -> bool:
     """Only a preprocessor can say which header a macro names. True if that found any more."""
     lines = [
-        (file, d) for file, text in source.files.items() for d in directives(text) if d.is_computed_include
+        (file, d)
+        for file, text in source.own_files.items()
+        for d in directives(text)
+        if d.is_computed_include
     ]
     if not lines:
         return False

@@ -30,7 +30,7 @@ def foreign_headers(samples: Sequence[Sample], compiler: Compiler, flags: Sequen
     names = {
         line.header: None
         for source, found in samples
-        for file, text in source.files.items()
+        for file, text in source.own_files.items()
         for line in directives(text)
         if line.header and line.header not in source.files and found.is_active(file, line.start)
     } | {name: None for _, found in samples for _, name in found.computed}

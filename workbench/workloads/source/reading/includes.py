@@ -11,9 +11,12 @@ from workbench.core.files import read_text
 from workbench.engines.cuda.libc import HOST_LIBRARY
 from workbench.engines.cuda.toolkit import header_folders
 from workbench.engines.directives import blank_comments
+from workbench.engines.sources import LIBRARY
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include\b[ \t]*("[^"\n]+"|<[^>\n]+>)', re.MULTILINE)
 _FOLDER_FLAGS = ("--include-path=", "--include-path", "-iquote", "-isystem", "-I")
+# The parser would take a minute over these.
+_LIBRARIES = ("cute/", "cutlass/", "Eigen/", "glm/", "boost/")
 _SYSTEM_FOLDER = Path("/usr/include")
 
 
@@ -60,20 +63,23 @@ class Headers:
         self._computed[spelling] = path
         return True
 
-    def _adopt(self, path: Path, depth: int) -> str:
+    def _adopt(self, path: Path, depth: int, is_library: bool = False) -> str:
         if path not in self._names:
             if depth > limits.INCLUDE_DEPTH:
                 raise Error(f"{path} is over the limit of {limits.INCLUDE_DEPTH} levels of includes.")
-            is_taken = path.name in (*self._taken, *self._names.values(), *self._computed)
-            name = self._names[path] = f"{len(self._names)}_{path.name}" if is_taken else path.name
-            self.files[name] = self._rewritten(read_text(path, may_be_empty=True), path.parent, depth)
+            is_taken = is_library or path.name in (*self._taken, *self._names.values(), *self._computed)
+            name = f"{len(self._names)}_{path.name}" if is_taken else path.name
+            name = self._names[path] = LIBRARY * is_library + name
+            text = read_text(path, may_be_empty=True)
+            self.files[name] = self._rewritten(text, path.parent, depth, is_library)
         return self._names[path]
 
-    def _rewritten(self, text: str, beside: Path, depth: int) -> str:
+    def _rewritten(self, text: str, beside: Path, depth: int, in_library: bool = False) -> str:
         for include in reversed(list(_INCLUDE.finditer(blank_comments(text)))):
             places = [beside, *self._folders] if include[1][0] == '"' else self._folders
             if path := _find(include[1][1:-1], places):
-                text = f'{text[: include.start(1)]}"{self._adopt(path, depth + 1)}"{text[include.end(1) :]}'
+                name = self._adopt(path, depth + 1, in_library or include[1][1:].startswith(_LIBRARIES))
+                text = f'{text[: include.start(1)]}"{name}"{text[include.end(1) :]}'
         return text
 
 

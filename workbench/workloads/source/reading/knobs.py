@@ -104,10 +104,12 @@ def unused_knobs(source: KernelSource, found: Outline, knobs: Choices, roots: Se
         for item in found.items
         if item.name.isidentifier() and (not item.is_variable or item.name in knobs)
     ]
-    used = reached(source.files, [*roots, *source.flags], items=items, values=knobs)
+    used = reached(source.own_files, [*roots, *source.flags], items=items, values=knobs)
     # A name that the preprocessor pastes together cannot be seen whole.
     pieces = [
-        piece for text in source.files.values() for piece in re.findall(r"(\w+)\s*##", blank_comments(text))
+        piece
+        for text in source.own_files.values()
+        for piece in re.findall(r"(\w+)\s*##", blank_comments(text))
     ]
     return [knob for knob in knobs if knob not in used and not knob.startswith(tuple(pieces))]
 
@@ -118,7 +120,7 @@ def place_of(source: KernelSource, declaration: Declaration) -> str:
 
 
 def _definitions(source: KernelSource, names: Collection[str]) -> Iterator[tuple[str, Directive]]:
-    for file, text in source.files.items():
+    for file, text in source.own_files.items():
         yield from ((file, line) for line in directives(text) if line.word == "define" and line.name in names)
 
 

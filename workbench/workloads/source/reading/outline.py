@@ -5,6 +5,7 @@ those, and judges nothing: errors are for the compiler to report.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -104,7 +105,7 @@ def outline(source: KernelSource, is_cuda: bool, names: Collection[str] = ()) ->
     options = tuple(f"-{'U' if 'U' in flag or 'undef' in flag else 'D'}{macro}" for flag, macro in flags)
     is_cpp = is_cuda or source.dialect == CPP
     instance = source.entry if "<" in source.entry else ""
-    files = tuple(source.files.items())
+    files = tuple(source.own_files.items())
     return _outline(files, source.define_lines, options, instance, is_cpp, is_cuda, tuple(names))
 
 
@@ -151,6 +152,10 @@ class _Reader:
             for each in unit.diagnostics
             for place in [each.location]
         ]
+        self._parse_errors: dict[str, list[int]] = defaultdict(list)
+        for span, category, _ in self._errors:
+            if category == "Parse Issue":
+                self._parse_errors[span.file].append(span.start)
 
     def redefined(self) -> set[str]:
         places = (span for span, _, words in self._errors if re.search("redefinition|conflicts with", words))
@@ -274,10 +279,7 @@ class _Reader:
         whole = _span(written)
         body = self._files.get(whole.file, "").find("{", written.location.offset, whole.end)
         head = range(written.location.offset, (whole.end if body < 0 else body) + 1)
-        is_garbled = any(
-            span.file == whole.file and span.start in head and category == "Parse Issue"
-            for span, category, _ in self._errors
-        )
+        is_garbled = any(start in head for start in self._parse_errors[whole.file])
         is_variadic = kind_of(function.type) == "FUNCTIONPROTO" and function.type.is_function_variadic()
         if is_garbled or is_variadic or len(own) != len(versions[0]):
             return None

@@ -1,16 +1,18 @@
 """Cuts a source down to what one kernel reaches. Every line keeps its number."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 
 from workbench.engines.directives import blank_comments, blanked, directives
 from workbench.workloads.source.reading.knobs import Sample
-from workbench.workloads.source.reading.outline import Item, Span
+from workbench.workloads.source.reading.outline import Item, Outline, Span
 from workbench.workloads.source.reading.reach import reached, words
 
 # The parser does not list these two. The compiler is asked for the kernel's own instance anyway.
 _EXPLICIT_INSTANCE = re.compile(r"^[ \t]*(?:extern\s+)?template\s+\w[^;{}#]*;", re.MULTILINE)
 _USING = re.compile(r"^[ \t]*using\s+std::(\w+)\s*;", re.MULTILINE)
+_FUNCTION_HEAD = re.compile(r"^[A-Za-z_][^;{}()]*?\b(\w+) ?\([^;{}]*\)\s*\{", re.MULTILINE)
 _ENUM = re.compile(r"(typedef\s+)?enum\b")
 _DEVICE_WORDS = {"__device__", "__global__", "__constant__"}
 
@@ -18,7 +20,7 @@ _DEVICE_WORDS = {"__device__", "__global__", "__constant__"}
 def trimmed(samples: Sequence[Sample], roots: Sequence[str]) -> dict[str, str]:
     """The files without the declarations that none of the names in `roots` leads to."""
     source, found = samples[0]
-    code = {file: blank_comments(text) for file, text in source.files.items()}
+    code = {file: blank_comments(text) for file, text in source.own_files.items()}
     instances = [
         Span(file, *each.span()) for file in code for each in _EXPLICIT_INSTANCE.finditer(code[file])
     ]
@@ -30,12 +32,13 @@ def trimmed(samples: Sequence[Sample], roots: Sequence[str]) -> dict[str, str]:
         for file in code
         for each in _USING.finditer(code[file])
     ]
+    named += [item for file in code for item in _unparsed_functions(file, code[file], found)]
     # Device code cannot use these, even if it has a variable of the same name.
     has_kernel = any(function.is_kernel for function in found.functions)
     on_host = {item for item in named if has_kernel and _is_surely_host(item, code)}
     usable = [item for item in named if item not in on_host]
     unread = [*instances, *_branches_never_taken(samples, code), *(item.span for item in on_host)]
-    used = reached(source.files, roots, items=usable, skipped=unread)
+    used = reached(source.own_files, roots, items=usable, skipped=unread)
     kept = [*others, *(item for item in usable if item.name in used)]
     dropped = [item.span for item in named if not any(item.span.overlaps(other.span) for other in kept)]
     return {
@@ -52,6 +55,27 @@ def _without(text: str, spans: Sequence[tuple[int, int]]) -> str:
     return re.sub(r"(?m)^ +$", "", code) if spans else text
 
 
+def _unparsed_functions(file: str, code: str, found: Outline) -> Iterator[Item]:
+    """The host functions that the parser passes over, and that would call ones which are dropped.
+
+    It cannot read a type such as `std::map<std::pair<int, int>, int>`, and takes `#ifdef` of a guard for
+    false, since it does not read that header.
+    """
+    lines = [(line.start, line.end) for line in directives(code)]
+    rest = blanked(code, [*lines, *(item.span[1:] for item in found.items if item.span.file == file)])
+    edges = sorted({len(code), *(edge for span in found.skipped if span.file == file for edge in span[1:])})
+    done = 0
+    for head in _FUNCTION_HEAD.finditer(rest):
+        if head.start() < done or words(head[0]) & {*_DEVICE_WORDS, "constexpr"}:
+            continue
+        # Braces need not match across a branch's edge.
+        body = rest[head.end() - 1 : next(edge for edge in edges if edge > head.start())]
+        depths = accumulate((each == "{") - (each == "}") for each in body)
+        if length := next((n for n, depth in enumerate(depths) if not depth), 0):
+            done = head.end() + length
+            yield Item(head[1], Span(file, head.start(), done), is_variable=False, is_host_function=True)
+
+
 def _is_used_by_name(item: Item, code: Mapping[str, str]) -> bool:
     """An operator is not, nor an enum whose values are."""
     file, start, _ = item.span
@@ -62,7 +86,7 @@ def _is_surely_host(item: Item, code: Mapping[str, str]) -> bool:
     """A macro from a header that the parser does not read may stand for `__device__`."""
     file, start, end = item.span
     head = re.split(rf"\(|\b{re.escape(item.name)}\b", re.sub(r"<[^<>]*>", "", code[file][start:end]))[0]
-    has_macro = re.search(r"\b(?!__host__)[A-Z_][A-Z0-9_]{2,}\b", head)
+    has_macro = re.search(r"\b(?!__host__)([A-Z_][A-Z0-9_]{2,}|__\w+__)\b", head)
     return (item.is_host_function or item.is_host_variable) and not has_macro
 
 
