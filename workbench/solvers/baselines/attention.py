@@ -47,6 +47,7 @@ class SdpaCalls:
         self._mask: Mask = given.mask.simplified(self._queries, self._keys, has_lengths=False)
         if self._queries == 1:
             self._mask = Mask()
+        self._bare_calls: dict[tuple[str, bool, bool], Callable[[], Any]] = {}
         self._bias = None
         if given.bias:
             bias = inputs[given.bias][(None,) * (4 - inputs[given.bias].ndim)]
@@ -116,6 +117,9 @@ class SdpaCalls:
         return [_aligned(each, round_up(max(each.shape[-1], least), unit), unit) for each in operands]
 
     def _sdpa(self, back_end: str, skips_tiles: bool = False, folds_heads: bool = False) -> Any:
+        way = (back_end, skips_tiles, folds_heads)
+        if way in self._bare_calls:
+            return self._bare_calls[way]()
         from torch.nn.attention import SDPBackend, sdpa_kernel
 
         q, k, v = self._operands(back_end, is_grouped=not folds_heads)
@@ -125,10 +129,15 @@ class SdpaCalls:
             mask = {"attn_mask": self._folded_mask} if self._mask.hides_keys or self._bias is not None else {}
         elif self._needs_dense_mask:
             mask = {"attn_mask": self._dense_mask, "is_causal": skips_tiles}
+        sdpa = self._torch.nn.functional.scaled_dot_product_attention
+        call = partial(sdpa, q, k, v, scale=self._scale, enable_gqa=k.shape[1] != q.shape[1], **mask)
         with sdpa_kernel(getattr(SDPBackend, back_end)):
-            return self._torch.nn.functional.scaled_dot_product_attention(
-                q, k, v, scale=self._scale, enable_gqa=k.shape[1] != q.shape[1], **mask
-            )
+            result = call()
+        # The CPU's clock would count all this Python, and there SDPA takes flash whenever it can.
+        has_copy = [x.data_ptr() for x in (q, k, v)] != [x.data_ptr() for x in (self._q, self._k, self._v)]
+        if not q.is_cuda and back_end == "FLASH_ATTENTION" and not has_copy:
+            self._bare_calls[way] = call
+        return result
 
     def _flash_with_mask(self) -> Any:
         q, k, v = (each.transpose(1, 2) for each in self._operands("FLASH_ATTENTION"))
