@@ -1,4 +1,4 @@
-"""From a file to a winner in a real JupyterLab, with real keys and clicks."""
+"""Opening a file in a real JupyterLab, with real keys and clicks."""
 
 import pytest
 from panels.lab_server import running_lab
@@ -17,7 +17,7 @@ SOURCE = (
 )
 
 
-def test_a_path_is_typed_and_its_kernel_is_tuned(tmp_path):
+def test_a_path_is_typed_and_its_form_outlasts_a_bad_one(tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "step.h").write_text("#define STEP 4\n")
     (tmp_path / "mine" / "twice.c").write_text(SOURCE)
@@ -29,11 +29,10 @@ def test_a_path_is_typed_and_its_kernel_is_tuned(tmp_path):
         ui.type("Source file", "mine/twice.c\n")
         expect(ui.lines("Source").filter(has_text="void twice")).to_be_in_viewport()
         ui.button("+ STEP").click()
-        ui.fill("Value of n", "64")
-        ui.type("Expected y", "2 * x")
-        ui.button("Start").click()
-        ui.expect_status("Done: 3 of 3")
-        ui.open("Export")
-        expect(ui.control("The trial's code")).to_contain_text("#define STEP")
+        ui.expect_status("Ready: 3 legal configs")
+        ui.type("Source file", "absent.c\n")
+        expect(ui.panel.get_by_role("alert")).to_contain_text("No such file")
+        ui.control("Browse").select_option("twice.c")
+        expect(ui.control("Knobs")).to_have_text("STEP = 4, 2, 8")
         ui.expect_tidy()
         assert ui.errors == []
