@@ -55,8 +55,12 @@ class Stalled:
     def __enter__(self):
         os.mkfifo(self.gate)
         self.script = self.start()
-        self._held = until(self._open_gate)
-        until(lambda: len(wb.History().rows()) >= 4)
+        try:
+            self._held = until(self._open_gate)
+            until(lambda: len(wb.History().rows()) >= 4)
+        except BaseException:
+            self.script.kill()
+            raise
         self.children = psutil.Process(self.script.pid).children(recursive=True)
         return self
 
