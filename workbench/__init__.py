@@ -39,7 +39,7 @@ _EXPORTS = {
     "plans.explain": ("explain",),
     "plans.plan": ("Plan",),
     "plans.planning": ("plan",),
-    "models.tuned_model": ("TunedModel", "tune_model"),
+    "models.tuned_model": ("TunedModel", "model_records", "profile_model", "tune_model"),
     "batches.collecting": ("collect",),
     "reports.report": ("report",),
     "panels.workbench": ("Workbench",),

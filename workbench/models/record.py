@@ -2,9 +2,9 @@
 
 import dataclasses
 import json
-import time
 import types
 import typing
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -13,13 +13,15 @@ import pandas as pd
 
 from workbench.core.cautions import warn
 from workbench.core.errors import Error
-from workbench.core.files import PathLike, digest, read_text, write_atomically
+from workbench.core.files import PathLike, read_text
 from workbench.core.units import format_time
+from workbench.history.exchange.bundle import Bundle
+from workbench.history.store.model_files import FORMAT, SKIPPED, add_models, model_name, read_models
 from workbench.space.knobs import config_json
 
-FORMAT = "workbench-model"
 VERSION = 1
-_FOLDER = "_models"  # in a history; parquet readers skip a name that starts so
+UNTUNED = "It has not been tuned."
+_LARGEST_NUMBER = 1e15
 
 Contender = Literal["original", "inductor", "tuned"]
 NAMES: dict[Contender, str] = {"original": "the original", "inductor": "torch.compile", "tuned": "tuned"}
@@ -34,7 +36,7 @@ class PartRecord:
     calls: int = 0  # in one call of the model
     problem: str | None = None
     runs_on: Literal["workbench", "pytorch"] = "pytorch"
-    reason: str = "It has not been tuned."
+    reason: str = UNTUNED
     pytorch_us: float | None = None
     workbench_us: float | None = None
     solver: str | None = None
@@ -61,6 +63,9 @@ class ModelRecord:
     timings: list[Timing] = field(default_factory=list)
     parts: list[PartRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return self.summary()
 
     @property
     def times_us(self) -> dict[Contender, float]:
@@ -124,7 +129,7 @@ class ModelRecord:
             "tuned": f"{self.speedup:.2f} times as fast as without the workbench. "
             f"Our kernels run {ours} of its {sum(each.calls for each in parts)} parts.",
             "inductor": "torch.compile alone is the fastest, so none of our kernels runs.",
-            "original": "the original is kept.",
+            "original": "the original is kept." if self.timings else "it has not been timed as a whole.",
         }
         lines = [f"{self.name} on {self.device}: {verdict[self.chosen]}"]
         for each in self.timings:
@@ -144,7 +149,7 @@ class ModelRecord:
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise Error(f'This JSON is not a tuned model\'s choices: it lacks "format": "{FORMAT}".')
         if (version := document.get("version")) != VERSION:
-            raise Error(f"It has format version {version!r}, and this release reads {VERSION}. Upgrade.")
+            raise Error(f"It has format version {version!r:.20}, and this release reads {VERSION}. Upgrade.")
         return _read(ModelRecord, document, "the model")
 
     @staticmethod
@@ -157,17 +162,30 @@ class ModelRecord:
 
     def store(self, history: Path) -> None:
         text = self.to_json()
-        write_atomically(history / _FOLDER / f"{time.time_ns()}-{digest(text)[:12]}.json", text.encode())
+        add_models(history, {model_name(text, is_new=True): text})
+
+    def bundle(self, history: Path | None = None) -> Bundle:
+        """For a report or a merge, with the trials of its parts that the history holds."""
+        where = {"problem": [each.problem for each in self.parts if each.problem], "device": self.device}
+        trials = Bundle.of_folder(history, where) if history else Bundle.of_rows([])
+        text = self.to_json()
+        name = next((name for name, stored in trials.models.items() if stored == text), model_name(text))
+        return dataclasses.replace(trials, models={name: text})
 
 
 def stored_records(history: Path) -> list[ModelRecord]:
     """Oldest first."""
-    records = []
-    for path in sorted((history / _FOLDER).glob("[0-9]*.json")):
+    return list(parse_records(read_models(history)).values())
+
+
+def parse_records(texts: Mapping[str, str]) -> dict[str, ModelRecord]:
+    """By name, with a warning for each that this release cannot read."""
+    records = {}
+    for name, text in texts.items():
         try:
-            records.append(ModelRecord.load(path))
+            records[name] = ModelRecord.from_json(text)
         except Error as error:
-            warn(f"A tuned model's record was skipped. {error}")
+            warn(f"{SKIPPED} {name}: {error}")
     return records
 
 
@@ -183,11 +201,14 @@ def _read(kind: Any, value: Any, where: str) -> Any:
     if origin is dict and isinstance(value, dict):
         return {name: _read(inner[1], each, repr(name)) for name, each in value.items()}
     if origin is types.UnionType:
-        return value if type(value) in inner else _read(inner[0], value, where)
-    if (
-        (value in inner)
-        if origin is Literal
-        else (type(value) is kind or (kind, type(value)) == (float, int))
-    ):
+        # A config's value is any number or text. Every other union is a type or None.
+        is_plain = type(value) in inner and (value is None or type(None) not in inner)
+        return value if is_plain else _read(inner[0], value, where)
+    if kind is str and isinstance(value, str):
+        return value.encode(errors="replace").decode()  # JSON may hold half of a surrogate pair
+    is_number = kind in (int, float) and type(value) in (int, kind)
+    if (is_number and 0 <= value < _LARGEST_NUMBER) or (origin is Literal and value in inner):
+        return value
+    if kind is bool and isinstance(value, bool):
         return value
     raise Error(f"{where.capitalize()} cannot be {json.dumps(value)[:60]}.")

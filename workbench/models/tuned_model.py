@@ -1,8 +1,9 @@
 """`wb.tune_model`, and what it returns. PyTorch is imported only when a model is given."""
 
+import contextlib
 import importlib.util
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,17 +13,23 @@ import pandas as pd
 from workbench.core.cautions import warn
 from workbench.core.errors import Error, Unsupported, positive_number
 from workbench.core.files import PathLike, write_atomically
+from workbench.history.exchange.bundle import Bundle
+from workbench.history.exchange.sources import read_source
 from workbench.history.history import History, open_history
-from workbench.models.record import ModelRecord
+from workbench.models.record import ModelRecord, parse_records, stored_records
 
+NEEDS_PYTORCH = "Tuning a model needs PyTorch: pip install torch"
 _OLDEST_PYTORCH = "2.11"
+_capturing = threading.Lock()  # two at once would disturb each other's times, and PyTorch's global state
 
 
 class TunedModel:
     """`model` is the one to use. It is the original itself if nothing was faster."""
 
-    def __init__(self, model: Any, record: ModelRecord, interrupted: bool = False) -> None:
-        self.model, self.record, self.interrupted = model, record, interrupted
+    def __init__(
+        self, model: Any, record: ModelRecord, interrupted: bool = False, history: History | None = None
+    ) -> None:
+        self.model, self.record, self.interrupted, self._history = model, record, interrupted, history
 
     def __repr__(self) -> str:
         return self.record.summary()
@@ -40,6 +47,10 @@ class TunedModel:
     @property
     def notes(self) -> list[str]:
         return self.record.notes
+
+    def bundle(self) -> Bundle:
+        """What a report or a merge takes: the record, and the stored trials of its parts."""
+        return self.record.bundle(self._history.folder if self._history else None)
 
     def save(self, path: PathLike) -> None:
         """Writes the choices, and not the weights."""
@@ -80,24 +91,68 @@ def tune_model(
 
     The example is a tensor, a tuple of arguments, or a dict of keyword arguments.
     """
-    model, seconds = _checked(model), positive_number("seconds", seconds)
-    if example_inputs is None:
-        raise Error("A model needs example inputs: a tensor, a tuple of arguments, or a dict of them.")
-    if not (stop is None or isinstance(stop, threading.Event)):
-        raise Error(f"stop must be a threading.Event, not {stop!r}.")
+    model, seconds, store = _checked(model), positive_number("seconds", seconds), open_history(history)
+    _check_call(example_inputs, stop)
     from workbench.models.tuning.process import ModelTuning
 
-    tuning = ModelTuning(model, example_inputs, seconds, open_history(history), progress, on_update, stop)
-    tuned = TunedModel(tuning.run(), tuning.record, tuning.is_interrupted)
+    with _one_at_a_time():
+        tuning = ModelTuning(model, example_inputs, seconds, store, progress, on_update, stop)
+        tuned = TunedModel(tuning.run(), tuning.record, tuning.is_interrupted, store)
     if not tuned.record.timings and not tuned.interrupted:
         warn(f"{tuned.record.name} was not tuned. {tuned.notes[-1]}")
     return tuned
 
 
+def profile_model(
+    model: Any,
+    example_inputs: Any,
+    *,
+    on_update: Callable[[str, ModelRecord], object] | None = None,
+    stop: threading.Event | None = None,
+) -> ModelRecord:
+    """PyTorch's time for each part of a model, alone and from a cold cache. It tunes and stores nothing."""
+    model = _checked(model)
+    _check_call(example_inputs, stop)
+    from workbench.models.tuning.process import ModelTuning
+
+    with _one_at_a_time():
+        return ModelTuning(model, example_inputs, 0, None, False, on_update, stop).profile()
+
+
+def model_records(source: Any = None) -> list[ModelRecord]:
+    """The tunings in a history, a report or a file from `save`, oldest first. It needs no PyTorch."""
+    if source is None or isinstance(source, History):
+        store = History() if source is None else source
+        return stored_records(store.folder)
+    return list(parse_records(read_source(source).models).values())
+
+
+def has_pytorch() -> bool:
+    """It does not import it."""
+    return importlib.util.find_spec("torch") is not None
+
+
+def _check_call(example_inputs: Any, stop: Any) -> None:
+    if example_inputs is None:
+        raise Error("A model needs example inputs: a tensor, a tuple of arguments, or a dict of them.")
+    if not (stop is None or isinstance(stop, threading.Event)):
+        raise Error(f"stop must be a threading.Event, not {stop!r}.")
+
+
+@contextlib.contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    if not _capturing.acquire(blocking=False):
+        raise Error("Another model is being tuned or profiled in this process. Stop it, or let it end.")
+    try:
+        yield
+    finally:
+        _capturing.release()
+
+
 def _checked(model: Any) -> Any:
     """The module itself, from under any `torch.compile`."""
-    if importlib.util.find_spec("torch") is None:
-        raise Unsupported("Tuning a model needs PyTorch: pip install torch")
+    if not has_pytorch():
+        raise Unsupported(NEEDS_PYTORCH)
     import torch
 
     if torch.__version__ < _OLDEST_PYTORCH:

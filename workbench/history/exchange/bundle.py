@@ -1,4 +1,4 @@
-"""Trials on their way into a history, a comparison or a report, with the objects and edits that go along."""
+"""Trials on their way into a history, a comparison or a report, with the objects, edits and models."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from workbench.history.store import locks, parts
 from workbench.history.store.edits import Edits, edits_of
 from workbench.history.store.grouping import studies_of
+from workbench.history.store.model_files import add_models, each_model_once, models_about, read_models
 from workbench.history.store.objects import OBJECT_COLUMNS, add_objects, read_objects
 from workbench.history.store.run_records import in_order_of_use, with_reuses
 from workbench.history.store.schema import SCHEMA, Row, to_table
@@ -25,12 +26,15 @@ class Bundle:
     table: pa.Table
     find_object: Callable[[str], str | None] = lambda _: None
     edits: Edits = field(default_factory=Edits)
+    models: Mapping[str, str] = field(default_factory=dict)  # the texts of models' records, by name
 
     @staticmethod
     def of_folder(folder: Path, where: Mapping[str, Any] = {}) -> "Bundle":
         table, edits = select(folder, SCHEMA.names, where), edits_of(folder)
         edits = edits.about(table, reusing_runs(folder, where)) if where else edits
-        return Bundle(table, _finder(folder, table), edits)
+        models = read_models(folder)
+        models = models_about(models, table) if where and models else models
+        return Bundle(table, _finder(folder, table), edits, models)
 
     @staticmethod
     def of_rows(
@@ -51,7 +55,8 @@ class Bundle:
         owners = [(set(_hashes(bundle.table)), bundle) for bundle in bundles]
         edits = Edits({name: record for b in bundles for name, record in b.edits.records.items()})
         table = parts.each_once(pa.concat_tables(bundle.table for bundle in bundles))
-        return Bundle(edits.relabel(table), find_object, edits)
+        models = each_model_once({name: text for b in bundles for name, text in b.models.items()})
+        return Bundle(edits.relabel(table), find_object, edits, models)
 
     def objects(self) -> dict[str, str]:
         return {hash: text for hash in _hashes(self.table) if (text := self.find_object(hash)) is not None}
@@ -73,6 +78,7 @@ class Bundle:
             # forgets it.
             add_objects(folder, self.objects())
             self.edits.add_to(folder)
+            add_models(folder, self.models)
             for start in range(0, len(new), parts.ROWS_PER_PART):
                 parts.write_part(folder, new.slice(start, parts.ROWS_PER_PART))
         return len(new)

@@ -14,6 +14,7 @@ from workbench.core.files import digest, read_text
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.store import parts
 from workbench.history.store.edits import Edits, checked
+from workbench.history.store.model_files import checked_models
 from workbench.history.store.schema import conform
 
 _ROWS, _FILES = "workbench-rows", "workbench-files"
@@ -26,7 +27,8 @@ def is_report(path: Path) -> bool:
 
 def embed(bundle: Bundle) -> str:
     """Stores the rows as one parquet part. The objects are compressed together, since they are much alike."""
-    files = json.dumps({"objects": list(bundle.objects().values()), "edits": bundle.edits.records})
+    models = {"models": dict(bundle.models)} if bundle.models else {}
+    files = json.dumps({"objects": list(bundle.objects().values()), "edits": bundle.edits.records} | models)
     blocks = {_ROWS: parts.encode(bundle.table), _FILES: lzma.compress(files.encode(), preset=2)}
     return "\n".join(
         f'<script type="application/octet-stream" id="{id}">\n{base64.encodebytes(content).decode()}</script>'
@@ -54,6 +56,7 @@ def read_report(path: Path) -> Bundle:
         edits = {
             name: checked(record) for name, record in files["edits"].items() if _EDIT_NAME.fullmatch(name)
         }
+        models = checked_models(files.get("models", {}), path)
     except (
         parts.DamagedPart,
         pa.ArrowException,
@@ -65,7 +68,7 @@ def read_report(path: Path) -> Bundle:
         RecursionError,
     ):
         raise Error(f"The trials in {path} are damaged: it has been cut short or edited.") from None
-    return Bundle(table, objects.get, Edits(edits))
+    return Bundle(table, objects.get, Edits(edits), models)
 
 
 def _check_size(size: int, path: Path) -> None:

@@ -15,6 +15,7 @@ from workbench.history.exchange.embedded import is_report, read_report
 from workbench.history.exchange.foreign import read_foreign
 from workbench.history.store import parts
 from workbench.history.store.integrity import has_first_columns
+from workbench.history.store.model_files import is_model_file, list_models, model_name, read_model
 from workbench.history.store.recount import recounted
 from workbench.history.store.schema import SCHEMA, conform
 
@@ -35,7 +36,7 @@ def read_source(source: Any) -> Bundle:
 
 
 def holds_trials(path: Path) -> bool:
-    return os.path.isfile(path) or (os.path.isdir(path) and bool(parts.list_parts(path)))
+    return os.path.isfile(path) or (os.path.isdir(path) and bool(parts.list_parts(path) or list_models(path)))
 
 
 def read_import(
@@ -68,7 +69,12 @@ def _read_path(path: Path) -> Bundle:
     if path.suffix == ".parquet":
         with parts.opened(str(path)) as file:
             return _of_extract(file.read())
-    return read_report(path) if is_report(path) else read_import(path)
+    if is_report(path):
+        return read_report(path)
+    if is_model_file(path):
+        text = read_model(path)
+        return replace(Bundle.of_rows([]), models={model_name(text): text})
+    return read_import(path)
 
 
 def _read_frame(frame: Any) -> Bundle:

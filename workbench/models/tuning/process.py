@@ -16,7 +16,7 @@ from workbench.core.version import VERSION
 from workbench.engines.registry import find_device
 from workbench.history.history import History
 from workbench.models.aten.nodes import layer_of
-from workbench.models.record import Contender, ModelRecord, PartRecord
+from workbench.models.record import UNTUNED, Contender, ModelRecord, PartRecord
 from workbench.models.running.backend import compile_with
 from workbench.models.running.capture import TRAINING, why_failed
 from workbench.models.running.choices import Choices, task_of
@@ -62,7 +62,7 @@ class ModelTuning:
         )
         self._recorder = Recorder()
         self._contests: list[Contest] = []
-        self.is_interrupted = False
+        self.is_interrupted = self._is_only_profiled = False
 
     def run(self) -> torch.nn.Module:
         """The model that won."""
@@ -87,6 +87,12 @@ class ModelTuning:
             self.record.store(self._history.folder)
         return self._model if self.record.chosen == "original" else self._twin
 
+    def profile(self) -> ModelRecord:
+        """Only the first steps, which give PyTorch's time for each part."""
+        self._is_only_profiled = True
+        self.run()
+        return self.record
+
     def _tune(self) -> None:
         self._say("capturing")
         self._example = Example(self._model, self._inputs)
@@ -94,6 +100,9 @@ class ModelTuning:
         compile_seconds = time.monotonic() - self._started
         self._stopwatch = Stopwatch(self._device, self._place)
         self._time_pytorch()
+        if self._is_only_profiled:
+            return
+        self._say("tuning", may_stop=True)
         # What is left to do afterwards is mostly a smaller compile of the same model.
         left = self._seconds - (time.monotonic() - self._started) - compile_seconds / 2
         self._sweep(time.monotonic() + left)
@@ -101,6 +110,9 @@ class ModelTuning:
             if contest.winner:
                 self._say(f"racing {contest.record.layers[0]}")
                 contest.settle(self._stopwatch)
+            elif contest.record.reason == UNTUNED:
+                why = "It was stopped" if self._stop.is_set() else "The time ran out"
+                contest.record.reason = f"{why} before its turn."
         self._race_models()
 
     def _capture(self) -> None:
@@ -152,11 +164,10 @@ class ModelTuning:
             except Error as error:
                 records[key].reason = str(error)
             else:
-                records[key].reason = "The time ran out before its turn."
                 self._contests.append(Contest(sample, task, records[key]))
 
     def _time_pytorch(self) -> None:
-        with compiling_guesses(self._contests):
+        with compiling_guesses([] if self._is_only_profiled else self._contests):
             for contest in list(self._contests):
                 self._say(f"compiling PyTorch's {contest.record.layers[0]}", may_stop=True)
                 try:
@@ -165,8 +176,8 @@ class ModelTuning:
                     contest.record.reason = f"PyTorch cannot run it alone, for a race. {why_failed(error)}"
                     self._contests.remove(contest)
         for contest in self._contests:
+            self._say(f"timing PyTorch's {contest.record.layers[0]}", may_stop=True)
             contest.time_pytorch(self._stopwatch)
-        self._say("tuning", may_stop=True)
 
     def _sweep(self, deadline: float) -> None:
         def on_trial(contest: Contest) -> None:

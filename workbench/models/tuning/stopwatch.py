@@ -3,6 +3,7 @@
 import contextlib
 import random
 import statistics
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from workbench.engines.device import Device
 from workbench.engines.registry import open_meter
 from workbench.models.record import Contender, Timing
 from workbench.models.tuning.example import Example
+from workbench.tuning.workers.locks import timing
 
 _WARM_UPS = 2
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 30
@@ -28,13 +30,14 @@ _streams: list[Any] = []  # PyTorch keeps memory by stream, so a stream that it 
 class Stopwatch:
     def __init__(self, device: Device, place: torch.device) -> None:
         self._meter, self._place = open_meter(device), place
+        self._turn = partial(timing, device, threading.Event())  # so that no sweep times a trial meanwhile
         _streams.append(self._meter.stream)
         self._stream = self._meter.stream and torch.cuda.ExternalStream(self._meter.stream.handle, place)
 
     def parts(self, calls: Mapping[K, Callable[[], Any]], inputs: Sequence[torch.Tensor]) -> dict[K, float]:
         """As a sweep times a kernel: on the device's clock, from a cold cache."""
         evict = [Buffer(each.data_ptr(), each.nbytes()) for each in (x.untyped_storage() for x in inputs)]
-        with self._on_own_stream():
+        with self._turn(), self._on_own_stream():
             for call in calls.values():
                 call()  # it may load kernels, or allocate for this stream
             return _medians(
@@ -42,10 +45,10 @@ class Stopwatch:
             )
 
     def models(self, models: Mapping[Contender, Callable[..., Any]], example: Example) -> list[Timing]:
-        called = _medians(
-            {name: partial(self._called_us, each, example) for name, each in models.items()}, _MODEL_SECONDS
-        )
-        replayed = self._in_graphs(models, example) if self._stream else {}
+        samplers = {name: partial(self._called_us, each, example) for name, each in models.items()}
+        with self._turn():
+            called = _medians(samplers, _MODEL_SECONDS)
+            replayed = self._in_graphs(models, example) if self._stream else {}
         return [Timing(name, called[name], replayed.get(name)) for name in models]
 
     def _device_us(self, call: Callable[[], Any], evict: Sequence[Buffer]) -> float:
