@@ -154,19 +154,36 @@ def _partials_in_split(attention: AttentionDescriptor) -> int:
 
 
 def _time_us(attention: AttentionDescriptor, device: Device, knobs: dict[str, Any]) -> np.ndarray:
-    """A rough cost model. Each knob has a value for each config."""
-    values = knobs | constants_of(attention, device)
-    block_m, block_n, split = knobs["block_m"], knobs["block_n"], knobs["split"]
-    key_bytes = _key_bytes(attention)
+    """A rough cost model, whose factors come from an H200. Each knob has a value for each config."""
+    values, key_bytes = knobs | constants_of(attention, device), _key_bytes(attention)
+    block_m, block_n, warp_n, split = (knobs[name] for name in ("block_m", "block_n", "warp_n", "split"))
+    threads: Any = _THREADS.evaluate(values).values
+    shared = _SHARED.evaluate(values).values
     keys, blocks = ceil_div(keys_of_tile(attention), split), _tiles(attention, block_m) * split
-    threads = _THREADS.evaluate(values).values
-    resident = np.minimum(blocks_that_fit(_SHARED.evaluate(values).values, device), 384 // threads)
-    running = np.minimum(blocks, resident * device.sm_count)
-    in_flight = running * np.minimum((knobs["stages"] - 1) * block_n, keys) * key_bytes
-    rate = 4e6 * in_flight / (in_flight + 4e5)
-    steps = ceil_div(keys, block_n)
-    chain = ceil_div(blocks, running) * (
-        2 + steps * (0.2 + knobs["warp_n"] * key_bytes / 4e4 + block_n * key_bytes / threads / 2e3)
-    )
-    merge = (split > 1) * np.where(knobs["cluster"], 1, 2) + 0.02 * split
-    return np.maximum(blocks * keys * key_bytes / rate + 2, chain) + 0.1 * chain + merge
+    steps, step_bytes = ceil_div(keys, block_n), block_n * key_bytes
+    ahead = np.minimum(knobs["stages"] - 1, steps)
+
+    # A cluster must fit in one GPC, so wide ones leave some SMs unused.
+    sms_in_clusters = np.maximum(device.sm_count * 7 // 8 // split * split, 1)
+    sms: Any = np.where(knobs["cluster"] * split > 2, sms_in_clusters, device.sm_count)
+    by_registers = ceil_div(384 if attention.value_dim <= 128 else 256, threads)
+    slots = sms * np.minimum(blocks_that_fit(shared, device), by_registers)
+
+    # A step is bound by one warp's instructions, by its SM's loads or products, or by DRAM's latency.
+    warp_step_us = 0.15 + warp_n * key_bytes / 8e4 + step_bytes / threads / 2560
+    sm_step_us = step_bytes * np.maximum(1 / 85e3, block_m * (1 + 24 / warp_n) / 4e6)
+    merged_rows = np.minimum(block_m, values["rows"]) * (block_n / warp_n + 2 * (split > 1))
+    finish_us = 1.5 + warp_step_us + merged_rows * attention.value_dim / threads / 128
+
+    def wave_us(running: Any) -> np.ndarray:
+        sharing = ceil_div(running, sms)
+        stepping_us = steps * np.maximum.reduce([warp_step_us, sharing * sm_step_us, 0.7 / ahead])
+        reading_us = running * keys * key_bytes / 4.5e6
+        # Over 64 KiB in flight for each SM only lengthens the queues, and a single tile leaves gaps in them.
+        queue_us = 0.5 * np.maximum(running * ahead * step_bytes / device.sm_count / 65536 - 1, 0)
+        gaps_us = 0.05 * (steps - 1) * (sharing * ahead == 1)
+        return (reading_us**6 + stepping_us**6) ** (1 / 6) + queue_us + gaps_us + finish_us
+
+    full_waves, rest = np.divmod(blocks, slots)
+    merge_us = np.where(knobs["cluster"], 1.2, 2.2) + split * _partials_in_split(attention) / 4e4
+    return full_waves * wave_us(slots) + (rest > 0) * wave_us(rest) + (split > 1) * merge_us

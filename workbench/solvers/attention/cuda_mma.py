@@ -108,7 +108,7 @@ def _cycles(attention: AttentionDescriptor, device: Device, knobs: dict[str, Any
     queued = ceil_div(values["matrices"] * ceil_div(values["rows"], block_m), device.sm_count)
     steps = ceil_div(keys_of_tile(attention), block_n)
     idle = 0.3 / np.minimum(resident, queued) + 4 / warp_m + 8 / block_m + 0.03 * (knobs["stages"] != 2)
-    idle += 0.2 * (registers > 200) - 0.02 * knobs["q_in_registers"]
+    idle += 0.2 * (registers > 200) + 0.03 * (block_n > 112) - 0.02 * knobs["q_in_registers"]
     return queued * block_m * (steps * (block_n + 8) + 64) * (1 + idle)
 
 
