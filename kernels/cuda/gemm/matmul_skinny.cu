@@ -154,7 +154,14 @@ struct Stage {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS) matmul_skinny(const Tensors tensors, bool starts_early) {
+// For sm_100, ptxas would spill a gated matmul's registers to fit a second block.
+#if B_COUNT > 1 && __CUDA_ARCH__ == 1000
+#define BOUNDS __launch_bounds__(32 * WARPS, 1)
+#else
+#define BOUNDS __launch_bounds__(32 * WARPS)
+#endif
+
+extern "C" __global__ void BOUNDS matmul_skinny(const Tensors tensors, bool starts_early) {
   extern __shared__ float shared[];  // each warp's partial sums, M by PITCH
   pdl_launch_dependents();
   const int warp = threadIdx.x / 32;
