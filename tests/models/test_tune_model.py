@@ -113,6 +113,14 @@ def test_the_back_end_uses_stored_winners_and_measures_nothing(verdicts, launche
     assert "sizes vary" in capsys.readouterr().out
 
 
+def test_times_that_do_not_repeat_are_called_unreliable(verdicts):
+    def disturb(stage, record):
+        if stage.startswith("racing"):
+            verdicts["theirs"] = 0.2
+
+    assert "changed 10.0-fold" in str(tune(*linear(), on_update=disturb))
+
+
 def test_gradients_are_pytorchs(verdicts, launched):
     model, x = nn.Linear(32, 16, bias=False).eval(), torch.randn(8, 32)
     tuned = tune(model, x)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from workbench.core.cautions import warn
 from workbench.core.errors import Error
-from workbench.core.files import PathLike, read_text
+from workbench.core.files import PathLike, read_text, write_atomically
 from workbench.core.units import format_time
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.store.model_files import FORMAT, SKIPPED, add_models, model_name, read_models
@@ -159,6 +159,9 @@ class ModelRecord:
             return ModelRecord.from_json(text)
         except Error as error:
             raise Error(f"{path}: {error}") from None
+
+    def save(self, path: PathLike) -> None:
+        write_atomically(Path(path), self.to_json().encode())
 
     def store(self, history: Path) -> None:
         text = self.to_json()

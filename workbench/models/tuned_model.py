@@ -5,14 +5,13 @@ import importlib.util
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from workbench.core.cautions import warn
 from workbench.core.errors import Error, Unsupported, positive_number
-from workbench.core.files import PathLike, write_atomically
+from workbench.core.files import PathLike
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.exchange.sources import read_source
 from workbench.history.history import History, open_history
@@ -54,7 +53,7 @@ class TunedModel:
 
     def save(self, path: PathLike) -> None:
         """Writes the choices, and not the weights."""
-        write_atomically(Path(path), self.record.to_json().encode())
+        self.record.save(path)
 
     @staticmethod
     def load(path: PathLike, model: Any, *, history: Any = None) -> "TunedModel":
@@ -124,7 +123,7 @@ def model_records(source: Any = None) -> list[ModelRecord]:
     if source is None or isinstance(source, History):
         store = History() if source is None else source
         return stored_records(store.folder)
-    return list(parse_records(read_source(source).models).values())
+    return list(parse_records(dict(sorted(read_source(source).models.items()))).values())
 
 
 def has_pytorch() -> bool:

@@ -32,6 +32,7 @@ from workbench.workloads.search_spaces import without_empty
 
 _SOLVERS_TRIED = 2  # the others are fallbacks, which are far slower
 _HOST_BOUND = "Our kernels won in a CUDA graph, but as called the model was slower than the original."
+_MOST_DRIFT = 2
 _LEAST_GAIN = 1.01  # a smaller one may be noise
 
 
@@ -106,6 +107,7 @@ class ModelTuning:
         # What is left to do afterwards is mostly a smaller compile of the same model.
         left = self._seconds - (time.monotonic() - self._started) - compile_seconds / 2
         self._sweep(time.monotonic() + left)
+        first_times = [each.record.pytorch_us for each in self._contests]
         for contest in self._contests:
             if contest.winner:
                 self._say(f"racing {contest.record.layers[0]}")
@@ -113,7 +115,18 @@ class ModelTuning:
             elif contest.record.reason == UNTUNED:
                 why = "It was stopped" if self._stop.is_set() else "The time ran out"
                 contest.record.reason = f"{why} before its turn."
+        self._note_unsteady(first_times)
         self._race_models()
+
+    def _note_unsteady(self, first_times: list[float | None]) -> None:
+        """A race times PyTorch's side a second time, which shows whether other work disturbed the two."""
+        pairs = zip(first_times, (each.record.pytorch_us for each in self._contests), strict=True)
+        change = max((max(a / b, b / a) for a, b in pairs if a and b), default=1)
+        if change > _MOST_DRIFT:
+            self.record.notes.append(
+                f"These times are unreliable: PyTorch's own for one part changed {change:.1f}-fold between "
+                "two timings. Tune again when the machine is quiet."
+            )
 
     def _capture(self) -> None:
         recorder = self._recorder
