@@ -15,6 +15,7 @@ from panels.own_kernel import kernel_manager
 
 from workbench import course
 from workbench.engines.registry import why_no_gpu
+from workbench.models.tuned_model import has_pytorch
 
 ROOT = Path(__file__).parents[1]
 LESSONS = sorted((ROOT / "notebooks").glob("[0-9]*.ipynb"))
@@ -37,11 +38,14 @@ def execute(notebook, folder):
     manager = kernel_manager(AsyncKernelManager, folder)
     paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     env = {"WORKBENCH_QUICK": "1"} | os.environ | {"PYTHONPATH": paths, "IPYTHONDIR": str(folder / "ipython")}
+    env["TORCHINDUCTOR_VEC_ISA_OK"] = "1"  # or it builds a probe for each vector instruction set
     NotebookClient(notebook, km=manager, timeout=300).execute(cwd=str(folder), env=env, cleanup_kc=True)
 
 
 @pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 def test_a_lesson_runs_and_its_solution_is_right(path, tmp_path, monkeypatch, history):
+    if "pytorch" in path.stem and not has_pytorch():
+        pytest.skip("PyTorch is not installed")
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
     assert not any(cell.get("outputs") for cell in notebook.cells)

@@ -108,6 +108,12 @@ ANSWERS = {
         "outs": "with the shape (64,)",
         "None": "not None",
     },
+    "11-pytorch-model": {
+        "str(right)": CORRECT,
+        "1.5": "Only the 6 ms shrink",
+        "0.8": "upside down",
+        "None": "one number, not None",
+    },
 }
 
 _TRY_EACH = """

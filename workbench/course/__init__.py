@@ -15,6 +15,8 @@ from workbench.course.hand_ins import hand_in
 from workbench.course.ranking import Leaderboard, leaderboard
 from workbench.engines.registry import find_device, why_no_gpu
 from workbench.history.history import History
+from workbench.models.record import ModelRecord
+from workbench.models.tuned_model import has_pytorch, model_records
 from workbench.tuning.sweep import sweep
 
 __all__ = [
@@ -23,6 +25,7 @@ __all__ = [
     "WrongAnswer",
     "begin",
     "begin_on_gpu",
+    "begin_with_pytorch",
     "begin_with_triton",
     "check",
     "check_any_tile_size",
@@ -33,6 +36,7 @@ __all__ = [
     "check_tiles",
     "hand_in",
     "leaderboard",
+    "recorded_model",
     "scaled",
 ]
 
@@ -70,6 +74,20 @@ def begin_with_triton() -> Callable[..., pd.DataFrame]:
     if not why_no_gpu():
         print("To run this lesson on your GPU, install Triton: pip install triton")
     return _play_back("triton-lesson")
+
+
+def begin_with_pytorch() -> None:
+    """As `begin` on the CPU. It stops the notebook if PyTorch is missing."""
+    if not has_pytorch():
+        raise Error("This lesson needs PyTorch. Run `%pip install torch` in a cell, and restart the kernel.")
+    begin("cpu")
+
+
+def recorded_model(recording: str = "model-lesson") -> ModelRecord:
+    """The newest tuning in the history data/`recording`. It says where its times come from."""
+    record = model_records(shipped("data") / recording)[-1]
+    print(f"These times were recorded on an {record.device}, with PyTorch {record.torch_version}.")
+    return record
 
 
 def _measured(label: str, subject: Any, **options: Any) -> pd.DataFrame:

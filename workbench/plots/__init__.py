@@ -3,6 +3,7 @@
 from workbench.plots.account import limits
 from workbench.plots.comparison import changes
 from workbench.plots.knobs import heat_map, importance, parallel_coordinates
+from workbench.plots.model import model_parts, model_times
 from workbench.plots.resources import roofline, workspace
 from workbench.plots.roofs import Roofs, above_roofs
 from workbench.plots.scatter import scatter
@@ -15,6 +16,8 @@ __all__ = [
     "heat_map",
     "importance",
     "limits",
+    "model_parts",
+    "model_times",
     "parallel_coordinates",
     "progress",
     "roofline",

@@ -7,15 +7,41 @@ from workbench.history.comparison import Comparison
 from workbench.history.text import MOST_MARKDOWN_ROWS, markdown_table, markdown_text
 from workbench.reports import appendices
 from workbench.reports.answers import Answer, baseline_heading, headlines
+from workbench.reports.models import PARTS_METHOD, ModelAccount
 
 _FACTS = ("Compiler", "Driver", "Timing", "Checked", "Throttled", "Times are")
+_MOST_MODELS = 3
 
 
-def render_markdown(answers: Sequence[Answer], title: str, byline: str, comparison: Comparison | None) -> str:
-    blocks = [
-        f"### {markdown_text(title)}",
-        *map(markdown_text, [*headlines(answers), *filter(None, [byline])]),
-    ]
+def render_markdown(
+    answers: Sequence[Answer],
+    models: Sequence[ModelAccount],
+    title: str,
+    byline: str,
+    comparison: Comparison | None,
+) -> str:
+    blocks = [f"### {markdown_text(title)}"]
+    for model in models[:_MOST_MODELS]:
+        blocks += _model_blocks(model, MOST_MARKDOWN_ROWS // min(len(models), _MOST_MODELS))
+    if len(models) > _MOST_MODELS:
+        blocks.append(f"These are the {_MOST_MODELS} newest of {len(models):,} tunings of models.")
+    blocks += ["#### Each problem"] * bool(models and answers)
+    blocks += map(markdown_text, [*(headlines(answers) if answers else []), *filter(None, [byline])])
+    return "\n\n".join(blocks + (_problem_blocks(answers, comparison) if answers else [])) + "\n"
+
+
+def _model_blocks(model: ModelAccount, most_parts: int) -> list[str]:
+    blocks = [markdown_text(f"{model.headline} {model.setting}")]
+    if whole := model.whole_cells():
+        blocks += [markdown_table(whole), f"<sub>{markdown_text(model.method)}</sub>"]
+    if parts := model.part_cells():
+        left = f" These are the {most_parts} costliest of {len(parts):,}." * (len(parts) > most_parts)
+        blocks += [markdown_table(parts[:most_parts]), f"<sub>{markdown_text(PARTS_METHOD + left)}</sub>"]
+    return blocks + list(map(markdown_text, model.record.notes))
+
+
+def _problem_blocks(answers: Sequence[Answer], comparison: Comparison | None) -> list[str]:
+    blocks = []
     machines = appendices.machines(answers)
     shown = (
         answers
@@ -38,7 +64,7 @@ def render_markdown(answers: Sequence[Answer], title: str, byline: str, comparis
     for device, facts in machines.items():
         lines = [f"{name}: {facts[name]}." for name in _FACTS if name in facts]
         blocks.append(f"<sub>{markdown_text(' '.join([f'{device}.', *lines]))}</sub>")
-    return "\n\n".join(blocks) + "\n"
+    return blocks
 
 
 def _cells(answer: Answer, shows_device: bool, shows_method: bool, over_baseline: str) -> dict[str, str]:

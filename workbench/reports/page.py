@@ -24,10 +24,12 @@ from workbench.history.store.schema import to_table
 from workbench.plots.comparison import ratios
 from workbench.reports import appendices
 from workbench.reports.answers import Answer, baseline_heading, headlines
+from workbench.reports.models import PARTS_METHOD, ModelAccount
 
 _STATIC = Path(__file__).parent / "static"
 # Beyond these a page is slow to make and to read. Every trial is still embedded.
 _MOST_LISTED, _MOST_DETAILED, _MOST_OPEN, _MOST_FAILURES, _MOST_RUNS = 2000, 40, 3, 100, 200
+_MOST_MODELS = 20
 _FEWEST_FOR_KNOBS = 8
 
 
@@ -55,6 +57,7 @@ class _Figures:
 def render_page(
     bundle: Bundle,
     answers: Sequence[Answer],
+    models: Sequence[ModelAccount],
     *,
     title: str,
     byline: str,
@@ -63,6 +66,15 @@ def render_page(
     scatters: Sequence[go.Figure],
 ) -> str:
     figures = _Figures()
+    model_details = [
+        {
+            "account": model,
+            "whole": figures.add("", plots.model_times, model.record),
+            "parts": figures.add("", plots.model_parts, model.record),
+            "code": _model_code(filename, age),
+        }
+        for age, model in enumerate(models[:_MOST_MODELS], 1)
+    ]
     by_cost = sorted(range(len(answers)), key=lambda number: -answers[number].cost)
     listed, detailed = sorted(by_cost[:_MOST_LISTED]), sorted(by_cost[:_MOST_DETAILED])
     machines, failures = appendices.machines(answers), appendices.failures(answers)
@@ -86,7 +98,10 @@ def render_page(
         byline=byline,
         filename=filename,
         version=VERSION,
-        headlines=headlines(answers),
+        models=model_details,
+        model_count=len(models),
+        parts_method=PARTS_METHOD,
+        headlines=headlines(answers) if answers else [],
         baseline_heading=baseline_heading(answers),
         trials=text.counted(len(bundle.table), "trial"),
         problem_count=len(answers),
@@ -139,6 +154,14 @@ def _detail(answer: Answer, figures: _Figures, filename: str, bundle: Bundle) ->
         "code": appendices.reproduction(best, filename, bundle.find_object) if best else "",
         "source": appendices.own_source(best, bundle.find_object) if best else "",
     }
+
+
+def _model_code(filename: str, age: int) -> str:
+    return (
+        "import workbench as wb\n\n"
+        f'wb.model_records({filename!r})[-{age}].save("choices.json")\n'
+        'tuned = wb.TunedModel.load("choices.json", model)  # yours: a report holds no weights'
+    )
 
 
 def _speedups(answers: Sequence[Answer]) -> go.Figure:

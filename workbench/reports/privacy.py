@@ -8,6 +8,7 @@ import re
 import socket
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from workbench.core.folders import cache_folder
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.store.edits import Edits, renamed
 from workbench.history.store.objects import OBJECT_COLUMNS
+from workbench.models.record import ModelRecord, parse_records
 
 # These words are kept even if a user or host has the same name, because they identify nobody.
 _IMPERSONAL = {
@@ -113,7 +115,18 @@ class Scrubber:
         for name, record in bundle.edits.about(table).records.items():
             safe = record | {"label": self.text(record["label"])} if record.get("label") else record
             records[name if safe == record else renamed(name, safe)] = safe
-        return Bundle(table, {hashes[hash]: text for hash, text in scrubbed.items()}.get, Edits(records))
+        objects = {hashes[hash]: text for hash, text in scrubbed.items()}
+        models = {name: self._model(record) for name, record in parse_records(bundle.models).items()}
+        return Bundle(table, objects.get, Edits(records), models)
+
+    def _model(self, record: ModelRecord) -> str:
+        parts = [
+            replace(part, layers=list(map(self.text, part.layers)), reason=self.text(part.reason))
+            for part in record.parts
+        ]
+        notes = list(map(self.text, record.notes))
+        named = replace(record, name=self.text(record.name), parts=parts, notes=notes)
+        return _map_json(named.to_json(), self.paths)
 
     def _code(self, source: str) -> str:
         """An identifier is left alone, so that the code still compiles."""

@@ -13,6 +13,7 @@ from workbench.history.exchange.bundle import Bundle
 from workbench.history.naming import read_named
 from workbench.reports.answers import answers_of
 from workbench.reports.markdown import render_markdown
+from workbench.reports.models import accounts_of
 from workbench.reports.privacy import Scrubber, author
 from workbench.reports.sources import path_of, runs_meant, with_logs
 
@@ -31,9 +32,9 @@ def report(
 ) -> Path:
     """Writes one HTML file that works offline, or a summary if the name ends in `.md`, and returns its path.
 
-    `sources` is a sweep's result, a history, a report, a log, a frame of trials or the label of a run in
-    `history`, or a list of them. `base` is one more, to compare them with. Names of the user and host, and
-    local paths, are left out unless `identify` is true.
+    `sources` is a sweep's result, a tuned model, a history, a report, a log, a frame of trials or the label
+    of a run in `history`, or a list of them. `base` is one more, to compare them with. Names of the user and
+    host, and local paths, are left out unless `identify` is true.
     """
     if not isinstance(output, str | os.PathLike):
         raise Error(f"output is a file's name, not {type(output).__name__}. Give several sources as a list.")
@@ -73,18 +74,21 @@ def render(
 
     given = sources if isinstance(sources, list | tuple) else [sources]
     bundles = [read(source) for source in given]
-    if not any(len(bundle.table) for bundle in bundles):
+    bundle = Bundle.joined(bundles or [Bundle.of_rows([])])
+    models = list(accounts_of(bundle).values())
+    if not len(bundle.table) and not models:
         raise Error("There are no trials to report.")
-    bundle = Bundle.joined(bundles)
     answers = answers_of(bundle, set().union(*map(runs_meant, given, bundles)))
-    names = {answer.lead["problem_name"] for answer in answers}
+    parts = {part.problem for model in models for part in model.record.parts}
+    names = {answer.lead["problem_name"] for answer in answers if answer.lead["problem"] not in parts}
+    names |= {model.record.name for model in models}
     title = title or (f"Tuning {names.pop()}" if len(names) == 1 and all(names) else "Tuning report")
     byline = "Made by {} on {}.".format(*author()) if identify else ""
     comparison = None if base is None else compare(read(base), bundle)
     if filename.lower().endswith(_MARKDOWN_SUFFIXES):
         if specs:
             raise Error("A Markdown summary has no plots, so it takes no scatter. Write an .html report.")
-        return render_markdown(answers, title, byline, comparison)
+        return render_markdown(answers, models, title, byline, comparison)
 
     from workbench.reports.page import render_page, scatter_plots  # a summary needs no plotly
 
@@ -94,6 +98,7 @@ def render(
     page = render_page(
         bundle,
         answers,
+        models,
         title=title,
         byline=byline,
         filename=filename,
