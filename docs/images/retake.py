@@ -19,7 +19,7 @@ NAMES = {
     ("Graph", "Light"): "panel-graph",
     ("Analyse", "Dark"): "panel-analyse",
 }
-TABS = ("Sweep", "Analyse", "Problems", "History", "Knobs", "Tiles", "Graph", "Kernel")
+TABS = ("Sweep", "Analyse", "Problems", "Model", "History", "Knobs", "Tiles", "Graph", "Kernel")
 
 
 def run(ui, button):

@@ -87,6 +87,10 @@ class Frame(ipywidgets.VBox):
         # A saved notebook keeps this text, and the inherited one would hold every child's state.
         return f"<Workbench: {self._state.device}>"
 
+    @property
+    def _offers_start(self) -> bool:
+        return not self._current or self._current.offers_start
+
     def _go_to(self, name: str) -> None:
         if name not in self._bar.options:
             self._bar.options = [*self._bar.options, name]
@@ -123,7 +127,7 @@ class Frame(ipywidgets.VBox):
         self._current = tab
         tab.add_viewers(1)
         self._draw_resume()
-        self._draw_messages()
+        self._draw_progress()
         self._draw_python()
 
     def _draw_header(self) -> None:
@@ -136,6 +140,8 @@ class Frame(ipywidgets.VBox):
         bar = [gauge(share)] if share or runner.is_running else []
         self._status.value = tag("div", "wb-status", aside(words), *bar, title=words, role="status")
         self._stop.disabled, self._start.disabled = not runner.is_running, runner.is_running
+        set_visible(self._start, self._offers_start)
+        set_visible(self._status, self._offers_start or runner.tells_of_a_job)
 
     def _draw_messages(self) -> None:
         """Less the warnings that the open tab already shows beside its own controls."""
@@ -149,9 +155,8 @@ class Frame(ipywidgets.VBox):
         with self._state.drawing, collected_warnings():  # the History tab reports what is damaged
             self._stopped = None
             with contextlib.suppress(Error, OSError):  # Start reports what is wrong with the history
-                if not self._runner.is_running and (
-                    run := next(filter(None, map(resumer.stopped, kinds)), None)
-                ):
+                may_resume = self._offers_start and not self._runner.is_running
+                if may_resume and (run := next(filter(None, map(resumer.stopped, kinds)), None)):
                     self._stopped, words = run, resumer.describe(run)
             self._resume_words.value = tag("div", "wb-resume wb-aside", words) if words else ""
             set_visible(self._resume, self._stopped)

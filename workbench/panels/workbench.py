@@ -1,6 +1,6 @@
 """`wb.Workbench`: makes the tabs, and joins them to one state and one runner."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import ipywidgets
@@ -11,10 +11,12 @@ from workbench.core.files import PathLike
 from workbench.engines.registry import find_device, get_backend, why_no_gpu
 from workbench.graph.graph import Graph
 from workbench.history.history import History, open_history
+from workbench.models.tuned_model import TunedModel
 from workbench.panels.cells import when_replaced
 from workbench.panels.frame import Frame
 from workbench.panels.jobs.runner import Runner
 from workbench.panels.jobs.sweep_job import COLLECTION, SWEEP
+from workbench.panels.state.models import GivenModel
 from workbench.panels.state.shared import PanelState, usable
 from workbench.panels.tabs.analyse import AnalyseTab
 from workbench.panels.tabs.base import Tab
@@ -30,13 +32,21 @@ from workbench.tuning.result import SweepResult
 from workbench.workloads.search_spaces import Request
 from workbench.workloads.user.tunable import Tunable
 
-_TABS: dict[str, type[Tab]] = {
+
+def _model_tab(*context: Any) -> Tab:
+    from workbench.panels.tabs.model import ModelTab  # the first paint need not wait for it
+
+    return ModelTab(*context)
+
+
+_TABS: dict[str, Callable[..., Tab]] = {
     "Graph": GraphTab,
     "Knobs": KnobsTab,
     "Tiles": TilesTab,
     "Sweep": SweepTab,
     "Analyse": AnalyseTab,
     "Problems": ProblemsTab,
+    "Model": _model_tab,
     "History": HistoryTab,
 }
 
@@ -50,6 +60,8 @@ class Workbench(Frame):
         history: PathLike | History | Literal[False] | None = None,
         graph: Graph | None = None,
         kernel: Tunable | None = None,
+        model: Any = None,
+        example_inputs: Any = None,
         engine: str | None = None,
         tabs: str | Sequence[str] | None = None,
     ) -> None:
@@ -58,12 +70,15 @@ class Workbench(Frame):
         named = Request.of(kernel, engine).engine if kernel else engine
         named = None if named and not engine and get_backend(named).why_unusable() else named
         state = PanelState(find_device(named), open_history(history))
+        state.given_model = GivenModel(model, example_inputs)
         runner = Runner(state)
         self._context = (state, runner, self._go_to)
         self._tabs: dict[str, Tab] = {"Graph": GraphTab(*self._context, graph=graph, kernel=kernel)}
         runner.resumer.pick_newest(COLLECTION, *[] if given else [SWEEP])
         self._plan: tuple[Any, Plan] | None = None
         super().__init__(state, runner, self._get_tab, names, None if named else why_no_gpu())
+        if model is not None and "Model" in names:
+            self._go_to("Model")
         when_replaced(runner.stop)
 
     @property
@@ -82,6 +97,11 @@ class Workbench(Frame):
     def result(self) -> SweepResult | None:
         """The latest sweep's, once it has ended or been stopped."""
         return self._runner.result
+
+    @property
+    def tuned(self) -> TunedModel | None:
+        """What the Model tab's latest tuning returned, once one has ended or been stopped."""
+        return self._state.tuned_run.tuned if self._state.tuned_run else None
 
     @property
     def frame(self) -> pd.DataFrame:

@@ -21,6 +21,8 @@ class BackgroundSweep:
     """One thread sweeps, and another reports, so that a slow redraw never holds up a trial.
 
     `on_progress` is called when there is news, at most five times a second, and then `on_end` once.
+    With `reports_in_turn`, the sweeping thread calls it for each row instead. That is for work that is timed
+    in this process, where a redraw would hold the interpreter's lock in the middle of a sample.
     """
 
     def __init__(
@@ -29,6 +31,7 @@ class BackgroundSweep:
         options: dict[str, Any],
         *,
         function: Callable[..., Any] | None = None,
+        reports_in_turn: bool = False,
         on_progress: Callable[["BackgroundSweep"], None],
         on_end: Callable[["BackgroundSweep"], None],
     ) -> None:
@@ -39,6 +42,7 @@ class BackgroundSweep:
         self.is_waiting = False  # for another sweep of the same problem
         self._function = function or sweep
         self._stop = threading.Event()
+        self._on_row = on_progress if reports_in_turn else None
         # Daemons, because Python joins other threads before it runs the exit hook that would stop them.
         self._sweeper = threading.Thread(target=self._sweep, args=(subject, options), daemon=True)
         self._reporter = threading.Thread(target=self._report, args=(on_progress, on_end), daemon=True)
@@ -51,6 +55,10 @@ class BackgroundSweep:
     def stop(self) -> None:
         self._stop.set()
 
+    @property
+    def is_stopping(self) -> bool:
+        return self._stop.is_set()
+
     def wait(self, seconds: float | None = None) -> bool:
         """Whether the sweep ended, and was reported, in that time."""
         self._reporter.join(seconds)
@@ -61,10 +69,15 @@ class BackgroundSweep:
         try:
             with collected_warnings() as self.warnings:
                 self.result = self._function(
-                    subject, **options, progress=False, on_trial=self.rows.append, stop=self._stop
+                    subject, **options, progress=False, on_trial=self._add, stop=self._stop
                 )
         except BaseException as error:  # a thread's traceback would land in whichever cell ran last
             self.error = error
+
+    def _add(self, row: Any) -> None:
+        self.rows.append(row)
+        if self._on_row:
+            self._on_row(self)
 
     def _report(self, on_progress: Callable[..., None], on_end: Callable[..., None]) -> None:
         reported, pause = (0, False), _SHORTEST_PAUSE_S
@@ -72,7 +85,7 @@ class BackgroundSweep:
             self._sweeper.join(pause)
             if not self._sweeper.is_alive():
                 break
-            if (news := (len(self.rows), self.is_waiting)) != reported:
+            if (news := (0 if self._on_row else len(self.rows), self.is_waiting)) != reported:
                 reported, began = news, time.thread_time()
                 on_progress(self)
                 pause = max(_SHORTEST_PAUSE_S, _PAUSE_PER_DRAW * (time.thread_time() - began))

@@ -31,7 +31,7 @@ class Runner(traitlets.HasTraits):
         self.job: Job | None = None
         self.sweep: BackgroundSweep | None = None
         self.result: SweepResult | None = None  # of the latest job that was shown
-        self._tells_of_a_job = False  # whether the status does
+        self.tells_of_a_job = False  # whether the status does
         state.observe(lambda _: self._say_if_ready(), list(CONFIG_TRAITS))
         state.observe(lambda _: self._on_lesser_change(), ["search", "compile_fault"])
         state.observe(lambda _: self._on_edited_tiles(), "edited_tiles")
@@ -47,10 +47,15 @@ class Runner(traitlets.HasTraits):
         except Exception as error:
             self.error = error
             return False
-        self.job, self._tells_of_a_job, self.status = job, True, ("Starting…", 0.0)
+        self.job, self.tells_of_a_job, self.status = job, True, ("Starting…", 0.0)
         self.resumer.note_start(job.kind)
         self.sweep = BackgroundSweep(
-            job.subject, job.options, function=job.function, on_progress=self._report, on_end=self._end
+            job.subject,
+            job.options,
+            function=job.function,
+            reports_in_turn=job.reports_in_turn,
+            on_progress=self._report,
+            on_end=self._end,
         )
         self.is_running = True
         if job.is_shown:
@@ -61,10 +66,12 @@ class Runner(traitlets.HasTraits):
     def stop(self) -> None:
         if self.sweep:
             self.sweep.stop()
+            if self.is_running and self.job and self.job.while_stopping:
+                self.status = (self.job.while_stopping, self.status[1])
 
     def _on_lesser_change(self) -> None:
         """How the last job ended stays on show through a new Budget, or a compiler's late verdict."""
-        if not self._tells_of_a_job or isinstance(or_refusal(self._state.search.options), Error):
+        if not self.tells_of_a_job or isinstance(or_refusal(self._state.search.options), Error):
             self._say_if_ready()
 
     def _on_edited_tiles(self) -> None:
@@ -75,7 +82,7 @@ class Runner(traitlets.HasTraits):
     def _say_if_ready(self) -> None:
         if self.is_running:
             return
-        self.error, self._tells_of_a_job = None, False
+        self.error, self.tells_of_a_job = None, False
         with collected_warnings() as warned:
             try:
                 words = readiness(self._state)
@@ -91,6 +98,8 @@ class Runner(traitlets.HasTraits):
             words, share = self.job.tally(rows)
             if sweep.is_waiting:
                 self.status = (f"{WAITING}.", share)
+            elif stage == "Running" and sweep.is_stopping and self.job.while_stopping:
+                self.status = (self.job.while_stopping, share)
             else:
                 self.status = (f"{stage}: {words}{self.job.purpose}.", 1.0 if stage == "Done" else share)
             self.warnings = tuple(sweep.warnings)

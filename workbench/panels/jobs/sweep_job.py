@@ -29,6 +29,8 @@ class Job:
     is_shown: bool = True  # in the Sweep and Analyse tabs
     purpose: str = ""  # ends the status line
     subject_python: str = ""
+    reports_in_turn: bool = False  # see BackgroundSweep
+    while_stopping: str = ""  # the status after Stop, for a job that cannot end at once
 
 
 def is_side_run(label: str | None, options: Mapping[str, Any]) -> bool:

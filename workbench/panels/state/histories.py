@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.core.errors import Error
+from workbench.core.folders import shipped
 from workbench.history.history import History
+from workbench.history.store.model_files import list_models
 from workbench.history.store.parts import list_parts
 from workbench.panels.state.reproduce import call
 from workbench.panels.state.shared import PanelState
@@ -34,6 +36,13 @@ def usual_histories(state: PanelState) -> dict[str, Offered]:
         f"recorded: {name}": Offered(history, str(history.folder), "recorded", "Measured on another machine.")
         for name, history in recorded_histories().items()
     }
+
+
+def model_histories(state: PanelState) -> dict[str, Offered]:
+    """The usual ones, and any recording that has models' records and no trials."""
+    folders = [folder for folder in sorted(shipped("data").glob("*/")) if list_models(folder)]
+    recorded = {f"recorded: {folder.name}": Offered(History(folder), str(folder)) for folder in folders}
+    return usual_histories(state) | recorded
 
 
 def open_path(path: Path) -> Offered:

@@ -15,6 +15,7 @@ from workbench.engines.device import Device
 from workbench.graph.graph import Graph
 from workbench.history.history import History
 from workbench.panels.state.knob_menu import Choices, KnobMenu
+from workbench.panels.state.models import GivenModel, ModelRun
 from workbench.panels.state.problem_sets import NO_SET, Collected, ProblemSet
 from workbench.panels.state.settings import CollectSettings, SearchSettings
 from workbench.panels.state.shown import nothing_shown
@@ -84,6 +85,9 @@ class PanelState(traitlets.HasTraits):
         self._menu: tuple[Subject, KnobMenu] | None = None
         self._collected: dict[str, Collected] = {}
         self.graph_device, self.history = device, history
+        self.given_model = GivenModel()
+        self.model_run: ModelRun | None = None  # the latest profile or tuning
+        self.tuned_run: ModelRun | None = None  # the latest that gave a model
         # A sweep's thread draws, and so does the thread that handles clicks.
         self.drawing = threading.RLock()
 

@@ -21,6 +21,8 @@ T = TypeVar("T")
 class Tab(ipywidgets.Box):
     # Rises whenever `python()` may have changed.
     revision = traitlets.Int()
+    # Whether Start, Resume and the words about them show above it.
+    offers_start = True
 
     def __init__(self, state: PanelState, runner: Runner, go_to: Callable[[str], None]) -> None:
         super().__init__(_dom_classes=["wb-stack", "wb-tab"])
