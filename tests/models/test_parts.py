@@ -3,7 +3,7 @@
 import pytest
 
 torch = pytest.importorskip("torch")
-from small_models import Call, GatedMlp, Residual, attend_with_repeated_heads, batchnorm  # noqa: E402
+from small_models import Call, GatedMlp, Residual, RMSNorm, attend_with_repeated_heads, batchnorm  # noqa: E402
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
@@ -39,13 +39,25 @@ def both_used(linear, x):
     return h.sigmoid(), h.tanh()
 
 
+def attend_with_tiled_heads(q, k):
+    k = k.unsqueeze(2).expand(2, -1, -1, -1, -1).reshape(q.shape)
+    return F.scaled_dot_product_attention(q, k, k)
+
+
+def views_of_a_convolution(conv, x):
+    y = conv(x)
+    return y, y.flatten(2), y.chunk(2, 1)[1], y[:, None].expand(-1, 3, -1, -1, -1)[1:]
+
+
 IMAGE, TOKENS = (2, 8, 6, 6), (2, 8, 32)
 ADD_AND_NORM = ["matmul, add, add", "layer_norm, mul, add"]
 # The model, its inputs' shapes, and the steps of its parts.
 CASES = {
     "residual": (Residual, [IMAGE], ["conv, add, mul, add, relu", "conv, mul, add, add, relu"]),
     "stem": (
-        lambda: nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.ReLU6(), nn.MaxPool2d(3, 2, 1), nn.Flatten()),
+        lambda: nn.Sequential(
+            nn.Conv2d(3, 8, 3, 2), nn.ReLU6(), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.Flatten()
+        ),
         [(2, 3, 11, 11)],
         ["conv, add, relu", "max_pool"],
     ),
@@ -78,6 +90,7 @@ CASES = {
         [(2, 4, 5, 16), (2, 2, 16, 16), (2, 2, 16, 16), (2, 1, 5, 16)],
         ["attention"],
     ),
+    "tiled-heads": (lambda: Call(attend_with_tiled_heads), [(1, 4, 5, 16), (1, 2, 5, 16)], ["attention"]),
     "causal": (
         lambda: Call(lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True, scale=0.3)),
         [(1, 2, 5, 16), (1, 2, 9, 16)],
@@ -115,7 +128,8 @@ def test_parts_give_pytorchs_result(name, engine):
     ("model", "x", "reason"),
     [
         (nn.ConvTranspose2d(8, 8, 2), torch.ones(IMAGE), "transposed convolution"),
-        (nn.MaxPool2d(2, ceil_mode=True), torch.ones(IMAGE), "a pool with these options"),
+        (nn.MaxPool2d(4, ceil_mode=True), torch.ones(IMAGE), "ceil_mode adds a window"),
+        (nn.MaxPool2d(2, dilation=2), torch.ones(IMAGE), "a pool with these options"),
         (nn.MaxPool2d(2, return_indices=True), torch.ones(IMAGE), "further results"),
         (nn.Linear(32, 4).double(), torch.ones(TOKENS).double(), "torch.float64"),
         (nn.Linear(32, 4), torch.ones(0, 32), "empty"),
@@ -134,6 +148,47 @@ def test_an_image_is_converted_to_channels_last_once():
     images = [part.stage.problem.inputs[0] for part in capture.parts]
     assert [image.layout for image in images] == ["acdb"] * 4
     assert sum(node.meta["val"].shape == IMAGE for node in capture.left if "clone" in node.name) == 1
+
+
+def t5_norm(x):
+    return (x * torch.rsqrt(x.float().pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+
+
+@pytest.mark.parametrize(("norm", "steps"), [(RMSNorm(32), "rms_norm, mul"), (Call(t5_norm), "rms_norm")])
+def test_a_norms_conversion_to_f32_is_not_taken_by_the_part_before_it(norm, steps):
+    model, x = nn.Sequential(nn.Linear(32, 32), norm).bfloat16(), torch.randn(TOKENS).bfloat16()
+    capture, result = cut_and_run(model, x)
+    assert [part.operation for part in capture.parts] == ["matmul, add", steps] and not capture.left
+    torch.testing.assert_close(result, model(x), rtol=3e-2, atol=3e-2)
+
+
+def test_a_round_trip_through_a_narrower_dtype_rounds():
+    model, x = Call(lambda x: 1 - x.softmax(-1).bfloat16().float().reciprocal()), torch.zeros(4, 3)
+    capture, result = cut_and_run(model, x)
+    assert not capture.left and not torch.allclose(result, torch.tensor(-2.0))
+    torch.testing.assert_close(result, model(x))
+
+
+def test_results_that_share_memory_still_do():
+    model, x = Call(views_of_a_convolution, nn.Conv2d(8, 8, 1)), torch.randn(IMAGE)
+    with torch.no_grad():
+        ours, theirs = cut_and_run(model, x)[1], model(x)
+    for results in (ours, theirs):
+        results[0].add_(1)
+    torch.testing.assert_close(ours, theirs, check_stride=True)
+
+
+@pytest.mark.parametrize(
+    "after", [lambda y: F.group_norm(y, 2), lambda y: F.scaled_dot_product_attention(y, y, y)]
+)
+def test_calls_that_need_their_layout_keep_it_after_a_convolution(after):
+    model, x = Call(lambda conv, x: after(conv(x)), nn.Conv2d(8, 8, 1)), torch.randn(IMAGE)
+    capture, result = cut_and_run(model, x)
+    (call,) = (
+        node for node in capture.module.graph.nodes if isinstance(node.meta.get("val"), tuple) and node.users
+    )
+    assert call.args[0].meta["val"].is_contiguous()
+    torch.testing.assert_close(result, model(x), check_stride=True)
 
 
 def test_the_slow_path_of_multi_head_attention_makes_no_copies(monkeypatch):

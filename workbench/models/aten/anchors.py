@@ -62,7 +62,7 @@ def _convolution(builder: Builder, node: Node) -> Tensor:
 
 def _pool(builder: Builder, node: Node) -> Tensor:
     given = arguments(node)
-    is_plain = not given["ceil_mode"] and not given.get("divisor_override") and len(builder.shape) == 4
+    is_plain = not given.get("divisor_override") and len(builder.shape) == 4
     _require(is_plain and set(given.get("dilation", [1])) == {1}, "a pool with these options")
     image = builder.input(given["self"])
     window = _per_axis(given["kernel_size"], image)
@@ -70,8 +70,11 @@ def _pool(builder: Builder, node: Node) -> Tensor:
         name: _per_axis(given[name] or window, image) for name in ("stride", "padding")
     }
     if "count_include_pad" in given:
-        return builder.graph.avg_pool(image, window, include_padding=given["count_include_pad"], **sliding)
-    return builder.graph.max_pool(image, window, **sliding)
+        result = builder.graph.avg_pool(image, window, include_padding=given["count_include_pad"], **sliding)
+    else:
+        result = builder.graph.max_pool(image, window, **sliding)
+    _require(result.shape == builder.shape, "a pool whose ceil_mode adds a window")
+    return result
 
 
 def _mean(builder: Builder, node: Node) -> Tensor:
@@ -113,27 +116,29 @@ def _written_out_rms_norm(square: Node) -> Anchor | None:
     _, mean, shifted, _, product = chain
     axes, eps = arguments(mean)["dim"], arguments(shifted)["other"]
     is_norm = arguments(mean)["keepdim"] and isinstance(eps, float) and arguments(shifted)["alpha"] == 1
-    if not is_norm or x not in product.args:
-        return None
     is_widened = is_call(x, aten._to_copy.default) and value_of(x).dtype == torch.float32
-    if is_widened and set(x.users) == {square, product}:
-        chain, x = [x, *chain], x.all_input_nodes[0]
+    narrow = x.all_input_nodes[0] if is_widened else x
+    if not is_norm or {x, narrow}.isdisjoint(product.all_input_nodes):  # T5 scales the narrow one
+        return None
+    if is_widened and set(x.users) <= {square, product}:
+        chain, x = [x, *chain], narrow
     return Anchor(chain, lambda builder: builder.graph.rms_norm(builder.input(x), eps=eps, axes=axes))
 
 
 def _unrepeated(node: Node) -> Node:
     """Keys or values as they were before `repeat_kv` copied each head for its group of query heads."""
-    source = node
+    source = repeated = node
     for target in (aten.reshape.default, aten.clone.default, aten.expand.default):
         if is_call(source, target):
-            source = source.all_input_nodes[0]
-    batch, _, *rest = shape_of(node)
+            repeated, source = source, source.all_input_nodes[0]
     while is_call(source, aten.slice.Tensor) and shape_of(source) == shape_of(source.all_input_nodes[0]):
         source = source.all_input_nodes[0]
     if not is_call(source, aten.unsqueeze.default) or source.args[1] != 2:
         return node
-    heads = source.all_input_nodes[0]
-    return heads if shape_of(heads) == (batch, shape_of(heads)[1], *rest) else node
+    heads, (batch, all_heads, *rest) = source.all_input_nodes[0], shape_of(node)
+    count = shape_of(heads)[1]
+    is_grouped = shape_of(repeated) == (batch, count, all_heads // count, *rest)
+    return heads if is_grouped and shape_of(heads) == (batch, count, *rest) else node
 
 
 def _attention(builder: Builder, node: Node) -> Tensor:

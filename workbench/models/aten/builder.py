@@ -45,11 +45,11 @@ class Builder:
     A kernel is given only pointers, so an input may be declared in another shape than PyTorch's tensor has.
     """
 
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, name: str, device: torch.device, shape: tuple[int, ...], dtype: torch.dtype) -> None:
         self.graph, self._device = Graph(name), device
+        self.shape, self.dtype = shape, dtype  # the anchor's shape, and the dtype that the part stores
         self.sources: list[Node | Folded] = []  # of the graph's inputs, in order
         self.values: dict[Node, Tensor] = {}
-        self.shape: tuple[int, ...] = ()
         self._declared: dict[tuple[Any, ...], Tensor] = {}
 
     def input(self, node: Node) -> Tensor:

@@ -33,10 +33,16 @@ def is_view(node: Node) -> bool:
     return node.target is operator.getitem or getattr(node.target, "is_view", False)
 
 
+def viewed_by(node: Node) -> Node | None:
+    """The node whose memory this one looks at, if any. A piece of a split looks at the split."""
+    call = node.all_input_nodes[0] if node.target is operator.getitem else node
+    return node.all_input_nodes[0] if getattr(call.target, "is_view", False) else None
+
+
 def source_of(node: Node) -> Node:
     """The node whose memory a view looks at."""
-    while getattr(node.target, "is_view", False):
-        node = node.all_input_nodes[0]
+    while viewed := viewed_by(node):
+        node = viewed
     return node
 
 
@@ -62,5 +68,5 @@ def is_training(node: Node) -> bool:
         return False
     given, name = arguments(node), str(node.target)
     if "batch_norm" in name:
-        return bool(given.get("training")) and "running_mean" in given  # instance norm has none
+        return bool(given.get("training")) and given.get("running_mean") is not None  # instance norm has none
     return bool(given.get("dropout_p")) or "dropout" in name or "bernoulli" in name

@@ -1,14 +1,15 @@
 """Puts an ATen graph in the form in which its parts are found. Its results keep their strides."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
-from workbench.models.aten.nodes import arguments, aten, is_call, value_of
+from workbench.models.aten.nodes import arguments, aten, is_call, source_of, value_of, viewed_by
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _FEW_CHANNELS = 8  # a solver repacks such an image anyway, from any layout
@@ -58,37 +59,69 @@ def _ignores_strides(node: Node) -> bool:
     return is_pytorchs and not any(word in str(node.target) for word in _READS_STRIDES)
 
 
+def _wanted_layouts(node: Node) -> dict[int, torch.memory_format]:
+    """By the argument's position. Group norm and attention check a layout that was only there by chance."""
+    if is_call(node, aten.convolution.default):
+        layout = _CHANNELS_LAST.get(value_of(node).dim())
+        if layout is None or arguments(node)["transposed"]:
+            return {}
+        return dict.fromkeys((0, 1) if value_of(node.args[0]).shape[1] >= _FEW_CHANNELS else (1,), layout)
+    if is_call(node, aten.native_group_norm.default) and value_of(node.args[0]).is_contiguous():
+        return {0: torch.contiguous_format}
+    return dict.fromkeys(range(3), torch.contiguous_format) if _is_attention(node) else {}
+
+
+def _is_attention(node: Node) -> bool:
+    return str(node.target).startswith("aten._scaled_dot_product")
+
+
 def _keep_channels_last(module: GraphModule, inputs: Sequence[Any]) -> None:
     """Converts what enters a convolution. Later layers inherit the layout, so an image is converted once."""
     graph, conversions = module.graph, []
-    for node in graph.find_nodes(op="call_function", target=aten.convolution.default):
-        layout = _CHANNELS_LAST.get(value_of(node).dim())
-        if layout is None or arguments(node)["transposed"]:
-            continue
-        for position in (0, 1) if value_of(node.args[0]).shape[1] >= _FEW_CHANNELS else (1,):
+    if not graph.find_nodes(op="call_function", target=aten.convolution.default):
+        return
+    traced = {node: value.stride() for node in graph.nodes if torch.is_tensor(value := value_of(node))}
+    for node in list(graph.nodes):
+        for position, layout in _wanted_layouts(node).items():
             with graph.inserting_before(node):
                 options = {"memory_format": layout}
                 conversions.append(graph.call_function(aten.clone.default, (node.args[position],), options))
             conversions[-1].meta["nn_module_stack"] = node.meta.get("nn_module_stack", {})
             node.update_arg(position, conversions[-1])
-    if not conversions:
-        return
 
-    (output,) = graph.find_nodes(op="output")
-    promised = {node: value_of(node).stride() for node in output.all_input_nodes}
     mode = torch._guards.detect_fake_mode(inputs)
     FakeTensorProp(module, mode).propagate_dont_convert_inputs(*inputs)
-    first: dict[Node, Node] = {}
+    first: dict[tuple[Node, torch.memory_format], Node] = {}
     for node in conversions:
-        (source,) = node.all_input_nodes
-        is_needless = value_of(source).is_contiguous(memory_format=node.kwargs["memory_format"])
-        if (kept := source if is_needless else first.setdefault(source, node)) is not node:
+        (source,), (reader,), layout = node.all_input_nodes, node.users, node.kwargs["memory_format"]
+        value = value_of(source)
+        is_needless = (
+            value.stride(-1) == 1 if _is_attention(reader) else value.is_contiguous(memory_format=layout)
+        )
+        if (kept := source if is_needless else first.setdefault((source, layout), node)) is not node:
             node.replace_all_uses_with(kept)
             graph.erase_node(node)
-    for node, strides in promised.items():
-        if (value := value_of(node)).stride() != strides and not is_call(node, aten.expand.default):
-            with graph.inserting_before(output):
-                where = {"dtype": value.dtype, "device": value.device}
-                target = graph.call_function(aten.empty_strided.default, (list(value.shape), strides), where)
-                output.replace_input_with(node, graph.call_function(aten.copy.default, (target, node)))
     FakeTensorProp(module, mode).propagate_dont_convert_inputs(*inputs)
+    if _restore_results(graph, traced):
+        FakeTensorProp(module, mode).propagate_dont_convert_inputs(*inputs)
+
+
+def _restore_results(graph: Graph, traced: Mapping[Node, tuple[int, ...]]) -> bool:
+    """Whether any needed its strides back. A view is taken anew, so results that shared memory still do."""
+    (output,) = graph.find_nodes(op="output")
+
+    @cache
+    def restored(node: Node) -> Node:
+        if viewed := viewed_by(node):
+            return graph.node_copy(node, lambda each: restored(each) if each is viewed else each)
+        value = value_of(node)
+        where = {"dtype": value.dtype, "device": value.device}
+        target = graph.call_function(aten.empty_strided.default, (list(value.shape), traced[node]), where)
+        return graph.call_function(aten.copy.default, (target, node))
+
+    sources = {node: source_of(node) for node in output.all_input_nodes if node in traced}
+    changed = [node for node, each in sources.items() if value_of(each).stride() != traced[each]]
+    with graph.inserting_before(output):
+        for node in changed:
+            output.replace_input_with(node, restored(node))
+    return bool(changed)

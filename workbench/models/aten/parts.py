@@ -53,10 +53,13 @@ def cut(module: GraphModule) -> tuple[list[Part], dict[Node, str]]:
     """The parts, and why each other call that computes something is left to PyTorch."""
     parts, refusals = [], {}
     taken: set[Node] = set()
-    for node in module.graph.nodes:
-        if node not in taken and (anchor := anchor_at(node)):
+    anchors = {node: anchor for node in module.graph.nodes if (anchor := anchor_at(node))}
+    # A written-out norm starts with pointwise calls, which the part before it must leave alone.
+    reserved = {node for each in anchors.values() for node in each.nodes if is_step(node)}
+    for node, anchor in anchors.items():
+        if node not in taken:
             try:
-                parts.append(_largest_part(anchor, taken))
+                parts.append(_largest_part(anchor, taken | reserved))
                 taken.update(parts[-1].nodes)
             except Error as error:
                 refusals[node] = str(error)
@@ -118,8 +121,7 @@ def _part_of(anchor: Anchor, members: list[Node]) -> Part:
             each.dtype not in FLOATS or each.device != value.device
         ):
             raise Unsupported(f"It computes in {each.dtype}, and not in f32, f16 or bf16.")
-    builder = Builder(layer_of(last) or last.name, value.device)
-    builder.shape = shape_of(last)
+    builder = Builder(layer_of(last) or last.name, value.device, shape_of(last), value.dtype)
     builder.values[last] = anchor.add_to(builder)
     for node in members:
         if node not in anchor.nodes:

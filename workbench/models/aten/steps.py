@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.fx import Node
 
 from workbench.core.errors import Unsupported
@@ -61,13 +62,13 @@ _STEPS: dict[Any, Callable[..., Tensor]] = {
     aten.div.Tensor: Graph.div,
     aten.maximum.default: Graph.max,
     aten.minimum.default: Graph.min,
-    # As in Inductor's fused kernels, a value is rounded only when it is stored.
-    aten._to_copy.default: lambda g, x, *options: x,
+    aten.reciprocal.default: lambda g, x: g.div(1, x),
+    aten.rsub.Scalar: lambda g, a, b, alpha: g.sub(b, _scaled(a, alpha)),
 }
 
 
 def is_step(node: Node) -> bool:
-    return node.target in _STEPS or node.target is BATCHNORM or moves_nothing(node)
+    return node.target in _STEPS or node.target in (BATCHNORM, aten._to_copy.default) or moves_nothing(node)
 
 
 def moves_nothing(node: Node) -> bool:
@@ -84,6 +85,10 @@ def add_step(builder: Builder, node: Node) -> Tensor:
     if moves_nothing(node):
         return builder.values[node.all_input_nodes[0]]
     given = arguments(node)
+    if node.target is aten._to_copy.default:
+        # As in Inductor's fused kernels, rounding to the part's own dtype waits until the result is stored.
+        x, dtype = builder.values[given["self"]], value_of(node).dtype
+        return x if dtype in (torch.float32, builder.dtype) else builder.graph.cast(x, dtype)
     if node.target is not BATCHNORM:
         return _STEPS[node.target](builder.graph, *(builder.operand(each, shape) for each in given.values()))
     # All the graph's batchnorms are folded at its start.
