@@ -70,15 +70,14 @@ def library_call(backend, is_causal, q, k, v):
 def tuned_plans(graph, with_mma, budget, history):
     """The plans by name, and the seconds that tuning over all solvers took."""
     with tempfile.TemporaryDirectory() as folder:
-        options = {"knobs": {"global.benchmarking": 1}, "history": folder, "progress": False}
+        options = {"history": folder, "progress": False}
         started = time.perf_counter()
-        plans = {"ours": wb.plan(graph, budget=budget, **options)}
+        wb.sweep(graph, budget=budget, baseline=budget is None, **options)
         seconds = time.perf_counter() - started
+        plans = {"ours": wb.plan(graph, **options)}
         if with_mma:
-            wb.sweep(
-                graph, solver=MMA_SOLVER, budget=MMA_BUDGET, baseline=False, history=folder, progress=False
-            )
-            plans["mma"] = wb.plan(graph, solver=MMA_SOLVER, history=folder)
+            wb.sweep(graph, solver=MMA_SOLVER, budget=MMA_BUDGET, baseline=False, **options)
+            plans["mma"] = wb.plan(graph, solver=MMA_SOLVER, **options)
         for row in wb.History(folder).frame().query("status != 'ok'").itertuples():
             print(row.status, row.solver, row.config, row.message, file=sys.stderr)
         if history:
@@ -129,7 +128,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("shapes", nargs="*")
     parser.add_argument("--only", choices=SUITES, nargs="+", default=["prefill", "decode"])
-    parser.add_argument("--budget", type=int, help="configs for each shape, in place of a sweep's default")
+    parser.add_argument("--budget", type=int, help="configs for each shape; with it, sweeps time no baseline")
     parser.add_argument("--history", help="a folder to keep the sweeps in")
     options = parser.parse_args()
     device = find_device("cuda")
