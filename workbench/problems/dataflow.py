@@ -49,8 +49,9 @@ class Value(NamedTuple):
     def ndim(self) -> int:
         return len(self.shape)
 
-    def stride(self, axis: int) -> int:
-        return self.strides[axis]
+    def stride(self, axis: int | None = None) -> Any:
+        """As a tensor's."""
+        return self.strides if axis is None else self.strides[axis]
 
     def operands_of(self, *operations: str) -> tuple["Value", ...]:
         """Empty unless one of these operations computed it. Casts and copies are passed over."""
