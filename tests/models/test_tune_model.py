@@ -2,6 +2,7 @@
 
 import copy
 import json
+import pickle
 import threading
 
 import pandas as pd
@@ -15,6 +16,7 @@ from torch import nn  # noqa: E402
 
 from workbench.models.record import Timing  # noqa: E402
 from workbench.models.running import operator  # noqa: E402
+from workbench.models.running.twin import compiled_twin  # noqa: E402
 from workbench.models.tuning import stopwatch, sweeping  # noqa: E402
 
 
@@ -184,6 +186,48 @@ def test_inputs_that_the_model_changes_are_put_back_and_graph_breaks_are_noted(v
     assert tuned.record.chosen == "tuned" and "2 graphs" in str(tuned)
     tuned.model(x, cache)
     torch.testing.assert_close(cache.last, layer(x))
+
+
+class Accumulates(nn.Linear):
+    def forward(self, x, last):
+        self.total = super().forward(x) + getattr(self, "total", 0)
+        return last.copy_(self.total)
+
+
+def test_a_models_own_attributes_are_put_back_and_inference_tensors_may_be_written(verdicts):
+    model = Accumulates(32, 16, bias=False)
+    model.adjacency = torch.eye(2).to_sparse()
+    with torch.inference_mode():
+        inputs = torch.randn(8, 32), torch.zeros(8, 16)
+    assert tune(model, inputs).record.chosen == "tuned"
+    assert not hasattr(model, "total") and not inputs[1].any()
+
+
+def test_a_tuned_model_can_be_copied_pickled_and_hooked(verdicts, launched):
+    layer, x = linear()
+    tuned = tune(model := nn.Sequential(layer), x).model
+    copied, unpickled, before = copy.deepcopy(tuned), pickle.loads(pickle.dumps(tuned)), model(x)
+    layer.register_forward_hook(lambda layer, inputs, y: -y)
+    launched.clear()
+    torch.testing.assert_close([tuned(x), copied(x), unpickled(x)], [-before, before, before])
+    assert type(unpickled) is nn.Sequential and launched
+
+
+def test_twins_of_one_class_with_a_graph_break_do_not_use_up_dynamos_limit():
+    class Broken(nn.Module):
+        def forward(self, x):
+            x = x + 1
+            torch._dynamo.graph_break()
+            return x
+
+    graphs = []
+    for _ in range(10):
+
+        def backend(graph, inputs):
+            return graphs.append(graph) or graph
+
+        compiled_twin(Broken(), [[2]], backend, backend)(torch.ones(2))
+    assert len(graphs) == 10
 
 
 def test_training_mode_keeps_the_original_and_its_statistics(monkeypatch):

@@ -47,7 +47,8 @@ class Recorder:
         except Exception as error:  # PyTorch may fail in any way, and its own route must then still be tried
             self.refusals.append(why_failed(error))
             return compile_fx(graph, list(example_inputs))
-        capture.inner = _Sampler(capture, self.samples).run
+        # A sampler holds its last inputs and results, so none is kept.
+        capture.inner = lambda *arguments: _Sampler(capture, self.samples).run(*arguments)
         self.switches.append(Switch(compile_fx(graph, list(example_inputs)), capture))
         return self.switches[-1]
 
