@@ -90,6 +90,13 @@ CASES = {
         [(2, 4, 5, 16), (2, 2, 16, 16), (2, 2, 16, 16), (2, 1, 5, 16)],
         ["attention"],
     ),
+    "scaled-products": (
+        lambda: Call(
+            lambda c, a: (c.baddbmm(a, a.mT, beta=2, alpha=0.1), (c / 0).addmm(a[0], a[1].T, beta=0))
+        ),
+        [(8,), TOKENS],
+        ["matmul, mul, mul, add", "matmul"],
+    ),
     "tiled-heads": (lambda: Call(attend_with_tiled_heads), [(1, 4, 5, 16), (1, 2, 5, 16)], ["attention"]),
     "causal": (
         lambda: Call(lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True, scale=0.3)),
@@ -189,6 +196,16 @@ def test_calls_that_need_their_layout_keep_it_after_a_convolution(after):
     )
     assert call.args[0].meta["val"].is_contiguous()
     torch.testing.assert_close(result, model(x), check_stride=True)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_an_encoder_layers_masks_reach_attention(is_causal):
+    layer, x = nn.TransformerEncoderLayer(32, 2, 64, activation="gelu", batch_first=True), torch.randn(TOKENS)
+    padding = torch.arange(8) >= torch.tensor([[8], [5]])
+    later = torch.ones(8, 8, dtype=torch.bool).triu(1) if is_causal else None
+    capture, result = cut_and_run(layer.eval(), x, later, padding)
+    assert "attention" in [part.operation for part in capture.parts]
+    torch.testing.assert_close(result, layer(x, later, padding))
 
 
 def test_the_slow_path_of_multi_head_attention_makes_no_copies(monkeypatch):

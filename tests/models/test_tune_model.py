@@ -188,6 +188,19 @@ def test_inputs_that_the_model_changes_are_put_back_and_graph_breaks_are_noted(v
     torch.testing.assert_close(cache.last, layer(x))
 
 
+def test_a_view_may_be_written_after_a_graph_break(verdicts):
+    def step(layer, x):
+        half = (y := layer(x))[:4]
+        torch._dynamo.graph_break()
+        half.mul_(2)
+        return y + 1
+
+    layer, x = linear()
+    tuned = tune(model := Call(step, layer), x)
+    assert tuned.record.chosen == "tuned"
+    torch.testing.assert_close(tuned.model(x), model(x))
+
+
 class Accumulates(nn.Linear):
     def forward(self, x, last):
         self.total = super().forward(x) + getattr(self, "total", 0)
@@ -228,6 +241,17 @@ def test_twins_of_one_class_with_a_graph_break_do_not_use_up_dynamos_limit():
 
         compiled_twin(Broken(), [[2]], backend, backend)(torch.ones(2))
     assert len(graphs) == 10
+
+
+def test_a_number_that_changes_with_each_call_is_not_compiled_for_each_value():
+    graphs = []
+
+    def backend(graph, inputs):
+        return graphs.append(graph) or graph
+
+    twin = compiled_twin(Call(lambda x, step: x + step), [[2]], backend, backend)
+    assert [twin(torch.zeros(2), step)[0] for step in range(2, 9)] == list(range(2, 9))
+    assert len(graphs) == 2
 
 
 def test_training_mode_keeps_the_original_and_its_statistics(monkeypatch):

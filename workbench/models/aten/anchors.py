@@ -11,7 +11,7 @@ from workbench.core.errors import Unsupported
 from workbench.graph.graph import Tensor
 from workbench.models.aten.builder import Builder
 from workbench.models.aten.nodes import arguments, aten, is_call, value_of
-from workbench.models.aten.steps import shape_of
+from workbench.models.aten.steps import scaled, shape_of
 
 PRODUCTS = (aten.mm.default, aten.addmm.default)
 
@@ -40,8 +40,10 @@ def _matmul(builder: Builder, node: Node) -> Tensor:
 
 def _matmul_with_bias(builder: Builder, node: Node) -> Tensor:
     given = arguments(node)
-    _require(given["alpha"] == given["beta"] == 1, "addmm with alpha or beta")
-    return _matmul(builder, node) + builder.operand(given["self"], builder.shape)
+    product = scaled(_matmul(builder, node), given["alpha"])
+    if not given["beta"]:  # the bias may then hold anything, even NaN
+        return product
+    return product + scaled(builder.operand(given["self"], builder.shape), given["beta"])
 
 
 def _per_axis(values: list[int], image: Tensor) -> list[int]:
@@ -159,6 +161,7 @@ _CALLS: dict[Any, Callable[..., Tensor]] = {
     aten.mm.default: _matmul,
     aten.bmm.default: _matmul,
     aten.addmm.default: _matmul_with_bias,
+    aten.baddbmm.default: _matmul_with_bias,
     aten.convolution.default: _convolution,
     aten.max_pool2d_with_indices.default: _pool,
     aten.avg_pool2d.default: _pool,

@@ -18,26 +18,30 @@ _ABSENT_OPTIONS += ["use_separate_proj_weight", "static_k", "static_v"]
 _PROJECTIONS = ("in_proj_weight", "in_proj_bias", "out_proj_weight", "out_proj_bias")
 
 
-def _self_attention(x: Tensor, heads: int, *projections: Tensor) -> Tensor:
-    """Of (batch, sequence, width), with `_PROJECTIONS`."""
+def _self_attention(x: Tensor, heads: int, *projections: Tensor, hidden: Tensor | None = None) -> Tensor:
+    """Of (batch, sequence, width), with `_PROJECTIONS`.
+
+    The fast paths hide a key wherever their mask is not 0. It is (batch, key), or has all four axes.
+    """
+    seen = None if hidden is None else (hidden if hidden.dim() == 4 else hidden[:, None, None]) == 0
     q, k, v = F.linear(x, *projections[:2]).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-    return F.linear(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2), *projections[2:])
+    return F.linear(
+        F.scaled_dot_product_attention(q, k, v, seen).transpose(1, 2).flatten(2), *projections[2:]
+    )
 
 
 def _fast_attention(query: Tensor, key: Tensor, value: Tensor, width: int, heads: int, *rest: Any) -> Any:
     mask, need_weights = (*rest[4:], None)[0], (*rest[5:], True)[0]
-    if mask is not None or need_weights or not query is key is value:
+    if need_weights or not query is key is value:
         return NotImplemented
-    return _self_attention(query, heads, *rest[:4]), query.new_empty(0)
+    return _self_attention(query, heads, *rest[:4], hidden=mask), query.new_empty(0)
 
 
 def _fast_encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Any:
     projections, (uses_gelu, norms_first, eps), norms, mlp = rest[:4], rest[4:7], rest[7:11], rest[11:15]
-    if any(mask is not None for mask in rest[15:16]):
-        return NotImplemented
 
     def attend(x: Tensor) -> Tensor:
-        return _self_attention(x, heads, *projections)
+        return _self_attention(x, heads, *projections, hidden=(*rest[15:], None)[0])
 
     def feed_forward(x: Tensor) -> Tensor:
         return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(x, *mlp[:2])), *mlp[2:])

@@ -33,7 +33,7 @@ def _power(g: Graph, x: Tensor, exponent: Any) -> Tensor:
     return x * x if exponent == 2 else x * x * x
 
 
-def _scaled(value: Any, alpha: Any) -> Any:
+def scaled(value: Any, alpha: Any) -> Any:
     return value if alpha == 1 else value * alpha
 
 
@@ -55,15 +55,15 @@ _STEPS: dict[Any, Callable[..., Tensor]] = {
     aten.hardsigmoid.default: _hard_sigmoid,
     aten.hardswish.default: lambda g, x: x * _hard_sigmoid(g, x),
     aten.pow.Tensor_Scalar: _power,
-    aten.add.Tensor: lambda g, a, b, alpha: g.add(a, _scaled(b, alpha)),
-    aten.sub.Tensor: lambda g, a, b, alpha: g.sub(a, _scaled(b, alpha)),
+    aten.add.Tensor: lambda g, a, b, alpha: g.add(a, scaled(b, alpha)),
+    aten.sub.Tensor: lambda g, a, b, alpha: g.sub(a, scaled(b, alpha)),
     aten.mul.Tensor: Graph.mul,
     aten.mul.Scalar: Graph.mul,
     aten.div.Tensor: Graph.div,
     aten.maximum.default: Graph.max,
     aten.minimum.default: Graph.min,
     aten.reciprocal.default: lambda g, x: g.div(1, x),
-    aten.rsub.Scalar: lambda g, a, b, alpha: g.sub(b, _scaled(a, alpha)),
+    aten.rsub.Scalar: lambda g, a, b, alpha: g.sub(b, scaled(a, alpha)),
 }
 
 

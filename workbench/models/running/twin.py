@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import torch
 from torch._dynamo import config as dynamo_config
 
-from workbench.models.running.state import shapes_in
+from workbench.models.running.state import reachable
 
+_numbers = itertools.count()
 # After a graph break Dynamo compiles the class's own code, for which the graphs of all twins count together.
-_MOST_GRAPHS = 64
+_GRAPHS_PER_TWIN = 4
 
 
 def compiled_twin(
@@ -20,22 +22,33 @@ def compiled_twin(
 ) -> torch.nn.Module:
     """It is an instance of the model's class, and shares its parameters, buffers, hooks and mode.
 
-    Inputs of these shapes go to `backend`. Others go to `fallback`, where PyTorch may make a graph for
-    sizes that vary. Dynamo would otherwise take that graph for these shapes too.
+    Inputs of these shapes go to `backend`, if they hold the same Python numbers as the first such call.
+    Others go to `fallback`, where PyTorch may make one graph for sizes and numbers that vary. Dynamo would
+    otherwise take that graph for these inputs too.
 
     Compiled code cannot be pickled, so a pickle holds the original class.
     """
-    kind, limit = type(model), max(dynamo_config.recompile_limit, _MOST_GRAPHS)
+    kind, number = type(model), next(_numbers)
+    limit = dynamo_config.recompile_limit + _GRAPHS_PER_TWIN * number
     # Dynamo would miss a hook that is added later. Its public `patch` takes 30 µs a call.
     configure = dynamo_config._make_closure_patcher(recompile_limit=limit, skip_nnmodule_hook_guards=False)
-    tuned = torch.compile(_entry_to(kind), backend=backend, dynamic=False)
-    general = torch.compile(_entry_to(kind), backend=fallback)
+    tuned = torch.compile(_entry_to(kind, number), backend=backend, dynamic=False)
+    general = torch.compile(_entry_to(kind, number), backend=fallback)
+
+    shapes = sorted(shapes)  # keywords may come in any order
+    first: dict[str, set[float]] = {}
+
+    def is_like_example(held: list[Any]) -> bool:
+        if sorted(list(each.shape) for each in held if isinstance(each, torch.Tensor)) != shapes:
+            return False
+        numbers = {each for each in held if type(each) in (int, float)}
+        return first.setdefault("numbers", numbers) == numbers
 
     @functools.wraps(kind.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return kind.forward(self, *args, **kwargs)
-        compiled = tuned if sorted(shapes_in((args, kwargs))) == shapes else general
+        compiled = tuned if is_like_example(list(reachable((args, kwargs)))) else general
         revert = configure()
         try:
             return compiled(self, *args, **kwargs)
@@ -50,7 +63,6 @@ def compiled_twin(
         other.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return other
 
-    shapes = sorted(shapes)  # keywords may come in any order
     members = {"forward": forward, "__module__": kind.__module__, "__reduce_ex__": as_original}
     members["__deepcopy__"] = getattr(kind, "__deepcopy__", deep_copy)
     twin: torch.nn.Module = object.__new__(type(kind.__name__, (kind,), members))
@@ -58,10 +70,14 @@ def compiled_twin(
     return twin
 
 
-def _entry_to(kind: type[torch.nn.Module]) -> Callable[..., Any]:
-    """Dynamo keeps only so many graphs for a code object, so each entry gets a code object of its own."""
+def _entry_to(kind: type[torch.nn.Module], number: int) -> Callable[..., Any]:
+    """Dynamo keeps only so many graphs for a code object, so each entry gets a code object of its own.
+
+    It remembers by name which sizes have varied, so each twin gets a name of its own.
+    """
 
     def entry(self: Any, *args: Any, **kwargs: Any) -> Any:
         return kind.forward(self, *args, **kwargs)
 
-    return FunctionType(entry.__code__.replace(), entry.__globals__, closure=entry.__closure__)
+    code = entry.__code__.replace(co_name=f"entry_{number}")
+    return FunctionType(code, entry.__globals__, closure=entry.__closure__)

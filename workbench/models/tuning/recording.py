@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._inductor.compile_fx import compile_fx
 from torch.fx import GraphModule, Interpreter, Node
+from torch.utils._pytree import tree_map_only
 
 from workbench.models.aten.parts import Part
 from workbench.models.running.capture import Capture, why_failed
@@ -65,6 +66,9 @@ class _Sampler(Interpreter):
 
     def run_node(self, node: Node) -> Any:
         value = super().run_node(node)
+        if node.op == "output":
+            # Like Inductor's results, these must have no `_base`, for which the next graph would be compiled.
+            return tree_map_only(torch.Tensor, torch.Tensor.detach, value)
         for sample in self._wanted.pop(node, ()):
             sample.values[node] = value.detach() if isinstance(value, torch.Tensor) else value
         return value
