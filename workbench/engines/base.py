@@ -271,6 +271,9 @@ class Clock(ABC):
     def time_us(self, launch: Launch, evict: Sequence[Buffer] = ()) -> float:
         """Times one launch. The buffers in `evict` are first flushed from the caches."""
 
+    def calibrate(self, sample: Callable[[], float]) -> None:  # noqa: B027
+        """Runs before a trial's samples. `sample` restores the inputs, and calls `time_us`."""
+
     def repeated(self, launch: Launch, count: int) -> Launch:
         """`count` launches back to back, with the least gap between them."""
 

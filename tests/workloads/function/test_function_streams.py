@@ -69,3 +69,13 @@ def test_an_older_driver_waits_for_every_stream_and_says_so(monkeypatch):
         assert clock.time_us(launch, [meter.engine.allocate(16)]) >= LEAST_US
         assert clock.time_us(clock.repeated(launch, 3)) >= 3 * LEAST_US
     assert "includes the host's" in clock.columns()["message"]
+
+
+def test_the_streams_that_libraries_hold_are_found():
+    cupy, torch = pytest.importorskip("cupy"), pytest.importorskip("torch")
+    from workbench.engines.cuda.driver import live_streams
+
+    streams = cupy.cuda.Stream(non_blocking=True), torch.cuda.Stream()
+    with open_meter(find_device("cuda")).engine.active():
+        found = live_streams()
+    assert found[streams[0].ptr] is streams[0] and streams[1].cuda_stream in found and 0 not in found

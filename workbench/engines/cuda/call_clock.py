@@ -10,7 +10,7 @@ from typing import Any
 from cuda.bindings import driver as bindings
 
 from workbench.engines.base import Buffer, Clock, Engine, Launch
-from workbench.engines.cuda.driver import ForeignEvent, Stream, checked
+from workbench.engines.cuda.driver import ForeignEvent, Stream, checked, live_streams
 
 Holding = Callable[[Stream, float, bool], AbstractContextManager[None]]
 
@@ -20,6 +20,10 @@ _GATING_DRIVER = 12050  # the CUDA release that added cuCtxWaitEvent and cuCtxRe
 _PATIENT_HOLD_US = 50_000
 _SPARE_HOLD_US = 500
 _EXPIRIES_TO_BELIEVE = 2
+_LONGEST_CALIBRATED_US = 400
+_CALIBRATING_SAMPLES = 5
+_LEAST_GAIN_US = 0.2
+_MOST_STREAMS = 16
 
 
 def call_clock(holding: Holding) -> Clock:
@@ -56,7 +60,7 @@ class WaitingClock(Clock):
 
 
 class CallClock(Clock):
-    """It holds the default stream, which libraries use unless told otherwise, and gates all the others."""
+    """It holds one stream, at first the default one, and gates all the others."""
 
     def __init__(self, holding: Holding) -> None:
         self._holding, self._context = holding, checked(bindings.cuCtxGetCurrent())
@@ -66,6 +70,7 @@ class CallClock(Clock):
         self._held_us: list[float] = []  # its time for each call that returned while the device was held
         self._expiries = 0
         self._calls = 1  # in a sample
+        self._stream, self._stream_owner = _DEFAULT_STREAM, None
 
     def run(self, engine: Engine, launch: Launch) -> None:
         # A non-blocking stream does not wait for the inputs to be restored, nor the check for that stream.
@@ -73,16 +78,35 @@ class CallClock(Clock):
         self._unheld_us = min(self._unheld_us, _host_us(launch))
         checked(bindings.cuCtxSynchronize())
 
+    def calibrate(self, sample: Callable[[], float]) -> None:
+        """Finds the function's own stream, since a hop from the held one and back takes about 2 µs.
+
+        A sample spans every stream whichever is held, so a poor choice cannot make it too short.
+        """
+        if sample() > _LONGEST_CALIBRATED_US or self._expiries or not (others := live_streams()):
+            return
+
+        def time_on(stream: int) -> float:
+            self._stream = stream
+            return statistics.median(sample() for _ in range(_CALIBRATING_SAMPLES))
+
+        times = {_DEFAULT_STREAM: time_on(_DEFAULT_STREAM) - _LEAST_GAIN_US}
+        times |= {stream: time_on(stream) for stream in list(others)[-_MOST_STREAMS:]}
+        self._stream = min(times, key=times.__getitem__)
+        self._stream_owner = others.get(self._stream)  # or it could be destroyed
+
     def time_us(self, launch: Launch, evict: Sequence[Buffer] = ()) -> float:
-        with self._holding(None, self._hold_us(), bool(evict)):
-            self._start.record(_DEFAULT_STREAM)
+        if self._stream != _DEFAULT_STREAM:  # it may not wait for the inputs to be restored
+            checked(bindings.cuCtxSynchronize())
+        with self._holding(self._stream or None, self._hold_us(), bool(evict)):
+            self._start.record(self._stream)
             # Gated by an earlier event, another stream would start before the clock does.
             checked(bindings.cuCtxWaitEvent(self._context, self._start.handle))
             host_us = _host_us(launch)
             # A timed event for the whole context would come microseconds late, so one stream waits instead.
             checked(bindings.cuCtxRecordEvent(self._context, self._joined.handle))
-            self._joined.hold_back(_DEFAULT_STREAM)
-            self._end.record(_DEFAULT_STREAM)
+            self._joined.hold_back(self._stream)
+            self._end.record(self._stream)
             if self._start.query():
                 self._expiries += 1
             else:

@@ -1,5 +1,8 @@
 """The seam between PyCUDA, cuda-bindings and other libraries' streams, and their errors as ours."""
 
+import gc
+import itertools
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import pycuda.driver as cuda
@@ -32,6 +35,26 @@ def as_stream(stream: Any) -> Stream:
     if isinstance(handle, bool) or not isinstance(handle, int | bindings.CUstream) or int(handle) < 0:
         raise Error(f"stream must be a PyCUDA, PyTorch or CuPy stream, or its handle, not {stream!r}.")
     return None if int(handle) in (0, _LEGACY_STREAM) else int(handle)
+
+
+def live_streams() -> dict[int, Any]:
+    """By handle, the other streams that Python's libraries hold in this context. The driver lists none."""
+    objects = gc.get_objects()
+    kinds = {kind for kind in set(map(type, objects)) if _is_stream_class(kind)}
+    context, found = int(checked(bindings.cuCtxGetCurrent())), {}
+    for each in itertools.compress(objects, map(kinds.__contains__, map(type, objects))):
+        with suppress(Exception):  # it may be closed, or of another kind of device
+            handle = as_stream(each)
+            if isinstance(handle, int) and int(checked(bindings.cuStreamGetCtx(handle))) == context:
+                found[handle] = each
+    return found
+
+
+def _is_stream_class(kind: type) -> bool:
+    """An external stream is left out, because its owner may have destroyed it."""
+    declared = {name for base in kind.__mro__ for name in vars(base)} if "Stream" in kind.__name__ else ()
+    is_known = "__cuda_stream__" in declared or "cuda_stream" in declared or "launch_host_func" in declared
+    return is_known and "External" not in kind.__name__
 
 
 def handle_of(stream: Stream) -> int:

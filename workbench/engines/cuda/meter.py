@@ -47,10 +47,8 @@ class CudaMeter(Meter):
             self._answer = engine.allocate(24)
             self._zeros = zeros = engine.allocate(max(_LEAST_FLUSH_BYTES, 4 * device.l2_bytes))
             self.fill(zeros.pointer, 0, zeros.nbytes)
-            flushed = zeros.pointer, zeros.nbytes // 16, self._answer.pointer
-            self._flushes = {
-                each: self._bind_to(each, "flush_cache", *flushed) for each in (self.stream, None)
-            }
+            self._flushed = zeros.pointer, zeros.nbytes // 16, self._answer.pointer
+            self._flush = self._bind("flush_cache", *self._flushed)
 
     def fill(self, pointer: int, byte: int, nbytes: int) -> None:
         if nbytes:
@@ -89,7 +87,7 @@ class CudaMeter(Meter):
         arguments = (self._released_pointer, np.uint32(self._ticket), int(1000 * limit_us))
         hold = self._kernels["hold_stream"].bind(*arguments, stream=stream)
         if is_cold:
-            self._flushes[stream]()
+            (self._flush if stream is self.stream else self._bind_to(stream, "flush_cache", *self._flushed))()
         hold()
         try:
             yield

@@ -26,6 +26,7 @@ _MOST_REPEATS = 256
 _HOST_COST_CALLS = 5
 # torch.compile records its CUDA graph in the second call, and replays it from the third.
 _FIRST_CALLS = 3
+_LONGEST_CALIBRATED_SECONDS = 0.1
 _LEAST_REST_US = 100  # the gap between two samples is as long
 
 
@@ -226,6 +227,8 @@ class Trials:
         if was_idle and loaded.run_seconds < warming.MOST_SECONDS / 4:  # a longer run has warmed it already
             limit_s = min(warming.MOST_SECONDS, self._assignment.timeout / 10)
             warming.warm(lambda: self._time(loaded), limit_s)
+        if loaded.run_seconds < _LONGEST_CALIBRATED_SECONDS:
+            loaded.clock.calibrate(lambda: self._time(loaded))
         # A kernel that overwrites its input must get it back between launches, so it cannot be repeated.
         if not self._assignment.is_cold and not loaded.overwrites:
             once = max(loaded.clock.time_us(loaded.invocation.launch), 1)
