@@ -1,7 +1,12 @@
-"""What the host pays on a GPU: a bound call against a bare PyCUDA launch, and polling against blocking."""
+"""What the host pays on a GPU: bound calls, calls on PyTorch tensors, and polling against blocking.
 
+Name any of `bound`, `pytorch` and `waiting` to run only those.
+"""
+
+import itertools
 import json
 import statistics
+import sys
 import time
 
 import numpy as np
@@ -61,6 +66,31 @@ def call_overhead():
         print(f"| {name} | {median:.2f} | {median / medians[0]:.2f}× |")
 
 
+def pytorch_calls():
+    """A plan's call waits for its kernel, so its time includes the GPU's latency. PyTorch's only enqueues."""
+    import torch
+
+    g = wb.Graph()
+    g.output("c", g.tensor("a", (64, 64), "f16") @ g.tensor("b", (64, 64), "f16"))
+    plan = wb.plan(g, history=False)
+    a, b, c, *others = (torch.ones(64, 64, dtype=torch.float16, device="cuda") for _ in range(19))
+    alternating, unseen = itertools.cycle(others), itertools.cycle(a.repeat(4096, 1, 1).unbind())
+    bound, stream = plan.bind(a=a, b=b, c=c), torch.cuda.current_stream()
+    calls = {
+        "`plan(a=, b=, c=)`": lambda: plan(a=a, b=b, c=c),
+        "`plan(a=, b=)`, which allocates `c`": lambda: plan(a=a, b=b),
+        "The same, with 16 tensors in turn as `a`": lambda: plan(a=next(alternating), b=b),
+        "The same, with `a` at a new address each time": lambda: plan(a=next(unseen), b=b),
+        "`torch.matmul`, and a wait": lambda: (torch.matmul(a, b), stream.synchronize()),
+        "`torch.matmul`, with no wait": lambda: torch.matmul(a, b),
+        "A bound call, with no wait": bound,
+    }
+    rounds = [[host_us(call) for call in calls.values()] for _ in range(ROUNDS // 4)]
+    print("\n| Call on PyTorch tensors | Host µs |\n|---|---|")
+    for name, column in zip(calls, zip(*rounds, strict=True), strict=True):
+        print(f"| {name} | {statistics.median(column):.1f} |")
+
+
 def waiting():
     print("\n| Kernel, µs | Busy wait, µs | Host latency, µs | Share of a core |\n|---|---|---|---|")
     for microseconds in (10, 1000, 20_000):
@@ -76,5 +106,6 @@ def waiting():
 
 if __name__ == "__main__":
     print(pycuda.autoprimaryctx.device.name())
-    call_overhead()
-    waiting()
+    parts = {"bound": call_overhead, "pytorch": pytorch_calls, "waiting": waiting}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

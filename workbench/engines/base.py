@@ -225,6 +225,11 @@ class Engine(ABC):
     def run(self, launch: Launch, stream: Any) -> None:
         """Launches and waits."""
 
+    def run_standalone(self, launch: Launch, stream: Any) -> None:
+        """As `run`, from any thread and outside `active()`, at the least cost to the host."""
+        with self.active():
+            self.run(launch, stream)
+
     @abstractmethod
     def wait(self, stream: Any) -> None: ...
 

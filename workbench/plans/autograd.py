@@ -1,10 +1,10 @@
 """Keeps PyTorch's gradients from being silently wrong. A plan's kernels are invisible to autograd."""
 
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from workbench.core.cautions import warn
 from workbench.workloads.user.libraries import library_of
 
 
@@ -12,10 +12,9 @@ def warn_of_gradients(arguments: Mapping[str, Any]) -> None:
     tensors = {name: value for name, value in arguments.items() if library_of(value) == "torch"}
     names = [name for name, value in tensors.items() if getattr(value, "requires_grad", False)]
     if names and sys.modules["torch"].is_grad_enabled():
-        warnings.warn(
+        warn(
             f"A plan is not differentiable, so no gradient flows through {', '.join(map(repr, names))}. "
-            "Call it under torch.no_grad(), or pass detached tensors.",
-            stacklevel=4,
+            "Call it under torch.no_grad(), or pass detached tensors."
         )
 
 

@@ -56,6 +56,10 @@ class Binding:
         self._streams = [array.stream for array in self._arrays.values() if array.stream is not None]
         self._copies: dict[str, Buffer] = {}
 
+    @property
+    def has_copies(self) -> bool:
+        return bool(self._copies)
+
     def choose_stream(self, given: Any) -> Any:
         """The caller's; or else the current one of PyTorch or CuPy; or else one that an array exports."""
         if given is None:

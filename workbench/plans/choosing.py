@@ -28,10 +28,11 @@ _NO_FAULT = ("ok", "timeout")
 class Decision:
     search_space: SearchSpace
     config: Config
-    origin: str  # "heuristic", "stored", "measured" or "given"
+    origin: str  # "heuristic", "stored", "measured", "given" or "saved"
     trial: Row | None = None
     # What the stored winner was checked with, if that rules it out.
     change: str | None = None
+    saved_time_us: float | None = None  # of the trial that chose it, before it was saved
 
     @cached_property
     def solution(self) -> Solution:
@@ -40,11 +41,17 @@ class Decision:
         )
 
     @cached_property
+    def source_hash(self) -> str:
+        return digest(sources_object(self.solution.kernels))
+
+    @property
     def has_same_source(self) -> bool:
         """Whether the trial ran the code that this decision builds."""
-        return self.trial is None or self.trial["source_hash"] == digest(
-            sources_object(self.solution.kernels)
-        )
+        return self.trial is None or self.trial["source_hash"] == self.source_hash
+
+    @property
+    def time_us(self) -> float | None:
+        return self.trial["time_us"] if self.trial else self.saved_time_us
 
     @property
     def is_current(self) -> bool:
@@ -117,6 +124,17 @@ def by_heuristic(search_spaces: Sequence[SearchSpace], trials: Iterable[Row] = (
                 return tried if has_passed and needs_trial else Decision(search_space, config, origin)
             failed.append(tried)
     return failed[0]
+
+
+def from_config(
+    search_spaces: Sequence[SearchSpace], solver: str | None, config: Mapping[str, Any], origin: str
+) -> Decision | None:
+    """A choice from a file, if it is legal today."""
+    for each in search_spaces:
+        if each.solver.id == solver:
+            legal = legal_config(each, with_gained_knobs(each, {"config": config_json(config)}))
+            return None if legal is None else Decision(each, legal, origin)
+    return None
 
 
 def from_trials(

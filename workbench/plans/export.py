@@ -2,14 +2,33 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from workbench.core import version
 from workbench.core.cautions import UncheckedWarning, warn
 from workbench.core.errors import Error
 from workbench.plans.choosing import Decision
+from workbench.workloads.base import Program
+
+FORMAT = "workbench-plan"
+VERSION = 1
 
 
 def as_json(decisions: Sequence[Decision]) -> str:
+    return json.dumps(_document(decisions), indent=1)
+
+
+def as_saved(program: Program, decisions: Sequence[Decision], settings: Mapping[str, Any]) -> str:
+    """The choices, with all that it takes to make the plan again but a user's own code."""
+    document, graph = _document(decisions), program.graph_json()
+    for entry, decision in zip(document["problems"], decisions, strict=True):
+        entry["source_hash"] = decision.source_hash
+    document |= {"release": version.VERSION, "subject": program.name, "settings": settings}
+    return json.dumps(document | {"graph": graph and json.loads(graph)}, indent=1) + "\n"
+
+
+def _document(decisions: Sequence[Decision]) -> dict[str, Any]:
     warn_if_unchecked(decisions)
     problems = [
         {
@@ -19,12 +38,12 @@ def as_json(decisions: Sequence[Decision]) -> str:
             "solver": decision.search_space.solver.id,
             "config": decision.config,
             "origin": decision.origin,
-            "time_us": decision.trial and decision.trial["time_us"],
+            "time_us": decision.time_us,
             **decision.solution.geometry,
         }
         for decision in decisions
     ]
-    return json.dumps({"format": "workbench-plan", "version": 1, "problems": problems}, indent=1)
+    return {"format": FORMAT, "version": VERSION, "problems": problems}
 
 
 def as_header(decisions: Sequence[Decision]) -> str:
@@ -50,7 +69,14 @@ def as_header(decisions: Sequence[Decision]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def comment(lines: Sequence[str]) -> str:
+    """A C comment that no name in it can end early."""
+    text = "\n".join(f" * {line}".rstrip() for line in "\n".join(lines).splitlines())
+    return "/*\n" + re.sub(r"\*(?=[/\\])|/(?=\*)", r"\g<0> ", text) + "\n */"
+
+
 def warn_if_unchecked(decisions: Sequence[Decision]) -> None:
     for each in decisions:
-        if warning := each.doubt or each.search_space.workload.export_warning(each.config, each.trial):
+        has_trial = each.trial is not None or each.saved_time_us is not None
+        if warning := each.doubt or each.search_space.workload.export_warning(each.config, has_trial):
             warn(warning, UncheckedWarning)

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,20 +12,23 @@ import numpy as np
 from workbench.core.errors import Error, Unsupported
 from workbench.core.files import PathLike, write_atomically
 from workbench.core.units import format_bytes
-from workbench.engines.base import Buffer, Engine
-from workbench.graph.buffers import BufferId, as_part
+from workbench.engines.base import Buffer, Engine, Launch
+from workbench.engines.compiling import compile_kernel
+from workbench.graph.buffers import as_part
 from workbench.plans import export
 from workbench.plans.autograd import version_bumper, warn_of_gradients
 from workbench.plans.binding import Binding, workspace_pointer
 from workbench.plans.bound_call import BoundCall
 from workbench.plans.choosing import Decision
-from workbench.plans.invokers import invoker_for
-from workbench.solvers.base import InvokeParams, Invoker, in_sequence
+from workbench.plans.invokers import Invocations, invocations_of, invoker_for
+from workbench.plans.known_calls import Addresses, KnownCall, remember, signature_of
+from workbench.solvers.base import InvokeParams, in_sequence
+from workbench.solvers.settings import BUSY_WAIT
 from workbench.space.knobs import Config, format_config
 from workbench.space.tiles import LoweringConfig
 from workbench.workloads.base import Program
 
-_ALREADY_THERE = Invoker(lambda params: ())
+_AT_ONCE = contextlib.nullcontext()  # calls that bring their own workspaces need not take turns
 
 
 class Plan:
@@ -41,13 +44,21 @@ class Plan:
         self._prepare_launches(engine)
         self._own_workspace: Buffer | None = None
         self._prepacked: dict[int, tuple[Any, Buffer]] = {}  # by step, with the array that it was made from
-        self._calling = threading.Lock()  # calls share that workspace
+        self._constants = {
+            index: str(as_part(step.inputs[1]).buffer)
+            for index, step in enumerate(program.steps)
+            if decisions[index].solution.prepacked_size
+        }
+        self._known_calls: dict[Hashable, KnownCall] = {}
+        self._usual_workspace_size = self._workspace_needed(any_mode=False)
+        self._calling = threading.Lock()  # calls share the plan's own workspace
         self.engine, self.device = engine.device.engine, engine.device.name
         self.problems: list[str] = [decision.search_space.problem.key for decision in decisions]
         self.solvers: list[str] = [decision.search_space.solver.id for decision in decisions]
         self.configs: list[Config] = [dict(decision.config) for decision in decisions]
         self.origins: list[str] = [decision.origin for decision in decisions]
         self.notes: list[str] = list(dict.fromkeys(filter(None, (decision.note for decision in decisions))))
+        self.settings: dict[str, Any] = {}  # the knobs of no solver that were given, which `save` keeps
         self.workspace_size: int = self._workspace_needed(any_mode=True)
 
     def __repr__(self) -> str:
@@ -65,6 +76,7 @@ class Plan:
     @busy_wait_us.setter
     def busy_wait_us(self, value: int) -> None:
         self._engine = self._engine.with_busy_wait(value)
+        self.settings[BUSY_WAIT] = int(value)
 
     @property
     def tiles(self) -> list[LoweringConfig | None]:
@@ -83,24 +95,31 @@ class Plan:
     ) -> dict[str, Any]:
         """Runs and waits. Results that are not passed in are made, by the library of the inputs."""
         arguments, scalars = self._arguments(tensors, named, fp16_alt)
+        signature, addresses = (None, ()) if scalars else signature_of(arguments, workspace)
+        known = self._known_calls.get(signature)
+        if known is None or known.requires_grad:
+            warn_of_gradients(arguments)
+        if known and known.accepts(addresses):
+            return self._call_again(known, addresses, arguments, stream, workspace, fp16_alt)
         engine = self._engine
         binding = Binding(self._ports, arguments, engine, may_copy=True)
         stream = binding.choose_stream(stream)
-        with self._calling if workspace is None else contextlib.nullcontext(), engine.active():
+        with self._calling if workspace is None else _AT_ONCE, engine.active():
             if workspace is None:
-                needed = self._workspace_needed(any_mode=fp16_alt)
-                if needed and (self._own_workspace is None or self._own_workspace.nbytes < needed):
-                    self._own_workspace = engine.allocate(needed)
-                base = self._own_workspace.pointer if self._own_workspace else 0
+                base = self._own_workspace_pointer(fp16_alt)
             else:
                 base = workspace_pointer(workspace, self.workspace_size, binding)
             pointers, call = binding.place(stream), InvokeParams((), (), base, stream, fp16_alt, scalars)
-            invocations, _kept = self._with_constants(self._invocations(pointers, call), arguments)
-            launch = in_sequence([invoker.bind(params) for invoker, params in invocations])
+            kept = self._prepack(pointers, call, arguments)
+            launch = self._launch(pointers, call, kept)
             if bump_versions := version_bumper(binding.written):
                 bump_versions()
             engine.run(launch, stream)
             binding.copy_back()
+        if signature and KnownCall.can_follow(binding, self._ports, arguments):
+            known = known or KnownCall(self._ports, arguments, binding.results, self.workspace_size)
+            known.accept(addresses)
+            remember(self._known_calls, signature, known)
         return binding.results
 
     def bind(
@@ -115,6 +134,7 @@ class Plan:
     ) -> BoundCall:
         """Does all of a call's work but the launches. Every tensor must be given, ready to use in place."""
         arguments, scalars = self._arguments(tensors, named, fp16_alt)
+        warn_of_gradients(arguments)
         engine = self._engine
         binding = Binding(self._ports, arguments, engine, may_copy=False)
         handle, current = binding.choose_stream(stream), binding.current_stream if stream is None else None
@@ -128,9 +148,33 @@ class Plan:
             else:
                 base = 0
             pointers, call = binding.place(handle), InvokeParams((), (), base, handle, fp16_alt, scalars)
-            invocations, kept = self._with_constants(self._invocations(pointers, call), arguments)
+            kept = self._prepack(pointers, call, arguments)
+            invocations = self._invocations(pointers, call, kept)
             owned = (arguments, workspace, stream, kept)
             return BoundCall(binding, invocations, handle, current, owned)
+
+    def save(self, path: PathLike) -> None:
+        """Writes the choices, the settings and the graph as JSON, for `wb.Plan.load`."""
+        write_atomically(Path(path), export.as_saved(self._program, self._decisions, self.settings).encode())
+
+    @staticmethod
+    def load(
+        path: PathLike,
+        subject: Any = None,
+        *,
+        engine: str | None = None,
+        device: int | None = None,
+        knobs: Mapping[str, Any] | None = None,
+        history: Any = None,
+    ) -> "Plan":
+        """Builds a saved plan, and measures nothing. It warns of what no longer fits, and plans that afresh.
+
+        `subject` is the kernel or function that was planned; a graph is in the file. `knobs` replaces saved
+        settings. `history` is read only for what is planned afresh.
+        """
+        from workbench.plans.shipping.loading import load_plan
+
+        return load_plan(path, subject, engine, device, knobs, history)
 
     def to_json(self) -> str:
         return export.as_json(self._decisions)
@@ -145,11 +189,37 @@ class Plan:
         return self._program.triton_config(self.configs)
 
     def export(self, path: PathLike) -> None:
-        """Writes JSON or a header, as the file's suffix says."""
+        """Writes JSON, a header of the config, or a .cu with its header, as the file's suffix says."""
         target = Path(path)
-        if target.suffix not in (".json", ".h", ".cuh", ".hpp"):
-            raise Error(f"Cannot tell the format of {target}: its suffix must be .json, .h, .cuh or .hpp.")
-        write_atomically(target, (self.to_json() if target.suffix == ".json" else self.to_header()).encode())
+        if target.suffix == ".cu":
+            self._export_cuda(target)
+        elif target.suffix in (".json", ".h", ".cuh", ".hpp"):
+            write_atomically(
+                target, (self.to_json() if target.suffix == ".json" else self.to_header()).encode()
+            )
+        elif target.suffix in (".c", ".cc", ".cpp"):
+            raise Unsupported(
+                f"Cannot write {target}: only a plan for the cuda engine exports as source, to .cu."
+            )
+        else:
+            raise Error(
+                f"Cannot tell the format of {target}: its suffix must be .json, .h, .cuh, .hpp or .cu."
+            )
+
+    def _export_cuda(self, target: Path) -> None:
+        from workbench.plans.shipping.cuda_source import CudaSource
+
+        engine = self._engine
+        with engine.active():
+            code = CudaSource(
+                target.stem,
+                self._program,
+                self._decisions,
+                lambda s: engine.load(compile_kernel(s, engine.device)),
+            )
+        source, header = code.source(), code.header()
+        write_atomically(target, source.encode())
+        write_atomically(target.with_suffix(".h"), header.encode())
 
     def _prepare_launches(self, engine: Engine) -> None:
         program, decisions = self._program, self._decisions
@@ -160,15 +230,61 @@ class Plan:
     def _arguments(
         self, tensors: Any, named: dict[str, Any], fp16_alt: Any
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        arguments = by_name(tensors, named)
+        arguments = named if tensors is None else by_name(tensors, named)
+        if fp16_alt is not False:
+            self._check_mode(fp16_alt)
+        return arguments, self._take_scalars(arguments)
+
+    def _check_mode(self, fp16_alt: Any) -> None:
         if not isinstance(fp16_alt, int | np.bool_) or fp16_alt not in (True, False):
             raise Error(f"fp16_alt must be True or False, not {fp16_alt!r}.")
         for decision in self._decisions if fp16_alt else ():
             if decision.solution.fp16_alt is None and decision.search_space.workload.needs_fp16_alt:
                 raise Unsupported(f"{decision.search_space.solver.id} has no FP16_ALT mode.")
-        scalars = self._take_scalars(arguments)
-        warn_of_gradients(arguments)
-        return arguments, scalars
+
+    def _call_again(
+        self,
+        known: KnownCall,
+        addresses: Addresses,
+        arguments: dict[str, Any],
+        stream: Any,
+        workspace: Any,
+        fp16_alt: bool,
+    ) -> dict[str, Any]:
+        """A call that needs no checks or copies, and whose launches may be bound already."""
+        engine, results = self._engine, known.results(arguments)
+        current = known.current_stream() if known.current_stream else None
+        if stream is None:
+            stream = engine.as_stream(current) if current else None
+        else:
+            stream = engine.as_stream(stream)
+            with engine.active():
+                engine.order(engine.as_stream(current), stream)
+        pointers = dict(zip(arguments, addresses, strict=False))
+        for name, result in results.items():
+            pointers[name] = result.data_ptr()
+        with self._calling if workspace is None else _AT_ONCE:
+            base = self._own_workspace_pointer(fp16_alt) if workspace is None else addresses[-1]
+            key, kept = (*pointers.values(), base, stream, fp16_alt), {}
+            if self._constants:
+                kept = self._prepack(pointers, InvokeParams((), (), base, stream, fp16_alt), arguments)
+                key += tuple(buffer.pointer for buffer in kept.values())
+            if (launch := known.launches.get(key)) is None:
+                with engine.active():
+                    launch = self._launch(pointers, InvokeParams((), (), base, stream, fp16_alt), kept)
+                remember(known.launches, key, launch)
+            if known.written or workspace is not None:
+                known.bump_versions(arguments, workspace)
+            engine.run_standalone(launch, stream)
+        return results
+
+    def _own_workspace_pointer(self, fp16_alt: bool) -> int:
+        """Hold `_calling` for as long as it is used."""
+        needed = self.workspace_size if fp16_alt else self._usual_workspace_size
+        if needed and (self._own_workspace is None or self._own_workspace.nbytes < needed):
+            with self._engine.active():
+                self._own_workspace = self._engine.allocate(needed)
+        return self._own_workspace.pointer if self._own_workspace else 0
 
     def _workspace_needed(self, any_mode: bool) -> int:
         """The workspace holds the intermediates, and then one step's scratch at a time."""
@@ -176,47 +292,36 @@ class Plan:
         scratch = (s.workspace_for_any_call if any_mode else s.workspace_size for s in solutions)
         return self._program.intermediate_bytes + max(scratch, default=0)
 
-    def _with_constants(
-        self, invocations: list[tuple[Invoker, InvokeParams]], arguments: Mapping[str, Any]
-    ) -> tuple[list[tuple[Invoker, InvokeParams]], list[Buffer]]:
-        """Prepacks the weights that are not the last call's. The buffers must outlive the launches."""
-        kept = []
-        for index, (step, (invoker, params)) in enumerate(zip(self._program.steps, invocations, strict=True)):
-            if size := self._decisions[index].solution.prepacked_size:
-                weights, known = arguments[str(as_part(step.inputs[1]).buffer)], self._prepacked.get(index)
-                is_known = known is not None and known[0] is weights
-                kept.append(known[1] if known and is_known else self._engine.allocate(size))
-                invocations[index] = (invoker, params := replace(params, prepacked=kept[-1].pointer))
-                if not is_known:
+    def _prepack(
+        self, pointers: Mapping[str, int], call: InvokeParams, arguments: Mapping[str, Any]
+    ) -> dict[int, Buffer]:
+        """Packs the weights that are not the last call's. The buffers, by step, must outlive the launches."""
+        kept = {}
+        for index, name in self._constants.items():
+            known = self._prepacked.get(index)
+            if known is None or known[0] is not arguments[name]:
+                with self._engine.active():
+                    buffer = self._engine.allocate(self._decisions[index].solution.prepacked_size)
+                    invoker, params = self._invocations(pointers, call, {index: buffer})[index]
                     self._engine.run(in_sequence(invoker.prepack(params)), params.stream)
-                    self._prepacked[index] = (weights, kept[-1])
-        return invocations, kept
+                known = self._prepacked[index] = (arguments[name], buffer)
+            kept[index] = known[1]
+        return kept
 
     def _invocations(
-        self, pointers: Mapping[str, int], call: InvokeParams
-    ) -> list[tuple[Invoker, InvokeParams]]:
-        program = self._program
-
-        def locate(buffers: tuple[BufferId, ...]) -> tuple[int, ...]:
-            # An empty intermediate has no place, and is never read.
-            return tuple(
-                start + (pointers[b] if isinstance(b, str) else call.workspace + program.offsets.get(b, 0))
-                for b, start in map(as_part, buffers)
-            )
-
-        shared = replace(call, workspace=call.workspace + program.intermediate_bytes)
-        written = {as_part(buffer).buffer for step in program.steps for buffer in step.outputs}
-        invocations, has_launched = [], False
-        for invoker, (workload, inputs, outputs) in zip(self._invokers, program.steps, strict=True):
-            params = replace(shared, inputs=locate(inputs), outputs=locate(outputs))
-            if workload.is_plain_copy and params.inputs == params.outputs:
-                invoker = _ALREADY_THERE
-            elif has_launched:
-                ready = tuple(i for i, each in enumerate(inputs) if as_part(each).buffer not in written)
-                params = replace(params, dependent_launch=True, ready_inputs=ready)
-            invocations.append((invoker, params))
-            has_launched |= invoker is not _ALREADY_THERE
+        self, pointers: Mapping[str, int], call: InvokeParams, prepacked: Mapping[int, Buffer]
+    ) -> Invocations:
+        invocations = invocations_of(self._program, self._invokers, pointers, call)
+        for index, buffer in prepacked.items():
+            invoker, params = invocations[index]
+            invocations[index] = invoker, replace(params, prepacked=buffer.pointer)
         return invocations
+
+    def _launch(
+        self, pointers: Mapping[str, int], call: InvokeParams, prepacked: Mapping[int, Buffer]
+    ) -> Launch:
+        invocations = self._invocations(pointers, call, prepacked)
+        return in_sequence([invoker.bind(params) for invoker, params in invocations])
 
 
 def by_name(tensors: Any, named: Mapping[str, Any]) -> dict[str, Any]:

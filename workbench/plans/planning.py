@@ -7,6 +7,7 @@ from typing import Any
 from workbench.core.cautions import UncheckedWarning, warn
 from workbench.core.errors import Error
 from workbench.core.machine import is_machine_failure
+from workbench.engines.device import Device
 from workbench.engines.registry import open_engine
 from workbench.graph.graph import Graph
 from workbench.history.history import History, open_history
@@ -17,9 +18,11 @@ from workbench.plans.choosing import Decision, Values, by_heuristic, from_trials
 from workbench.plans.direct import DirectPlan
 from workbench.plans.measuring import Tuner
 from workbench.plans.plan import Plan
+from workbench.plans.shipping.saved import SETTINGS
 from workbench.solvers.settings import BENCHMARKING, BUSY_WAIT, BusyWaits
 from workbench.space.tiles import parse_one_or_many
 from workbench.tuning.search.options import Options
+from workbench.workloads.base import Program
 from workbench.workloads.search_spaces import Request, SearchSpace, Task
 from workbench.workloads.user.tunable import Tunable
 
@@ -53,18 +56,24 @@ def plan(
     may_measure = retune or values.get(BENCHMARKING) == [1]
     _refuse_lists(values, tiles, may_measure)
     tuner = Tuner(values, options, history, progress)
-    known = [None if retune else _from_history(task, tuner, store, may_measure) for task in tasks]
+    known = [None if retune else from_history(task, tuner, store, may_measure) for task in tasks]
     unsolved = [task for task, decision in zip(tasks, known, strict=True) if decision is None]
     measured = tuner.tune(unsolved) if unsolved else []
     if retune and store:
         _retire_older_times(store, unsolved, {each.trial["run_id"] for each in measured if each.trial})
     chosen = [decision or measured.pop(0) for decision in known]
+    return assemble(request.program, chosen, target, values)
+
+
+def assemble(program: Program, chosen: list[Decision], device: Device, values: Values) -> Plan:
     for decision in chosen:
         if decision.doubt:
             warn(decision.doubt, UncheckedWarning)
-    parts = request.program, chosen, open_engine(target), BusyWaits.of(values).usual_us
-    call = request.program.direct_call([decision.config for decision in chosen], target)
-    return DirectPlan(*parts, call) if call else Plan(*parts)
+    parts = program, chosen, open_engine(device), BusyWaits.of(values).usual_us
+    call = program.direct_call([decision.config for decision in chosen], device)
+    made = DirectPlan(*parts, call) if call else Plan(*parts)
+    made.settings = {id: values[id][0] for id in SETTINGS if id in values}
+    return made
 
 
 def _refuse_lists(values: Values, tiles: Any, may_measure: bool) -> None:
@@ -77,7 +86,7 @@ def _refuse_lists(values: Values, tiles: Any, may_measure: bool) -> None:
         raise Error(f"A plan takes one tile configuration. {_HOW_TO_CHOOSE}")
 
 
-def _from_history(task: Task, tuner: Tuner, store: History | None, may_measure: bool) -> Decision | None:
+def from_history(task: Task, tuner: Tuner, store: History | None, may_measure: bool) -> Decision | None:
     """None if the workload has to be tuned."""
     trials = latest_trials(store.folder, task.workload.key, task.device.name) if store else []
     own = task.workload.stored_trials((row for row in trials if not is_machine_failure(row)), task.device)

@@ -83,8 +83,8 @@ class Workload(ABC):
         """Whether today's checks could judge a stored trial otherwise, so that a sweep must run it again."""
         return False
 
-    def export_warning(self, config: Config, trial: Row | None) -> str | None:
-        """Why a config, with the trial that chose it, may not be right for use outside a plan."""
+    def export_warning(self, config: Config, has_trial: bool) -> str | None:
+        """Why a config, which a trial may have chosen, may not be right for use outside a plan."""
         return None
 
 

@@ -1,6 +1,7 @@
 """A CUDA context: memory, copies and waiting."""
 
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -29,6 +30,8 @@ from workbench.engines.sources import Binary
 from workbench.engines.waiting import wait
 
 _STAGING_BYTES = 8 << 20
+_STREAM_POLL_US = 100
+_NOT_READY = bindings.CUresult.CUDA_ERROR_NOT_READY
 
 _engines: dict[int, "CudaEngine"] = {}
 _engines_lock = threading.Lock()
@@ -56,7 +59,7 @@ class CudaEngine(Engine):
         self.device, self.context = device, context
         # PyCUDA can unload a module only from its context's thread, so modules are kept for good.
         self._functions: list[Function] = []
-        self._staging = _Staging()
+        self._staging, self._handle = _Staging(), context.handle
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -102,6 +105,27 @@ class CudaEngine(Engine):
     def run(self, launch: Launch, stream: Stream) -> None:
         launch()
         self.wait(stream)
+
+    def run_standalone(self, launch: Launch, stream: Stream) -> None:
+        if int(bindings.cuCtxGetCurrent()[1] or 0) != self._handle:
+            return super().run_standalone(launch, stream)
+        try:
+            launch()
+            # Asking the stream saves making an event. It is brief, as other threads may keep the stream busy.
+            handle, query, now = (
+                bindings.CUstream(handle_of(stream)),
+                bindings.cuStreamQuery,
+                time.perf_counter,
+            )
+            deadline = now() + 1e-6 * min(self.busy_wait_us, _STREAM_POLL_US)
+            while now() < deadline:
+                if not (result := query(handle))[0]:
+                    return None
+                if result[0] != _NOT_READY:
+                    checked(result)
+            return self.wait(stream)
+        except cuda.Error as error:
+            raise DeviceError(str(error)) from error
 
     def wait(self, stream: Stream) -> None:
         event = record_event(stream, cuda.event_flags.BLOCKING_SYNC | cuda.event_flags.DISABLE_TIMING)

@@ -25,7 +25,7 @@ HOW_TO_INSTALL = (
 _MAIN, _PTX, _CUBIN = "workbench-main.cu", "workbench.ptx", "workbench.cubin"
 # A line from a Makefile names the author's GPU, and the device at hand replaces it.
 _TARGET_FLAG = re.compile(r"(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)(=.*)?")
-_PRAGMA_MACROS = """\
+PRAGMA_MACROS = """\
 #define workbench_quoted(...) #__VA_ARGS__
 #define workbench_pragma(...) _Pragma(workbench_quoted(__VA_ARGS__))
 """
@@ -68,8 +68,8 @@ class Nvcc:
             *(_MAIN, "-o", _PTX),
         ]
         source = hidden_from_libraries(source)
-        files = {**source.headers, _MAIN: _PRAGMA_MACROS + source.text_with_defines + entry}
-        with written({name: _expanding_pragmas(text) for name, text in files.items()}) as folder:
+        files = {**source.headers, _MAIN: PRAGMA_MACROS + source.text_with_defines + entry}
+        with written({name: expanding_pragmas(text) for name, text in files.items()}) as folder:
             yield folder, self._run(source, options, folder)
 
     def _run(self, source: KernelSource, options: list[str], folder: Path) -> str:
@@ -105,7 +105,7 @@ def _describe(path: str) -> Nvcc | None:
     return Nvcc(path, (int(release[1]), int(release[2])), tuple(dict.fromkeys(map(Path, folders))))
 
 
-def _expanding_pragmas(text: str) -> str:
+def expanding_pragmas(text: str) -> str:
     """NVRTC expands macros in `#pragma unroll KNOB`. nvcc leaves that to g++, which does not."""
     lines = (
         line for line in directives(text) if line.word == "pragma" and line.name == "unroll" and line.body

@@ -1,11 +1,19 @@
 """TMA descriptors: the 128 bytes that tell Hopper's copy engine how a tensor lies in memory."""
 
 import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 _NBYTES = 128
 _SWIZZLE_CODES = {32: 1, 64: 2, 128: 3}
+_UNSIGNED_CODES = {1: 0, 2: 1, 4: 2, 8: 4}
+_PROMOTE_128_BYTES, _PROMOTE_256_BYTES = 2, 3
+
+Encoder = Callable[["TensorMap", int], bytes]
+_encoder: ContextVar[Encoder | None] = ContextVar("encoder", default=None)
 
 
 @dataclass(frozen=True)
@@ -23,7 +31,35 @@ class TensorMap:
     pads_with_nan: bool = field(default=False, kw_only=True)
 
     def encode(self, pointer: int) -> bytes:
-        return _encode(self, pointer)
+        return (_encoder.get() or _encode)(self, pointer)
+
+    @property
+    def data_type(self) -> int:
+        return _UNSIGNED_CODES[self.itemsize] if self.dtype_code is None else self.dtype_code
+
+    @property
+    def swizzle(self) -> int:
+        return _SWIZZLE_CODES[self.itemsize * self.box[0]] if self.swizzle_code is None else self.swizzle_code
+
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        """The driver refuses a null array, even where it reads none of it."""
+        return tuple(self.itemsize * stride for stride in self.strides or (0,))
+
+    @property
+    def element_steps(self) -> tuple[int, ...]:
+        return (1,) * len(self.box)
+
+    @property
+    def l2_promotion(self) -> int:
+        """Fetching a row's next line too streams faster, unless the rows straddle lines."""
+        fetches_ahead = self.may_fetch_ahead and self.byte_strides[0] % 128 == 0
+        return _PROMOTE_256_BYTES if fetches_ahead else _PROMOTE_128_BYTES
+
+    @property
+    def is_small(self) -> bool:
+        outer = zip(self.sizes[1:], self.strides, strict=True)
+        return self.itemsize * (self.sizes[0] + sum((size - 1) * s for size, s in outer)) < 128 << 10
 
 
 @dataclass(frozen=True)
@@ -37,6 +73,24 @@ class Im2colMap(TensorMap):
     upper: tuple[int, ...]
     steps: tuple[int, ...]
 
+    @property
+    def element_steps(self) -> tuple[int, ...]:
+        return (1, *self.steps, 1)
+
+    @property
+    def l2_promotion(self) -> int:
+        return _PROMOTE_128_BYTES
+
+
+@contextmanager
+def encoding_with(encoder: Encoder) -> Iterator[None]:
+    """Stands in for the driver, in this thread. An export has no addresses yet, so it only takes notes."""
+    token = _encoder.set(encoder)
+    try:
+        yield
+    finally:
+        _encoder.reset(token)
+
 
 @lru_cache(maxsize=1024)
 def _encode(layout: TensorMap, pointer: int) -> bytes:
@@ -47,43 +101,27 @@ def _encode(layout: TensorMap, pointer: int) -> bytes:
     def words(values: tuple[int, ...]) -> list[object]:
         return [bindings.cuuint32_t(value) for value in values]
 
-    dtypes, dtype, swizzle = bindings.CUtensorMapDataType, layout.dtype_code, layout.swizzle_code
-    strides = layout.strides or (0,)  # the driver refuses a null array, even where it reads none of it
     tensor = (
-        getattr(dtypes, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * layout.itemsize}")
-        if dtype is None
-        else dtypes(dtype),
+        bindings.CUtensorMapDataType(layout.data_type),
         len(layout.sizes),
         pointer,
         [bindings.cuuint64_t(size) for size in layout.sizes],
-        [bindings.cuuint64_t(layout.itemsize * stride) for stride in strides],
+        [bindings.cuuint64_t(stride) for stride in layout.byte_strides],
     )
-    # Fetching a row's next line too streams faster, unless the rows straddle lines.
-    fetches_ahead = (
-        layout.may_fetch_ahead
-        and not isinstance(layout, Im2colMap)
-        and layout.itemsize * strides[0] % 128 == 0
-    )
-    promotions = bindings.CUtensorMapL2promotion
     options = (
+        words(layout.element_steps),
         bindings.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        bindings.CUtensorMapSwizzle(
-            _SWIZZLE_CODES[layout.itemsize * layout.box[0]] if swizzle is None else swizzle
-        ),
-        getattr(promotions, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{256 if fetches_ahead else 128}B"),
+        bindings.CUtensorMapSwizzle(layout.swizzle),
+        bindings.CUtensorMapL2promotion(layout.l2_promotion),
         bindings.CUtensorMapFloatOOBfill(int(layout.pads_with_nan)),
     )
     if isinstance(layout, Im2colMap):
-        walk = (list(layout.lower), list(layout.upper), *layout.box, words((1, *layout.steps, 1)))
+        walk = (list(layout.lower), list(layout.upper), *layout.box)
         encoded = checked(bindings.cuTensorMapEncodeIm2col(*tensor, *walk, *options))
     else:
-        steps = words((1,) * len(layout.box))
-        encoded = checked(bindings.cuTensorMapEncodeTiled(*tensor, words(layout.box), steps, *options))
+        encoded = checked(bindings.cuTensorMapEncodeTiled(*tensor, words(layout.box), *options))
     raw = bytearray(ctypes.string_at(encoded.getPtr(), _NBYTES))
-    span = layout.sizes[0] + sum(
-        (size - 1) * s for size, s in zip(layout.sizes[1:], layout.strides, strict=True)
-    )
     # CUTLASS clears this bit for small tensors on drivers up to 13.1, and does not say why.
-    if layout.itemsize * span < 128 << 10 and checked(bindings.cuDriverGetVersion()) <= 13010:
+    if layout.is_small and checked(bindings.cuDriverGetVersion()) <= 13010:
         raw[8 + 21 // 8] &= ~(1 << 21 % 8)
     return bytes(raw)

@@ -10,9 +10,7 @@ from workbench.history.store.lookup import latest_trials
 from workbench.history.store.schema import Row
 from workbench.models.aten.parts import Part
 from workbench.models.record import ModelRecord, PartRecord, stored_records
-from workbench.plans.choosing import Decision, from_trials
-from workbench.space.knobs import config_json
-from workbench.tuning.search.stored_configs import legal_config, with_gained_knobs
+from workbench.plans.choosing import Decision, from_config, from_trials
 from workbench.workloads.search_spaces import Request, Task
 
 NO_WINNER = "The history has no winner for it. wb.tune_model finds one."
@@ -66,11 +64,8 @@ class Choices:
             raise Error(f"These choices were made on {self._record.device}, and this is {task.device.name}.")
         if given.runs_on != "workbench":
             return given.reason
-        for space in task.search_spaces:
-            if space.solver.id == given.solver:
-                row = with_gained_knobs(space, {"config": config_json(given.config or {})})
-                if (config := legal_config(space, row)) is not None:
-                    return Decision(space, config, "given")
+        if decision := from_config(task.search_spaces, given.solver, given.config or {}, "given"):
+            return decision
         raise Error(
             f"A config of {given.solver} from release {self._record.workbench_version} no longer applies."
         )

@@ -1,5 +1,6 @@
 """A graph as a Program, with a Workload for each of its problems."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -59,7 +60,9 @@ class GraphWorkload(Workload):
 
 class GraphProgram(Program):
     def __init__(self, graph: Graph) -> None:
-        self._graph, self.name, stages = graph, graph.name, fuse(graph)
+        self._graph, self.name, stages = copy.copy(graph), graph.name, fuse(graph)
+        # The user may go on adding to the graph, and a plan is saved as it was made.
+        self._graph.nodes, self._graph.outputs = dict(graph.nodes), dict(graph.outputs)
         workloads = {stage.problem: GraphWorkload(stage.problem) for stage in stages}
         self.steps = [ProgramStep(workloads[stage.problem], stage.inputs, stage.outputs) for stage in stages]
         self.offsets, self.intermediate_bytes = place_intermediates(stages)

@@ -80,8 +80,8 @@ class UserWorkload(Workload):
         trials = UserTrials(self.problem, self.solver, device, rows, lambda: self.with_expected().problem)
         return StoredTrials(trials.rows, trials.change)
 
-    def export_warning(self, config: Config, trial: Row | None) -> str | None:
-        if trial is not None and not self.has_been_edited():
+    def export_warning(self, config: Config, has_trial: bool) -> str | None:
+        if has_trial and not self.has_been_edited():
             return None
         return (
             f"The exported config ({format_config(config)}) has not been checked with "

@@ -1,0 +1,1 @@
+"""A plan outside its process: as a saved file, or as CUDA C++."""
