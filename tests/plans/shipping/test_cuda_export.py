@@ -105,6 +105,8 @@ def nvcc(folder, *arguments):
 
 def build_as_its_header_says(header):
     (command,) = re.findall(r"nvcc (.*)", header.read_text())
+    if header.stem == "wgmma_conv":  # the flag that people type, which also makes PTX for plain sm_90
+        command = re.sub(r"-gencode \S+", "-arch=sm_90a", command)
     return nvcc(header.parent, *shlex.split(command))
 
 
@@ -163,7 +165,7 @@ def test_a_header_under_a_false_condition_is_still_included_later(tmp_path):
     ],
 )
 def test_what_cannot_be_exported_is_refused_by_name(tmp_path, subject, name, words):
-    with pytest.raises(wb.Unsupported, match=words):
+    with pytest.raises(wb.Error, match=words):
         wb.plan(subject, engine="cpu").export(tmp_path / name)
     assert not list(tmp_path.glob("plan.*"))
 

@@ -17,6 +17,10 @@ from workbench.tensors.dtypes import spell_dtype
 from workbench.workloads.base import Program
 from workbench.workloads.ports import Port
 
+_ONLY_FOR_HOPPER = """\
+// -arch=sm_90a also makes PTX for plain sm_90, which has no wgmma. With sm_90 alone, linking fails.
+#if !defined(__CUDA_ARCH__) || defined(__CUDA_ARCH_FEAT_SM90_ALL)"""
+
 
 class CudaSource:
     """`stem` names the two files, and begins every name that they export."""
@@ -82,6 +86,8 @@ class CudaSource:
         helpers = ["host_launch.cuh"] + ["host_tensor_map.cuh"] * any(
             isinstance(w, EncodedMap) for w in words
         )
+        texts = (text for source in self._sources.values() for text in source.files.values())
+        needs_hopper = self._device.arch == "sm_90a" and any('"wgmma.' in text for text in texts)
         includes = ["#include <cuda.h>", "#include <cuda_runtime.h>", "#include <string.h>"]
         includes += [line for source in self._sources.values() for line in library_includes(source)]
         return "\n".join(
@@ -92,12 +98,14 @@ class CudaSource:
                 f'#error "These kernels need {self._target()}"\n#endif\n',
                 "// Each size is a constant, which leaves some code unused.",
                 "#pragma nv_diag_suppress 39, 177, 179, 186, 550\n",
+                *[_ONLY_FOR_HOPPER] * needs_hopper,
                 PRAGMA_MACROS,
                 *(in_namespace(source, self._namespace(key)) for key, source in self._sources.items()),
                 f"namespace {self._name}_host {{",
                 *(kernel_text(f"cuda/shipping/{name}") for name in helpers),
                 *(self._definition(*function) for function in self._functions()),
                 f"}}  // namespace {self._name}_host\n",
+                *["#endif\n"] * needs_hopper,
             ]
         )
 

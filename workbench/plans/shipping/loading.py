@@ -77,7 +77,8 @@ def _settings(path: PathLike, saved: SavedPlan, knobs: Any, catalog: Catalog) ->
     lacking = {DETERMINISTIC, WORKSPACE_LIMIT} - {*catalog.program.global_knobs}
     kept = {id: value for id, value in saved.settings.items() if id not in {*given, *lacking}}
     if WORKSPACE_LIMIT in kept:  # its range is what the configs need on this device
-        kept[WORKSPACE_LIMIT] = min(kept[WORKSPACE_LIMIT], catalog.knobs[WORKSPACE_LIMIT].constraint.max)
+        most = catalog.knobs[WORKSPACE_LIMIT].constraint.max or 0
+        kept[WORKSPACE_LIMIT] = min(kept[WORKSPACE_LIMIT], most)
     try:
         return catalog.check(kept) | given
     except Error as error:
