@@ -241,18 +241,15 @@ def build_program(folder, graphs):
 
 
 @pytest.mark.gpu
-def test_a_cpp_program_gets_the_same_bits_as_each_plan(tmp_path):
+@pytest.mark.parametrize("names", [list(CASES)[first::3] for first in range(3)], ids=lambda names: names[0])
+def test_a_cpp_program_gets_the_same_bits_as_each_plan(tmp_path, names):
     random, graphs, expected = np.random.default_rng(0), {}, {}
     if (capability := find_device("cuda").capability) < 80:
         pytest.skip("most of the cases need tensor cores")
-    cases = {case: arguments_of(case) for case in CASES if capability == 90 or "wgmma" not in case}
-
-    def plan_of(graph, solver, knobs):
-        return wb.plan(graph, engine="cuda", solver=solver, knobs=knobs, history=False)
-
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        plans = list(pool.map(plan_of, *zip(*cases.values(), strict=True)))
-    for (case, (graph, *_)), plan in zip(cases.items(), plans, strict=True):
+    cases = [case for case in names if capability == 90 or "wgmma" not in case]
+    for case in cases:
+        graph, solver, knobs = arguments_of(case)
+        plan = wb.plan(graph, engine="cuda", solver=solver, knobs=knobs, history=False)
         inputs = {name: tensor.spec.empty() for name, tensor in graph.inputs.items()}
         for name, tensor in graph.inputs.items():
             inputs[name][...] = random.uniform(-2, 2, tensor.shape).astype(numpy_dtype(tensor.dtype))

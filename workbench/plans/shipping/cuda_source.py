@@ -83,7 +83,7 @@ class CudaSource:
 
     def source(self) -> str:
         words = (word for launch in self._all_launches for each in launch.arguments for word in each)
-        helpers = ["host_launch.cuh"] + ["host_tensor_map.cuh"] * any(
+        helpers = ["host_launch.inc"] + ["host_tensor_map.inc"] * any(
             isinstance(w, EncodedMap) for w in words
         )
         texts = (text for source in self._sources.values() for text in source.files.values())
@@ -230,7 +230,7 @@ def _braced(values: Iterable[object]) -> str:
 
 
 def _map_layout(layout: TensorMap) -> str:
-    """The `MapLayout` of host_tensor_map.cuh."""
+    """The `MapLayout` of host_tensor_map.inc."""
     corners = (layout.lower, layout.upper) if isinstance(layout, Im2colMap) else ((), ())
     arrays = (layout.sizes, layout.byte_strides, layout.box, layout.element_steps, *corners)
     kind = (int(isinstance(layout, Im2colMap)), layout.data_type, len(layout.sizes))
