@@ -11,7 +11,6 @@ from typing import Any
 
 from workbench.engines.base import Launch
 from workbench.plans.arrays import current_stream_of
-from workbench.plans.autograd import version_bumper
 from workbench.plans.binding import Binding
 from workbench.workloads.ports import Port
 
@@ -30,10 +29,10 @@ def signature_of(arguments: Mapping[str, Any], workspace: Any) -> tuple[Hashable
     addresses = []
     try:
         for t in arguments.values() if workspace is None else (*arguments.values(), workspace):
-            if type(t) not in plain or t.is_neg() or t.is_conj():
+            if type(t) not in plain or t.is_neg():
                 return None, ()
             addresses.append(t.data_ptr())
-            signature.append((t.shape, t.stride(), t.dtype, t.device, t.requires_grad))
+            signature += t.shape, t.stride(), t.dtype, t.device, t.requires_grad
     except RuntimeError:  # a sparse or nested tensor has no address or strides
         return None, ()
     return tuple(signature), tuple(addresses)
@@ -63,21 +62,25 @@ class KnownCall:
             for name, t in results.items()
             if name not in arguments
         }
-        self._result_names = list(results)
+        self._given_names, self._result_names = list(arguments), list(results)
+        self._increment_version = sys.modules["torch"].autograd.graph.increment_version
         self._extents = [(p.nbytes, p.device_alignment, p.is_written or p.may_write) for p in given]
         self._extents.append((scratch, 16, True))
         self._accepted: dict[Addresses, None] = {}
-        self.written = [port.name for port in given if port.is_written or port.may_write]
+        self._written = [port.name for port in given if port.is_written or port.may_write]
         self.requires_grad = any(tensor.requires_grad for tensor in arguments.values())
-        self.current_stream = next(filter(None, map(current_stream_of, arguments.values())), None)
+        self.current_stream = next(filter(None, map(current_stream_of, arguments.values())), lambda: None)
         self.launches: dict[Hashable, Launch] = {}
 
     @staticmethod
     def can_follow(binding: Binding, ports: Mapping[str, Port], arguments: Mapping[str, Any]) -> bool:
-        """Not if the call copied a tensor, read one's values, or made anything but an empty tensor."""
+        """Not if the call copied a tensor, read one's values, or made anything but an empty tensor.
+
+        Nor if one is complex, since a signature saves the time of asking whether it is conjugated.
+        """
         tensor = sys.modules["torch"].Tensor
         return not binding.has_copies and all(
-            not (port.limits and arguments[name].is_cpu)
+            not (port.limits and arguments[name].is_cpu) and not arguments[name].is_complex()
             if name in arguments
             else port.default is None and type(binding.results.get(name)) is tensor
             for name, port in ports.items()
@@ -103,9 +106,22 @@ class KnownCall:
         return True
 
     def bump_versions(self, arguments: Mapping[str, Any], workspace: Any) -> None:
-        if bump := version_bumper([workspace, *[arguments[name] for name in self.written]]):
-            bump()
+        for name in self._written:
+            if not arguments[name].is_inference():
+                self._increment_version(arguments[name])
+        if workspace is not None and not workspace.is_inference():
+            self._increment_version(workspace)
 
-    def results(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        makers = self._makers
-        return {name: makers[name]() if name in makers else arguments[name] for name in self._result_names}
+    def results(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], Addresses]:
+        """With the addresses of those that are new."""
+        results, made = {}, []
+        for name in self._result_names:
+            if make := self._makers.get(name):
+                results[name] = tensor = make()
+                made.append(tensor.data_ptr())
+            else:
+                results[name] = arguments[name]
+        return results, tuple(made)
+
+    def pointers(self, given: Addresses, made: Addresses) -> dict[str, int]:
+        return dict(zip(self._given_names, given, strict=False)) | dict(zip(self._makers, made, strict=True))

@@ -252,29 +252,28 @@ class Plan:
         fp16_alt: bool,
     ) -> dict[str, Any]:
         """A call that needs no checks or copies, and whose launches may be bound already."""
-        engine, results = self._engine, known.results(arguments)
-        current = known.current_stream() if known.current_stream else None
+        engine, (results, made) = self._engine, known.results(arguments)
+        current = known.current_stream()
         if stream is None:
-            stream = engine.as_stream(current) if current else None
+            stream = current or None  # a handle is a form that the engine takes
         else:
             stream = engine.as_stream(stream)
             with engine.active():
                 engine.order(engine.as_stream(current), stream)
-        pointers = dict(zip(arguments, addresses, strict=False))
-        for name, result in results.items():
-            pointers[name] = result.data_ptr()
         with self._calling if workspace is None else _AT_ONCE:
             base = self._own_workspace_pointer(fp16_alt) if workspace is None else addresses[-1]
-            key, kept = (*pointers.values(), base, stream, fp16_alt), {}
+            key: Hashable = addresses, made, base, stream, fp16_alt
+            kept = {}
             if self._constants:
-                kept = self._prepack(pointers, InvokeParams((), (), base, stream, fp16_alt), arguments)
-                key += tuple(buffer.pointer for buffer in kept.values())
+                call = InvokeParams((), (), base, stream, fp16_alt)
+                kept = self._prepack(known.pointers(addresses, made), call, arguments)
+                key = key, *(buffer.pointer for buffer in kept.values())
             if (launch := known.launches.get(key)) is None:
+                call = InvokeParams((), (), base, stream, fp16_alt)
                 with engine.active():
-                    launch = self._launch(pointers, InvokeParams((), (), base, stream, fp16_alt), kept)
+                    launch = self._launch(known.pointers(addresses, made), call, kept)
                 remember(known.launches, key, launch)
-            if known.written or workspace is not None:
-                known.bump_versions(arguments, workspace)
+            known.bump_versions(arguments, workspace)
             engine.run_standalone(launch, stream)
         return results
 
