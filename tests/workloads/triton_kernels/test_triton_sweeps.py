@@ -57,6 +57,11 @@ def test_an_autotuned_kernel_is_swept_planned_exported_and_reported(torch, tmp_p
         plan(x=x, y=y, n=1001)
     assert torch.equal(y[:1001], 2 * x[:1001]) and not y[1001:].any()
 
+    plan.save(tmp_path / "plan.json")
+    loaded = wb.Plan.load(tmp_path / "plan.json", kernel, history=False)
+    assert (loaded.origins, loaded.configs) == (["saved"], plan.configs)
+    assert all(torch.equal(loaded(x=each, y=y)["y"], 2 * each) for each in (x, x, x + 1))
+
     winner = plan.to_triton_config()
     assert winner == kernel.triton_config(result) and winner in configs
     double[(32,)](x, y, 4096, **winner.all_kwargs())
