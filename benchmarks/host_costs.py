@@ -72,7 +72,7 @@ def pytorch_calls():
 
     g = wb.Graph()
     g.output("c", g.tensor("a", (64, 64), "f16") @ g.tensor("b", (64, 64), "f16"))
-    plan = wb.plan(g, history=False)
+    plan, churned = (wb.plan(g, history=False) for _ in range(2))  # new addresses evict a plan's launches
     a, b, c, *others = (torch.ones(64, 64, dtype=torch.float16, device="cuda") for _ in range(19))
     alternating, unseen = itertools.cycle(others), itertools.cycle(a.repeat(4096, 1, 1).unbind())
     bound, stream = plan.bind(a=a, b=b, c=c), torch.cuda.current_stream()
@@ -80,7 +80,7 @@ def pytorch_calls():
         "`plan(a=, b=, c=)`": lambda: plan(a=a, b=b, c=c),
         "`plan(a=, b=)`, which allocates `c`": lambda: plan(a=a, b=b),
         "The same, with 16 tensors in turn as `a`": lambda: plan(a=next(alternating), b=b),
-        "The same, with `a` at a new address each time": lambda: plan(a=next(unseen), b=b),
+        "The same, with `a` at a new address each time": lambda: churned(a=next(unseen), b=b),
         "`torch.matmul`, and a wait": lambda: (torch.matmul(a, b), stream.synchronize()),
         "`torch.matmul`, with no wait": lambda: torch.matmul(a, b),
         "A bound call, with no wait": bound,

@@ -123,6 +123,11 @@ def test_every_call_bumps_versions_and_warns_of_gradients(plan, engine):
         assert [each.filename for each in caught] == [__file__]
 
 
+def test_a_known_call_can_block_at_once(plan, engine):
+    plan.busy_wait_us, (x, w) = 0, matrices(2, engine)
+    assert all(torch.equal(plan(x=x, w=w)["y"], x @ w @ w) for _ in range(2))
+
+
 def test_no_tensor_is_kept_alive(plan, engine):
     tensors = dict(zip("xw", matrices(2, engine), strict=True))
     references = [weakref.ref(each) for each in (*tensors.values(), plan(tensors)["y"], plan(tensors)["y"])]

@@ -123,9 +123,10 @@ class CudaEngine(Engine):
                     return None
                 if result[0] != _NOT_READY:
                     checked(result)
-            return self.wait(stream)
         except cuda.Error as error:
             raise DeviceError(str(error)) from error
+        with self.active():  # PyCUDA's events need the context on its own stack, even if it is current
+            return self.wait(stream)
 
     def wait(self, stream: Stream) -> None:
         event = record_event(stream, cuda.event_flags.BLOCKING_SYNC | cuda.event_flags.DISABLE_TIMING)
