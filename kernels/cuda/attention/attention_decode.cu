@@ -9,9 +9,13 @@
 #include "dependent_launch.cuh"
 #include "partials.cuh"
 
-constexpr int TILE_ROWS = smaller(BLOCK_M, ROWS), TILE_PARTIALS = TILE_ROWS * PARTIALS_IN_ROW;
+constexpr int TILE_ROWS = smaller(BLOCK_M, ROWS);
+// In a cluster, block r finishes the rows r, r + SPLIT and so on. Its peers send their parts while it may still be in
+// its main loop, so they go to an inbox of their own, at the end of shared memory.
+constexpr int INBOX_BYTES = CLUSTER * ceil_div(TILE_ROWS, SPLIT) * SPLIT * sizeof(PartialRow), INBOX_AT = SHARED_BYTES - INBOX_BYTES;
 
-static_assert(WARPS_N * TILE_PARTIALS * sizeof(Partial) <= SHARED_BYTES, "the warps' partials must fit in shared memory");
+static_assert(TileQ::BYTES + STAGES * STAGE_BYTES <= INBOX_AT, "the stages must end before the inbox");
+static_assert(WARPS_N * TILE_ROWS * sizeof(PartialRow) <= INBOX_AT, "the warps' rows must end before the inbox");
 static_assert(!CLUSTER || (SPLIT > 1 && SPLIT <= 8), "a cluster has from 2 to 8 blocks");
 
 #if CLUSTER
@@ -40,59 +44,61 @@ INLINE void prefetch_keys(const Tensors& tensors, RowTile tile, int split, int c
   }
 }
 
-// Writes an array with the axes (warp along the keys, row of the tile, column / 8).
-INLINE void write_partials(Partial* partials, const Accumulators& acc) {
+// Writes an array with the axes (warp along the keys, row of the tile).
+INLINE void write_partials(PartialRow* partials, const Accumulators& acc) {
   const int warp = threadIdx.x / 32;
   for_each_row(warp / WARPS_N * WARP_M, [&](int strip, int half, int row) {
     const float sum = acc.softmax[strip].total(half);
     if (row >= TILE_ROWS) return;
-    Partial* const first = partials + warp % WARPS_N * TILE_PARTIALS + row * PARTIALS_IN_ROW;
+    PartialRow& partial = partials[warp % WARPS_N * TILE_ROWS + row];
 #pragma unroll
-    for (int i = 0; i < PARTIALS_IN_ROW; i++) {
-      *(float2*)&first[i].values[lane_column()] = {acc.out[strip][4 * i + 2 * half], acc.out[strip][4 * i + 2 * half + 1]};
-      if (threadIdx.x % 4 == i % 4) first[i].shift = acc.softmax[strip].shift[half], first[i].sum = sum;
-    }
+    for (int i = 2 * half; i < VALUE_DIM / 2; i += 4)
+      *(float2*)((float*)partial.quads + lane_column() + column_step(i)) = {acc.out[strip][i], acc.out[strip][i + 1]};
+    if (lane_column() == 0) *(float2*)partial.softmax = {acc.softmax[strip].shift[half], sum};
   });
 }
 
 extern "C" __global__ void CLUSTER_DIMS __launch_bounds__(THREADS, 1)
-    attention_decode(const Tensors tensors, Partial* workspace, long long prefetched_keys) {
+    attention_decode(const Tensors tensors, PartialRow* workspace, long long prefetched_keys) {
   extern __shared__ __align__(128) char shared_memory[];
   const int split = blockIdx.x % SPLIT, head = blockIdx.x / SPLIT / ROW_TILES;
   const RowTile tile = {head / KV_HEADS, head % KV_HEADS, int(blockIdx.x / SPLIT % ROW_TILES) * BLOCK_M};
+#if CLUSTER
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");  // a block must have started before its peers write to it
+#endif
   pdl_launch_dependents();
   if (prefetched_keys) prefetch_keys(tensors, tile, split, prefetched_keys);
   pdl_wait();
   const int length = key_length(tensors.kv_lengths, tile.batch);
-  const KeyRange keys = share_of(tile.keys(length), split);
 
   Accumulators acc;
-  attend(acc, tensors, tile, keys, length, __cvta_generic_to_shared(shared_memory));
+  attend(acc, tensors, tile, share_of(tile.keys(length), split), length, __cvta_generic_to_shared(shared_memory));
 
-  Partial* const partials = (Partial*)shared_memory;
+  PartialRow* const partials = (PartialRow*)shared_memory;
   write_partials(partials, acc);
   __syncthreads();
-  const int count = min(TILE_ROWS, ROWS - tile.first) * PARTIALS_IN_ROW;
-  auto target = [&](int i) { return tile.output(tensors, tile.first + i / PARTIALS_IN_ROW) + i % PARTIALS_IN_ROW * 8; };
-  for (int i = threadIdx.x; i < count; i += THREADS) {
-    Partial merged = partials[i];
-#pragma unroll
-    for (int warp = 1; warp < WARPS_N; warp++) merged.merge(partials[warp * TILE_PARTIALS + i]);
-    if constexpr (SPLIT == 1) merged.store(target(i));
-    else if constexpr (CLUSTER) partials[i] = merged;
-    else workspace[split * PARTIALS_IN_SPLIT + ((long long)head * ROWS + tile.first) * PARTIALS_IN_ROW + i] = merged;
+#if CLUSTER
+  PartialRow* const inbox = (PartialRow*)(shared_memory + INBOX_AT);
+  cluster_wait();
+#endif
+  const int rows = min(TILE_ROWS, ROWS - tile.first);
+#pragma unroll 2
+  for (unsigned i = threadIdx.x; i < rows * QUADS; i += THREADS) {
+    const unsigned row = i / QUADS, quad = i % QUADS;
+    const Partial merged = merge<WARPS_N>(partials + row, TILE_ROWS, quad);
+#if CLUSTER
+    merged.save(*(PartialRow*)__cluster_map_shared_rank(inbox + row / SPLIT * SPLIT + split, row % SPLIT), quad);
+#else
+    if constexpr (SPLIT == 1) merged.finish(tile.output(tensors, tile.first + row), quad);
+    else merged.save(workspace[((long long)head * ROWS + tile.first + row) * SPLIT + split], quad);
+#endif
   }
 
 #if CLUSTER
   cluster_sync();
-  constexpr int AT_ONCE = THREADS / MERGE_LANES;
-  for (int first = split * AT_ONCE; first < count; first += SPLIT * AT_ONCE) {
-    const int i = first + threadIdx.x / MERGE_LANES;
-    Partial merged = merge_splits([&](int rank) { return *(const Partial*)__cluster_map_shared_rank(partials + min(i, count - 1), rank); });
-    if (i < count && threadIdx.x % MERGE_LANES == 0) merged.store(target(i));
+  for (unsigned i = threadIdx.x; i / QUADS * SPLIT + split < rows; i += THREADS) {
+    const unsigned first = i / QUADS * SPLIT, quad = i % QUADS;
+    merge<SPLIT>(inbox + first, 1, quad).finish(tile.output(tensors, tile.first + first + split), quad);
   }
-  // A block's shared memory must outlive its peers' reads. This arrival publishes nothing, so it need not wait for the stores.
-  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-  cluster_wait();
 #endif
 }

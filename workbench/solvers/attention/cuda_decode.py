@@ -31,13 +31,16 @@ _BLOCKS_N = (16, 32, 64, 128)
 _SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128, 256)
 _FEW_QUERIES = 32
 _GUESSES = 12
-_PARTIAL_BYTES = 40  # eight columns of the output, with their row's shift and sum
 _MERGE_THREADS = 128
 _PREFETCHED_BYTES = 64 << 10  # for each SM, while the previous kernel of a plan still runs
 
 _THREADS = Expression("32 * (block_m // 16) * (block_n // warp_n)")
-_PARTIALS_IN_BLOCK = "block_n // warp_n * min(block_m, rows) * value_columns // 8"
-_SHARED = Expression(f"max({TILE_BYTES.text}, {_PARTIALS_IN_BLOCK} * {_PARTIAL_BYTES})")
+_PARTIAL_ROW_BYTES = Expression("(4 * value_columns + 32)")  # a row of the output, with its shift and sum
+_WARPS_ROWS = "block_n // warp_n * min(block_m, rows)"
+_INBOX_ROWS = "cluster * ((min(block_m, rows) + split - 1) // split) * split"
+_SHARED = Expression(
+    f"max({TILE_BYTES.text}, {_WARPS_ROWS} * {_PARTIAL_ROW_BYTES.text}) + {_INBOX_ROWS} * {_PARTIAL_ROW_BYTES.text}"
+)
 _RULES = (
     Rule("block_m % 16 == 0 and warp_n % 16 == 0", "a warp's tile is made of 16 by 16 fragments"),
     Rule("block_n % warp_n == 0", "a warp's keys must divide its block's"),
@@ -86,16 +89,21 @@ class CudaAttentionDecode(MmaAttentionSolver):
         return space.cheapest(lambda **knobs: _time_us(attention_of(problem), device, knobs), _GUESSES)
 
     def workspace_size(self, problem: Problem, device: Device, config: Config) -> int:
-        knobs = self.settings(config)
+        attention, knobs = attention_of(problem), self.settings(config)
         has_second_kernel = knobs["split"] > 1 and not knobs["cluster"]
-        return has_second_kernel * knobs["split"] * _partials_in_split(attention_of(problem)) * _PARTIAL_BYTES
+        return (
+            has_second_kernel
+            * knobs["split"]
+            * _all_rows(attention)
+            * _PARTIAL_ROW_BYTES.value(constants_of(attention, device))
+        )
 
     def solution(self, problem: Problem, device: Device, config: Config) -> Solution:
         attention = attention_of(problem)
         values = self.settings(config) | constants_of(attention, device)
         split, shared = values["split"], _SHARED.value(values)
-        lanes = min(1 << (ceil_div(split, 4) - 1).bit_length(), 32)
-        merging = {"SPLIT": split, "MERGE_LANES": lanes, "PARTIAL_BYTES": _PARTIAL_BYTES}
+        lanes = min(1 << (ceil_div(split, 4) - 1).bit_length(), 16)
+        merging = {"SPLIT": split, "PARTIAL_ROW_BYTES": _PARTIAL_ROW_BYTES.value(values)}
         defines = self.defines(config) | instruction_defines(attention) | merging
         defines |= {"WARP_M": 16, "SHARED_BYTES": shared, "IS_MEMORY_BOUND": 1}
         defines["Q_IN_REGISTERS"] = int(values["head_columns"] + values["value_columns"] <= 320)
@@ -103,8 +111,12 @@ class CudaAttentionDecode(MmaAttentionSolver):
         blocks = _tiles(attention, values["block_m"]) * split
         geometry: dict[str, Any] = {"grid": (blocks,), "block": (_THREADS.value(values),), "shared": shared}
         if workspace_size := self.workspace_size(problem, device, config):
-            sources.append(_source("attention_merge", attention, merging | {"THREADS": _MERGE_THREADS}))
-        merge_blocks = ceil_div(_partials_in_split(attention) * lanes, _MERGE_THREADS)
+            sources.append(
+                _source(
+                    "attention_merge", attention, merging | {"THREADS": _MERGE_THREADS, "MERGE_LANES": lanes}
+                )
+            )
+        merge_blocks = ceil_div(_all_rows(attention) * attention.value_dim // 4 * lanes, _MERGE_THREADS)
         merge_geometry: dict[str, Any] = {
             "grid": (merge_blocks,),
             "block": (_MERGE_THREADS,),
@@ -149,8 +161,8 @@ def _key_bytes(attention: AttentionDescriptor) -> int:
     return attention.k.itemsize * (attention.head_dim + attention.value_dim)
 
 
-def _partials_in_split(attention: AttentionDescriptor) -> int:
-    return attention.batch * attention.heads * attention.queries * attention.value_dim // 8
+def _all_rows(attention: AttentionDescriptor) -> int:
+    return attention.batch * attention.heads * attention.queries
 
 
 def _time_us(attention: AttentionDescriptor, device: Device, knobs: dict[str, Any]) -> np.ndarray:
@@ -185,5 +197,5 @@ def _time_us(attention: AttentionDescriptor, device: Device, knobs: dict[str, An
         return (reading_us**6 + stepping_us**6) ** (1 / 6) + queue_us + gaps_us + finish_us
 
     full_waves, rest = np.divmod(blocks, slots)
-    merge_us = np.where(knobs["cluster"], 1.2, 2.2) + split * _partials_in_split(attention) / 4e4
+    merge_us = np.where(knobs["cluster"], 1.2, 2.2) + split * _all_rows(attention) * attention.value_dim / 3e5
     return full_waves * wave_us(slots) + (rest > 0) * wave_us(rest) + (split > 1) * merge_us
