@@ -39,7 +39,8 @@ _PARTIAL_ROW_BYTES = Expression("(4 * value_columns + 32)")  # a row of the outp
 _WARPS_ROWS = "block_n // warp_n * min(block_m, rows)"
 _INBOX_ROWS = "cluster * ((min(block_m, rows) + split - 1) // split) * split"
 _SHARED = Expression(
-    f"max({TILE_BYTES.text}, {_WARPS_ROWS} * {_PARTIAL_ROW_BYTES.text}) + {_INBOX_ROWS} * {_PARTIAL_ROW_BYTES.text}"
+    f"max({TILE_BYTES.text}, {_WARPS_ROWS} * {_PARTIAL_ROW_BYTES.text})"
+    f" + {_INBOX_ROWS} * {_PARTIAL_ROW_BYTES.text}"
 )
 _RULES = (
     Rule("block_m % 16 == 0 and warp_n % 16 == 0", "a warp's tile is made of 16 by 16 fragments"),
@@ -197,5 +198,5 @@ def _time_us(attention: AttentionDescriptor, device: Device, knobs: dict[str, An
         return (reading_us**6 + stepping_us**6) ** (1 / 6) + queue_us + gaps_us + finish_us
 
     full_waves, rest = np.divmod(blocks, slots)
-    merge_us = np.where(knobs["cluster"], 1.2, 2.2) + split * _all_rows(attention) * attention.value_dim / 3e5
+    merge_us = np.where(knobs["cluster"], 0.4, 1.6) + split * _all_rows(attention) * attention.value_dim / 3e5
     return full_waves * wave_us(slots) + (rest > 0) * wave_us(rest) + (split > 1) * merge_us
