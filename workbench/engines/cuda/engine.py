@@ -112,14 +112,10 @@ class CudaEngine(Engine):
         try:
             launch()
             # Asking the stream saves making an event. It is brief, as other threads may keep the stream busy.
-            handle, query, now = (
-                bindings.CUstream(handle_of(stream)),
-                bindings.cuStreamQuery,
-                time.perf_counter,
-            )
+            handle, now = bindings.CUstream(handle_of(stream)), time.perf_counter
             deadline = now() + 1e-6 * min(self.busy_wait_us, _STREAM_POLL_US)
             while now() < deadline:
-                if not (result := query(handle))[0]:
+                if not (result := bindings.cuStreamQuery(handle))[0]:
                     return None
                 if result[0] != _NOT_READY:
                     checked(result)
