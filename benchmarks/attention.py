@@ -42,7 +42,7 @@ SUITES = {
         "4,16,16,2048,2048,96,causal",
         "2,8,4,4096,4096,256,causal",
         "2,10,10,4096,77,64",
-        "1,8,8,131072,131072,128,causal",
+        "1,2,1,131072,131072,128,causal",
     ],
 }
 LIBRARIES = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}

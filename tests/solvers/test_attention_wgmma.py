@@ -12,6 +12,7 @@ from test_contract import HOPPER
 import workbench as wb
 from workbench.engines.registry import find_device
 from workbench.lowering.attention import attention_of
+from workbench.solvers.attention.cuda_general import CudaAttentionGeneral
 from workbench.solvers.attention.cuda_wgmma import CudaAttentionWgmma
 from workbench.solvers.attention.schedule import schedule_of
 
@@ -51,3 +52,9 @@ def test_a_long_causal_problem_is_shared_evenly(batch, kv_heads, group, tiles):
     even_share = batch * heads * tiles * (tiles + 2) / 2 / HOPPER.sm_count
     assert schedule.tiles == batch * heads * tiles
     assert even_share <= schedule.steps <= even_share + tiles / 3  # a third of the longest tile
+
+
+def test_a_long_problem_has_one_config_without_tensor_cores():
+    long = problem_of(AttentionCase((1, 8, 8, 131072, 131072, 128), causal=True))
+    assert len(CudaAttentionGeneral().space(long, HOPPER)) == 1
+    assert len(CudaAttentionGeneral().space(long, replace(HOPPER, arch="sm_75"))) > 1

@@ -10,7 +10,7 @@ from workbench.engines.base import Function, Launch
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
 from workbench.lowering.attention import AttentionDescriptor, attention_of, attention_source
-from workbench.solvers.attention.common import AttentionSolver, tensors_of
+from workbench.solvers.attention.common import AttentionSolver, tensor_core_refusal, tensors_of
 from workbench.solvers.base import InvokeParams, Invoker, Solution
 from workbench.space.expressions import Expression
 from workbench.space.knobs import Config, covering
@@ -20,6 +20,7 @@ from workbench.space.space import Space
 _BLOCKS_M = (8, 16, 32, 64, 128)
 _BLOCKS_N = (16, 32, 64, 128)
 _GUESSES = 3
+_SLOW_FLOPS = 1e12  # a trial takes seconds from here on, so a sweep that has tensor cores makes only one
 
 _SHARED = Expression("4 * (block_m * (qk_pitch + block_n + 4) + block_n * kv_pitch)")
 _RULES = (
@@ -47,7 +48,11 @@ class CudaAttentionGeneral(AttentionSolver):
             self.knob("block_n", _BLOCKS_N, "Keys of one step", choices=keys[-3:]),
             self.knob("threads", (128, 256), "Threads of a block"),
         ]
-        return Space(knobs, _RULES, _constants(attention) | {"shared_memory": device.shared_memory})
+        space = Space(knobs, _RULES, _constants(attention) | {"shared_memory": device.shared_memory})
+        is_outclassed = device.capability >= 80 and not tensor_core_refusal(attention)
+        if is_outclassed and problem.flops > _SLOW_FLOPS:
+            return space.with_choices({id: [v] for id, v in self.guess(problem, device, space)[0].items()})
+        return space
 
     def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
         attention = attention_of(problem)
