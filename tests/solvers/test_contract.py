@@ -20,6 +20,7 @@ from workbench.engines.registry import find_device
 from workbench.graph.fusion import problems_of
 from workbench.solvers.attention.common import AttentionSolver
 from workbench.solvers.gemm.cuda_wgmma import CudaWgmma
+from workbench.solvers.passes import shared_for_one_block_each
 from workbench.solvers.registry import BUILT_IN
 
 # Whether a solver applies depends on nothing else about a device.
@@ -216,3 +217,28 @@ def test_wgmma_enters_with_the_registers_that_it_shares_out(block_m, block_n, pi
     assert "Used 168 registers" in binary.log
     assert "Potential Performance Loss" not in binary.log
     assert binary.spill_bytes == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "knobs", [{}, tile(64, 64, cluster_k=1), tile(64, 64, pingpong=1), tile(64, 256, cluster_k=2)], ids=str
+)
+@pytest.mark.parametrize("tag", ["ba", "ab"])
+def test_weights_that_are_streamed_behind_another_kernel_give_the_exact_product(knobs, tag):
+    """They are too large for L2, and ragged. Sums of small whole numbers are exact in any order."""
+    g, rng = wb.Graph(), np.random.default_rng(0)
+    x, w = g.tensor("x", (13, 1864), "f16"), g.tensor("w", (1864, 9016), "f16", layout=tag)
+    g.output("y", g.relu(x) @ w, dtype="f32")
+    configs_to_try(CudaWgmma(), problems_of(g)[1], find_device("cuda"), 0)
+    inputs = {name: rng.integers(-1, 2, g.inputs[name].shape, np.int8).astype(np.float32) for name in "xw"}
+    plan = wb.plan(g, knobs={f"cuda_wgmma.{k}": v for k, v in knobs.items()}, history=False)
+    found = plan({name: array.astype(np.float16) for name, array in inputs.items()})["y"]
+    np.testing.assert_array_equal(found, np.maximum(inputs["x"], 0) @ inputs["w"])
+
+
+@pytest.mark.parametrize(
+    ("blocks", "cluster", "is_padded"), [(128, 2, True), (133, 1, False), (128, 4, False)]
+)
+def test_early_blocks_get_an_sm_each_only_where_all_can(blocks, cluster, is_padded):
+    shared = shared_for_one_block_each(40_000, blocks, cluster, HOPPER)
+    assert HOPPER.shared_memory < 2 * shared < 2 * HOPPER.shared_memory if is_padded else shared == 40_000

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from workbench.engines.base import Function, Launch
+from workbench.engines.device import Device
 from workbench.engines.sources import KernelSource
 from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.indexing import Access
@@ -24,6 +25,16 @@ def pack_tensors(gemm: GemmDescriptor, params: InvokeParams) -> bytes:
     """The `Tensors` struct of problem.h."""
     pointers = [pointer_to(tensor, params) for tensor in gemm.tensors]
     return struct.pack(f"{len(pointers)}Q", *pointers)
+
+
+def shared_for_one_block_each(shared: int, blocks: int, cluster: int, device: Device) -> int:
+    """Enough shared memory to keep the blocks of a dependent launch on separate SMs, if there are enough.
+
+    Such blocks start wherever there is room first. Two on one SM would halve their share of the bandwidth.
+    """
+    # Clusters of more than two cannot use every SM.
+    has_enough = device.capability >= 90 and blocks <= device.sm_count and cluster <= 2
+    return max(shared, device.shared_memory // 2 + 1024) if has_enough else shared
 
 
 def one_cuda_kernel(

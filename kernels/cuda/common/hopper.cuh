@@ -67,9 +67,11 @@ template <class Multicast> INLINE void tma_load(unsigned target, const TensorMap
                  ::"r"(target), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"(Multicast::mask()) : "memory");
 }
 
-// Brings one box into L2.
-INLINE void tma_prefetch(const TensorMap& map, int x, int y, int z) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(x), "r"(y), "r"(z) : "memory");
+// Loads a box that nothing will read again, so L2 evicts it before any other data.
+INLINE void tma_load_streaming(unsigned target, const TensorMap& map, unsigned barrier, int x, int y, int z) {
+  constexpr unsigned long long EVICT_FIRST = 0x12f0000000000000;  // what createpolicy gives for it
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%3, %4, %5}], [%2], %6;"
+               ::"r"(target), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "l"(EVICT_FIRST) : "memory");
 }
 
 template <class Multicast> INLINE void tma_load(unsigned target, const TensorMap& map, unsigned barrier, int4 at) {
@@ -82,6 +84,7 @@ template <class Multicast> INLINE void tma_load(unsigned target, const TensorMap
                  ::"r"(target), "l"(&map), "r"(barrier), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "h"(Multicast::mask()) : "memory");
 }
 
+// Brings one box into L2.
 INLINE void tma_prefetch(const TensorMap& map, int4 at) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];"
                ::"l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w) : "memory");

@@ -11,7 +11,6 @@
 //   PREPACKED  whether pack_nibbles.cu has packed B
 //   GROUP_K    how much of a step shares one scale and one zero point
 // In a gated matmul, each mma.sync takes 8 columns of the first B and the same 8 of the second.
-#define COHERENT_LOADS 1
 #include "operands.cuh"
 #include "dependent_launch.cuh"
 #include "mma.cuh"
@@ -21,7 +20,6 @@ constexpr int TILES = BLOCK_N / 16, TOKEN_TILES = ceil_div(M, 8), COLUMNS = ceil
 constexpr int CHUNKS = PREPACKED ? 4 : 2 / sizeof(TypeB);  // a lane's 16 bytes hold this many chunks of 8 weights
 constexpr int STEP = 32 * CHUNKS, GROUPS = STEP / GROUP_K;
 constexpr int PITCH = BLOCK_N + 4;  // of the warps' partial sums; the padding avoids bank conflicts
-constexpr int EARLY_STEPS = ceil_div(64, TILES * WARPS);  // about 64 KiB for each block
 
 static_assert(sizeof(TypeA) == 2 && sizeof(TypeB) <= 2, "A has 16-bit elements, and B's are no wider");
 static_assert(BLOCK_N % 16 == 0, "one mma.sync takes 16 columns of B");
@@ -161,17 +159,12 @@ struct Stage {
 #define BOUNDS __launch_bounds__(32 * WARPS)
 #endif
 
-extern "C" __global__ void BOUNDS matmul_skinny(const Tensors tensors, bool starts_early) {
+extern "C" __global__ void BOUNDS matmul_skinny(const Tensors tensors) {
   extern __shared__ float shared[];  // each warp's partial sums, M by PITCH
   pdl_launch_dependents();
   const int warp = threadIdx.x / 32;
   const Lane lane = {Index(blockIdx.x / COLUMNS), Index(blockIdx.x % COLUMNS) * TILE_N, int(threadIdx.x % 32 / 4), int(threadIdx.x % 4)};
   const KRange steps = k_range_of(lane.batch, STEP);
-
-  // While the previous kernel drains, the weights start on their way into L2.
-  for (int i = 0; starts_early && i < EARLY_STEPS; i++)
-    if (steps.first + warp + i * WARPS < steps.end) lane.prefetch(tensors, steps.first + warp + i * WARPS);
-  pdl_wait();
 
   Stage stages[STAGES];
   float acc[TILES][TOKEN_TILES][4] = {};

@@ -20,6 +20,8 @@
 //   STORE_COLUMNS     the columns that the epilogue stages in shared memory at a time, or 0 to store from registers
 //   STORES_BY_TMA     whether TMA stores the staged columns
 //   DEPENDENT_LAUNCH  whether the kernel may start, by programmatic dependent launch, while the one before it is running
+//   EARLY_STAGES      how many stages of B it may then load
+//   STREAMS_B         whether B is large and read only once, as weights are in decoding
 #include "dependent_launch.cuh"
 #include "wgmma.cuh"
 #include "wgmma_producer.cuh"

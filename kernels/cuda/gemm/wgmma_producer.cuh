@@ -14,8 +14,10 @@ template <class Operand, class Multicast, Index OUTER_STRIDE, Index K_EXTENT>
 INLINE void load_tile(unsigned target, const TensorMap& map, unsigned full, int batch, int row, int k) {
   const int along = K_EXTENT >= K ? k : (Count)k % K_EXTENT;
   const Place outer = Operand::at(batch, 0, k - along);
-  tma_load<Multicast>(target, map, full, Operand::K_MAJOR ? along : row, Operand::K_MAJOR ? row : along,
-                      outer.inside ? int((Count)outer.offset / OUTER_STRIDE) : -1);
+  const int x = Operand::K_MAJOR ? along : row, y = Operand::K_MAJOR ? row : along;
+  const int z = outer.inside ? int((Count)outer.offset / OUTER_STRIDE) : -1;
+  if constexpr (STREAMS_B && same_type<Operand, OperandB> && Multicast::COUNT == 1) tma_load_streaming(target, map, full, x, y, z);
+  else tma_load<Multicast>(target, map, full, x, y, z);
 }
 
 template <class Operand, class Multicast>
@@ -63,18 +65,12 @@ INLINE void load_b(unsigned stage, const MapsOfB& b, unsigned full, Origin origi
 INLINE int load_b_before_waiting(unsigned shared, const TensorMap& a, const MapsOfB& b) {
   const Origin origin = work_of(blockIdx.x / CLUSTER_SIZE).start;
   const KRange steps = own_k_range(origin.batch);
-  const int count = min(STAGES, int(steps.end - steps.first));
+  const int count = min(EARLY_STAGES, int(steps.end - steps.first));
 #pragma unroll 1
   for (int i = 0; i < count; i++) {
     mbarrier_expect_bytes(shared + FULL_BARRIERS + 8 * i, STAGE_BYTES);
     load_b(shared + STAGE_BUFFERS + i * STAGE_BYTES, b, shared + FULL_BARRIERS + 8 * i, origin, steps.first + i);
   }
-#if B_K_MAJOR && CLUSTER_M == 1 && EARLY_STEPS && !defined(B_IM2COL)
-#pragma unroll 1
-  for (int step = steps.first + count; step < min(steps.first + count + EARLY_STEPS, steps.end); step++)
-    for (int i = 0; i < B_COUNT; i++)
-      tma_prefetch(b.each[i], step * BLOCK_K, origin.n, (Count)OperandB::at(origin.batch, 0, 0).offset / B_OUTER_STRIDE);
-#endif
   pdl_wait();
 #pragma unroll 1
   for (int i = 0; i < count; i++)

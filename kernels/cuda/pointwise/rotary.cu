@@ -66,6 +66,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) rotary(const Tensors tenso
   pdl_launch_dependents();
   const Count thread = (Count)blockIdx.x * THREADS + threadIdx.x, in_row = thread % PER_ROW, group = thread / PER_ROW;
   const Index batch = M_FIRST ? group / ROW_GROUPS : group % BATCH, first_m = (M_FIRST ? group % ROW_GROUPS : group / BATCH) * ROWS;
+  // A small problem's time is its latency, so the angles start on their way from DRAM while the previous kernel runs.
+  if (BATCH * M <= 4096 && group < BATCH * ROW_GROUPS && in_row < TURNING) {
+    prefetch_to_l2(tensors.COS_TENSOR + COS_OFFSET(batch, in_row * VECTOR * (TABLE_WIDTH / PAIRS)));
+    prefetch_to_l2(tensors.SIN_TENSOR + SIN_OFFSET(batch, in_row * VECTOR * (TABLE_WIDTH / PAIRS)));
+  }
   pdl_wait();
   if (group >= BATCH * ROW_GROUPS) return;
   if (ROTARY_DIM == N || in_row < TURNING) turn(tensors, batch, first_m, in_row * VECTOR);

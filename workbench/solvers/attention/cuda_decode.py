@@ -21,6 +21,7 @@ from workbench.solvers.attention.mma_common import (
     keys_of_tile,
 )
 from workbench.solvers.base import InvokeParams, Invoker, Solution
+from workbench.solvers.passes import shared_for_one_block_each
 from workbench.space.expressions import Expression
 from workbench.space.knobs import Config, covering
 from workbench.space.rules import Rule
@@ -111,6 +112,8 @@ class CudaAttentionDecode(MmaAttentionSolver):
         sources = [_source("attention_decode", attention, defines)]
         blocks = _tiles(attention, values["block_m"]) * split
         geometry: dict[str, Any] = {"grid": (blocks,), "block": (_THREADS.value(values),), "shared": shared}
+        cluster = split if values["cluster"] else 1
+        apart = geometry | {"shared": shared_for_one_block_each(shared, blocks, cluster, device)}
         if workspace_size := self.workspace_size(problem, device, config):
             sources.append(
                 _source(
@@ -141,7 +144,7 @@ class CudaAttentionDecode(MmaAttentionSolver):
                     is_early * prefetched_keys,
                     stream=stream,
                     dependent_launch=is_early,
-                    **geometry,
+                    **(apart if is_early else geometry),
                 )
                 return [first, *(each.bind(*arguments, stream=stream, **merge_geometry) for each in merges)]
 

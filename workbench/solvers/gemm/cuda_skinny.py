@@ -137,12 +137,8 @@ class CudaSkinny(GemmSolver):
             def launches(params: InvokeParams) -> list[Launch]:
                 if gemm.may_prepack:
                     params = replace(params, inputs=(params.inputs[0], params.prepacked, *params.inputs[2:]))
-                # The weights' loads are not coherent, so the kernel before must not be writing them.
-                early = params.dependent_launch and common.b_is_ready(gemm, params)
-                arguments = (pack_tensors(gemm, params), np.bool_(early))
-                return [
-                    kernels[-1].bind(*arguments, stream=params.stream, dependent_launch=early, **geometry)
-                ]
+                # A dependent launch would crowd the blocks onto the SMs that come free first.
+                return [kernels[-1].bind(pack_tensors(gemm, params), stream=params.stream, **geometry)]
 
             def prepack(params: InvokeParams) -> list[Launch]:
                 launching: dict[str, Any] = {"grid": (pieces,), "block": (256,), "stream": params.stream}

@@ -1,6 +1,7 @@
 """Matmul and convolution on Hopper's tensor cores: kernels/cuda/gemm/matmul_wgmma.cu."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -24,7 +25,7 @@ from workbench.solvers.gemm.wgmma_layout import (
     WARPGROUP_ROWS,
     layout_defines,
 )
-from workbench.solvers.passes import pack_tensors, pointer_to
+from workbench.solvers.passes import pack_tensors, pointer_to, shared_for_one_block_each
 from workbench.space.knobs import Config, covering
 from workbench.space.rules import Rule
 from workbench.space.space import Space
@@ -32,7 +33,8 @@ from workbench.space.tiles import LoweringConfig
 from workbench.space.tiling import Tiling
 from workbench.tensors.dtypes import FP8, HALVES, itemsize
 
-EARLY_BYTES = 64 << 10
+# Any more of B, loaded while the previous kernel runs, would only queue in front of that kernel's loads.
+_EARLY_BYTES = 120 << 10
 _BLOCKS_M = (64, 128, 192, 256)
 _BLOCKS_N = tuple(range(16, 257, 16))
 _STAGES = tuple(range(2, 13))
@@ -148,13 +150,16 @@ class CudaWgmma(GemmSolver):
         store_columns = layout["STORE_COLUMNS"]
         map_a, for_a = loads.operand(0, layout["A_ROWS"], cluster_n)
         map_b, for_b = loads.operand(1, block_n // gemm.b_count, cluster_m)
+        if (streams_b := _streams_b(gemm, device)) and gemm.is_k_major(1):
+            map_b = replace(map_b, may_fetch_ahead=False)  # with evict-first, fetching ahead is slower
         out, (_, m, n, _) = gemm.out, gemm.axes
         stores_by_tma = bool(store_columns) and out.is_plain(m) and out.is_plain(n) and not out.limits
         map_out, out_stride = tiled_map(out, n, m, (store_columns, 16)) if stores_by_tma else (None, 1)
         follows_copies, is_dependent = scratch_at > 0, _gains_by_dependent_launch(gemm, scratch_at)
         defines = common.defines_of(knobs, alt) | layout | for_a | for_b | _instruction(gemm, alt)
         defines |= {"PROMOTES": _promotes(gemm), "DEPENDENT_LAUNCH": int(is_dependent)}
-        defines |= {"EARLY_STEPS": EARLY_BYTES // (128 * block_n)}
+        defines |= {"EARLY_STAGES": min(knobs["stages"], _EARLY_BYTES // (128 * block_n))}
+        defines |= {"STREAMS_B": int(streams_b)}
         defines |= {"STORES_BY_TMA": int(stores_by_tma), "OUT_OUTER_STRIDE": out_stride}
         cluster, threads = cluster_m * cluster_n * cluster_k, 128 * (layout["CONSUMERS"] + 1)
         tiles = common.tile_count(gemm, block_m * cluster_m, block_n * cluster_n)
@@ -166,6 +171,7 @@ class CudaWgmma(GemmSolver):
                 resident = max(kernels[0].most_clusters(cluster, threads, shared), 1)
             grid = (cluster * (tiles if cluster_k > 1 else min(tiles, resident)),)
             geometry: dict[str, Any] = {"grid": grid, "block": (threads,), "shared": shared}
+            apart = geometry | {"shared": shared_for_one_block_each(shared, grid[0], cluster, device)}
 
             def launches(params: InvokeParams) -> list[Launch]:
                 a, *bs = gemm.factors
@@ -176,7 +182,8 @@ class CudaWgmma(GemmSolver):
                 )
                 arguments = (*maps, pack_tensors(gemm, params), np.bool_(common.b_is_ready(gemm, params)))
                 early = is_dependent and (follows_copies or params.dependent_launch)
-                return [kernels[0].bind(*arguments, stream=params.stream, dependent_launch=early, **geometry)]
+                sizes = apart if early and streams_b else geometry
+                return [kernels[0].bind(*arguments, stream=params.stream, dependent_launch=early, **sizes)]
 
             return Invoker(launches)
 
@@ -219,6 +226,13 @@ def _gains_by_dependent_launch(gemm: GemmDescriptor, scratch_at: int) -> bool:
     """
     is_small = gemm.batch * gemm.m * gemm.n * gemm.k <= 2**30
     return is_small if scratch_at else gemm.pixel_axis is None and (is_small or gemm.m <= _BLOCKS_M[0])
+
+
+def _streams_b(gemm: GemmDescriptor, device: Device) -> bool:
+    """Whether B is read once, and is too large to be still in L2 when the next call wants it."""
+    b = gemm.operands[1]
+    is_read_once = gemm.pixel_axis is None and gemm.m <= _BLOCKS_M[0] and gemm.batch == gemm.splits
+    return is_read_once and 2 * gemm.k * gemm.b_columns * b.itemsize >= device.l2_bytes > 0
 
 
 def _promotes(gemm: GemmDescriptor) -> bool:
