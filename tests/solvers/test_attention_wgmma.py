@@ -57,4 +57,4 @@ def test_a_long_causal_problem_is_shared_evenly(batch, kv_heads, group, tiles):
 def test_a_long_problem_has_one_config_without_tensor_cores():
     long = problem_of(AttentionCase((1, 8, 8, 131072, 131072, 128), causal=True))
     assert len(CudaAttentionGeneral().space(long, HOPPER)) == 1
-    assert len(CudaAttentionGeneral().space(long, replace(HOPPER, arch="sm_75"))) > 1
+    assert len(CudaAttentionGeneral().space(long, replace(HOPPER, capability=75))) > 1
