@@ -96,7 +96,7 @@ def test_its_bench_passes_a_right_result_and_not_one_that_is_left_over(task, sol
 def test_its_bench_sees_a_write_to_an_input_or_past_a_buffer(solved):
     slot = [*solved.read_only, *solved.in_place][0]
     buffer = slot.buffer
-    solved.meter.fill(buffer.pointer, 0, 4)
+    solved.meter.fill(buffer.pointer, 1, 4)
     if slot in solved.read_only:
         with pytest.raises(Wrong, match="may only read"):
             solved.check()
