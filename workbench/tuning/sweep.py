@@ -129,7 +129,7 @@ class Sweeper:
         self._run, self._label = Run(self._writer, stop, on_trial, progress), label
         self._runners: dict[Device, DeviceRunner] = {}
         self._measured: list[Candidates] = []
-        self._weights: list[float] = []  # of those
+        self._importances: list[float] = []  # of those
         self._replayed: list[Study] = []
         self._resumed: resuming.Resumed | None = None
         self._held = contextlib.ExitStack()
@@ -151,12 +151,12 @@ class Sweeper:
             return [request.find_device(index)]
         return [self._hold(runner) for runner in cluster_runners(client, request.engine, index)]
 
-    def add(self, task: Task, *, weight: float = 1, **columns: Any) -> None:
-        """`columns` go into each of its rows, and its share of a time limit follows `weight`.
+    def add(self, task: Task, *, importance: float = 1, **columns: Any) -> None:
+        """`columns` go into each of its rows, and its share of a time limit follows `importance`.
 
         A device that is not the cluster's is this machine's.
         """
-        self._weights.append(weight)
+        self._importances.append(importance)
         if task.device not in self._runners:
             self._hold(LocalRunner(task.device))
         self._measured.append(Candidates(task, self._options, self._writer, **columns))
@@ -225,7 +225,7 @@ class Sweeper:
         return resumed
 
     def _search_each(self) -> None:
-        weights, options = [1.0] * len(self._replayed) + self._weights, self._options
+        weights, options = [1.0] * len(self._replayed) + self._importances, self._options
         shares = (weight / sum(weights[index:]) for index, weight in enumerate(weights))
         earlier = self._resumed.rows if self._resumed else []
         for study in self._replayed:

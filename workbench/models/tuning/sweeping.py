@@ -100,7 +100,7 @@ class Sweeps:
             options, self.history, label=self.label, progress=False, on_trial=observe, stop=stop
         ) as sweeper:
             for contest, weight in weights.items():
-                sweeper.add(contest.task, weight=weight)
+                sweeper.add(contest.task, importance=weight)
             if sweeper.run().interrupted and not stop.is_set():
                 self.stop.set()
         for key, contest in by_problem.items():
