@@ -177,10 +177,7 @@ def test_a_report_brings_in_nothing_but_records_and_a_later_one_is_kept_unread(r
         assert wb.model_records("mine") == [record]
 
 
-def test_a_lesson_says_where_a_recording_is_from_and_how_to_get_pytorch(monkeypatch, tmp_path, capsys):
-    wb.History("model-lesson").merge(SAVED)
-    monkeypatch.setattr(course, "shipped", lambda _: tmp_path)
-    assert course.recorded_model().device in capsys.readouterr().out
+def test_a_lesson_says_how_to_get_pytorch(monkeypatch):
     monkeypatch.setattr(course, "has_pytorch", lambda: False)
     with pytest.raises(wb.Error, match="pip install torch"):
         course.begin_with_pytorch()

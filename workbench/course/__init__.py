@@ -15,8 +15,7 @@ from workbench.course.hand_ins import hand_in
 from workbench.course.ranking import Leaderboard, leaderboard
 from workbench.engines.registry import find_device, why_no_gpu
 from workbench.history.history import History
-from workbench.models.record import ModelRecord
-from workbench.models.tuned_model import has_pytorch, model_records
+from workbench.models.tuned_model import has_pytorch
 from workbench.tuning.sweep import sweep
 
 __all__ = [
@@ -36,7 +35,6 @@ __all__ = [
     "check_tiles",
     "hand_in",
     "leaderboard",
-    "recorded_model",
     "scaled",
 ]
 
@@ -81,13 +79,6 @@ def begin_with_pytorch() -> None:
     if not has_pytorch():
         raise Error("This lesson needs PyTorch. Run `%pip install torch` in a cell, and restart the kernel.")
     begin("cpu")
-
-
-def recorded_model(recording: str = "model-lesson") -> ModelRecord:
-    """The newest tuning in the history data/`recording`. It says where its times come from."""
-    record = model_records(shipped("data") / recording)[-1]
-    print(f"These times were recorded on an {record.device}, with PyTorch {record.torch_version}.")
-    return record
 
 
 def _measured(label: str, subject: Any, **options: Any) -> pd.DataFrame:
