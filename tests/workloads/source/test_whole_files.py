@@ -234,10 +234,7 @@ def test_the_compiler_is_chosen_once(monkeypatch):
 
 @needs_nvcc
 def test_one_config_that_needs_nvcc_takes_them_all_there():
-    source = (
-        "#if V == 1\n#include <limits>\nstatic_assert(std::numeric_limits<int>::is_signed);\n#endif\n"
-        + STORE % 1
-    )
+    source = "#if V == 1\n#include <ratio>\nstatic_assert(std::kilo::num == 1000);\n#endif\n" + STORE % 1
     assert (
         kernel(source, knobs={"V": [0, 1, 2]}).snapshot()[1].specialise({"V": 0}).compiler.startswith("nvcc")
     )
@@ -256,7 +253,7 @@ def test_pypis_nvcc_serves_where_none_is_on_path(tmp_path, monkeypatch):
 def test_a_missing_nvcc_is_named_with_its_command(monkeypatch):
     monkeypatch.setattr(nvcc, "find_programs", lambda name: [])
     with pytest.raises(wb.Error, match=r"pip install .*\[nvcc\]"):
-        kernel("#include <limits>\n" + STORE % "std::numeric_limits<float>::max()" + MAIN).compile()
+        kernel("#include <ratio>\n" + STORE % "std::kilo::num" + MAIN).compile()
 
 
 def test_without_nvcc_nvrtc_takes_what_the_kernel_reaches(monkeypatch):
@@ -294,9 +291,44 @@ def test_without_nvcc_nvrtc_takes_what_the_kernel_reaches(monkeypatch):
     assert compiled.compiler.startswith("NVRTC") and SEVEN in compiled.ptx
 
 
+def test_nvrtc_has_the_traits_limits_and_maths_of_std(monkeypatch):
+    monkeypatch.setattr(nvcc, "find_programs", lambda name: [])
+    source = """
+    static_assert(std::is_same_v<decltype(std::sqrt(1.f) + std::abs(1.f)), float>);
+    static_assert(std::numeric_limits<float>::lowest() == -FLT_MAX && std::min(2, 3) == 2);
+    template <bool IS_WIDE> __global__ void k(float *y, std::bool_constant<IS_WIDE>) {
+        y[0] = std::max(sizeof(std::conditional_t<IS_WIDE, double, float>), sizeof(short)) - 1;
+    }"""
+    assert SEVEN in kernel(source + MAIN, "k<true>").compile().ptx
+
+
+def test_aliases_of_a_missing_librarys_names_go_with_its_host_code(monkeypatch):
+    monkeypatch.setattr(nvcc, "find_programs", lambda name: [])
+    source = """#include <cudnn_frontend.h>
+namespace front = cudnn_frontend;
+using Plans = std::tuple<std::shared_ptr<front::Plan>,
+                         std::shared_ptr<front::Plan>>;
+typedef std::map<std::pair<int, int>, Plans> Cache;
+template <class T> using Owned = std::unique_ptr<front::Box<T>>;
+static Cache cache;
+static std::map<std::pair<int, int>, Plans> older;
+namespace digits { constexpr int seven = 7; }
+namespace near = digits;
+namespace nearer = near;
+"""
+    assert SEVEN in kernel(source + STORE % "nearer::seven" + MAIN).compile().ptx
+
+
+def test_a_constant_from_another_file_is_asked_for(monkeypatch):
+    monkeypatch.setattr(nvcc, "find_programs", lambda name: [])
+    with pytest.raises(wb.Error, match=r"includes both.*-DLANES="):
+        kernel(STORE % "LANES").compile()
+    assert SEVEN in kernel(STORE % "LANES", flags="-DLANES=7").compile().ptx
+
+
 @needs_nvcc
 def test_host_code_that_nvcc_refuses_does_not_stop_the_kernel():
-    source = "#include <limits>\n" + STORE % "std::numeric_limits<signed char>::digits"
+    source = "#include <ratio>\n" + STORE % "std::kilo::num"
     compiled = kernel(source + "int main() { return cudaDeviceProp().removedField; }").compile()
     assert compiled.compiler.startswith("nvcc") and compiled.registers > 0
 

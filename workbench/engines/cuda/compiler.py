@@ -19,6 +19,7 @@ from workbench.engines.sources import LEFT_OUT, KernelSource
 _ARCH = re.compile(r"sm_\d+[af]?")
 _MISSING_HEADER = re.compile(r'open source file "([^"]+)"|fatal error: (.+): No such file')
 _UNKNOWN_NAME = re.compile(r'is undefined|incomplete type|followed by "::"')
+_UNKNOWN_CONSTANT = re.compile(r'identifier "([A-Z][A-Z\d_]+)" is undefined')
 # Flags that name no program or file, and that mean nothing to a shell.
 _HARMLESS_FLAGS = re.compile(
     r"""( ( -[DU]\ ?\w+(=[\w.+-]*)? | -O\d | -l\w+ | -[Gw] | --?std[=\ ]c\+\+\d+
@@ -48,6 +49,11 @@ def _remedy(source: KernelSource, log: str) -> str:
     missing = _MISSING_HEADER.search(log)
     header = missing and (missing[1] or missing[2])
     remedies = [f"{header} was not found. Add its folder to include_dirs."] if header else []
+    if constant := _UNKNOWN_CONSTANT.search(log):
+        remedies.append(
+            f"If {constant[1]} is a constant from another file, give the file that includes both, "
+            f"or give its value as a knob or with flags='-D{constant[1]}=...'."
+        )
     left_out = dict.fromkeys(re.findall(rf'([^\s"]+) {LEFT_OUT}', "\n".join(source.files.values())))
     if left_out and _UNKNOWN_NAME.search(log):
         remedies.append(f"If the kernel needs {' or '.join(left_out)}, add its folder to include_dirs.")

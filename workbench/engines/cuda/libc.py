@@ -6,8 +6,9 @@ A source that needs more of a header fails to compile with these, and so goes to
 import math
 import re
 import sys
+from collections.abc import Iterator
 
-from workbench.engines.directives import directives
+from workbench.engines.directives import blank_comments, directives
 from workbench.engines.sources import KernelSource
 
 HEADER = "workbench-libc.h"
@@ -100,6 +101,22 @@ _MACROS = {
     "SIZE_MAX": f"{2**64 - 1}UL",
 }
 
+# What kernels take from C++'s library, by the header of libcu++ that has it.
+_FROM_LIBCUDACXX = {
+    "type_traits": re.compile(
+        r"(integral|bool)_constant|(true|false)_type|(conditional|enable_if|decay|common_type)(_t)?"
+        r"|(make_(un)?signed|remove_(cv|const|pointer))(_t)?"
+        r"|is_(same|integral|floating_point|arithmetic|(un)?signed|pointer|const|convertible)(_v)?"
+    ),
+    "limits": re.compile("numeric_limits"),
+}
+# NVRTC has these built in, with their overloads for float.
+_MATHS = re.compile(
+    r"(a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?|sqrt|cbrt|hypot|erfc?|floor|ceil|round|trunc"
+    r"|fabs|fma|fmax|fmin|fmod|copysign)f?|abs|isnan|isinf|isfinite"
+)
+_CHOICES = {"min": "b < a ? b : a", "max": "a < b ? b : a"}
+
 
 def names(source: KernelSource) -> set[str]:
     """The types, macros and headers that it would supply."""
@@ -117,8 +134,21 @@ def headers(source: KernelSource) -> dict[str, str]:
     lines += [
         f"#ifndef {name}\n#define {name} {value}\n#endif" for name, value in _MACROS.items() if name in words
     ]
+    lines += _from_std(text)
     stand_ins = {name: stand_in(name, text) for name in _host_headers(source)}
     return {HEADER: "\n".join([*lines, ""]), CUB: _cub_includes(words), **stand_ins}
+
+
+def _from_std(text: str) -> Iterator[str]:
+    for name in sorted(set(re.findall(r"(?<!cuda::)\bstd::(\w+)", blank_comments(text)))):
+        for header in (header for header, pattern in _FROM_LIBCUDACXX.items() if pattern.fullmatch(name)):
+            yield f"#if __has_include(<cuda/std/{header}>)\n#include <cuda/std/{header}>"
+            yield f"namespace std {{ using ::cuda::std::{name}; }}\n#endif"
+        if _MATHS.fullmatch(name):
+            yield f"namespace std {{ using ::{name}; }}"
+        if name in _CHOICES:
+            head = f"template <class T> __device__ constexpr const T &{name}(const T &a, const T &b)"
+            yield f"namespace std {{ {head} {{ return {_CHOICES[name]}; }} }}"
 
 
 def _host_headers(source: KernelSource) -> list[str]:

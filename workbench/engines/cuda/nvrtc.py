@@ -17,7 +17,9 @@ from workbench.engines.sources import KernelSource, compiler_trouble
 
 WITH_LIBC = "libc"  # the dialect of a source that needs names from the host's headers
 # Its words for host code, a header that it lacks, a flag that it does not know, and C++'s library.
-NEEDS_NVCC = re.compile(r'error.*(in JIT mode|open source file|unrecognized option|namespace "std")')
+NEEDS_NVCC = re.compile(
+    r'error.*(in JIT mode|open source file|unrecognized option|namespace "std"|namespace name\n.*\bstd::)'
+)
 _OTHER_FLAGS_WITH_VALUE = ("-gencode", "--generate-code", "-L")
 _OTHER_FLAG = re.compile(r"-O\d|-l(cu|nv|nccl|gomp|pthread|m$)\w*|-L.+|(-gencode|--generate-code)=.+")
 
@@ -127,7 +129,8 @@ def _device_flags(flags: Sequence[str]) -> Iterator[str]:
 def _may_need_toolkit(source: KernelSource) -> bool:
     """Finding the toolkit's headers costs 0.1 s in each process, so it is skipped where it cannot matter."""
     named = (name for text in source.files.values() for name in re.findall(r"include(.*)", text))
-    return bool(source.flags) or any(name.strip(' "') not in source.headers for name in named)
+    has_std = any("std::" in text for text in source.files.values())
+    return bool(source.flags) or has_std or any(name.strip(' "') not in source.headers for name in named)
 
 
 def _ptx(nvrtc: Any, program: Any) -> str:

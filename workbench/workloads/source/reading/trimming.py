@@ -12,6 +12,16 @@ from workbench.workloads.source.reading.reach import reached, words
 # The parser does not list these two. The compiler is asked for the kernel's own instance anyway.
 _EXPLICIT_INSTANCE = re.compile(r"^[ \t]*(?:extern\s+)?template\s+\w[^;{}#]*;", re.MULTILINE)
 _USING = re.compile(r"^[ \t]*using\s+std::(\w+)\s*;", re.MULTILINE)
+# Aliases, and containers. An indented one may be a member that only a library names.
+_DECLARATIONS = [
+    re.compile(pattern, re.MULTILINE)
+    for pattern in (
+        r"^[ \t]*namespace\s+(\w+)\s*=[^;{}#]*;",
+        r"^(?:template\s*<[^;{}#]*>\s*)?using\s+(\w+)\s*=[^;{}#]*;",
+        r"^typedef\s[^;{}#(),<]*(?:<[^;{}#]*>[^;{}#(),<>]*)?\b(\w+)\s*;",
+        r"^(?:static\s+)?(?:const\s+)?std::\w+<[^;{}#=]*>[\s*]*(\w+)\s*(?:[={][^;#]*)?;",
+    )
+]
 _FUNCTION_HEAD = re.compile(r"^[A-Za-z_][^;{}()]*?\b(\w+) ?\([^;{}]*\)\s*\{", re.MULTILINE)
 _ENUM = re.compile(r"(typedef\s+)?enum\b")
 _DEVICE_WORDS = {"__device__", "__global__", "__constant__"}
@@ -33,6 +43,8 @@ def trimmed(samples: Sequence[Sample], roots: Sequence[str]) -> dict[str, str]:
         for each in _USING.finditer(code[file])
     ]
     named += [item for file in code for item in _unparsed_functions(file, code[file], found)]
+    taken = [*(item.span for item in (*named, *others)), *found.skipped]
+    named += [item for file in code for item in _unparsed_declarations(file, code[file], taken)]
     # Device code cannot use these, even if it has a variable of the same name.
     has_kernel = any(function.is_kernel for function in found.functions)
     on_host = {item for item in named if has_kernel and _is_surely_host(item, code)}
@@ -74,6 +86,15 @@ def _unparsed_functions(file: str, code: str, found: Outline) -> Iterator[Item]:
         if length := next((n for n, depth in enumerate(depths) if not depth), 0):
             done = head.end() + length
             yield Item(head[1], Span(file, head.start(), done), is_variable=False, is_host_function=True)
+
+
+def _unparsed_declarations(file: str, code: str, taken: Sequence[Span]) -> Iterator[Item]:
+    """The parser also passes over an alias or a variable that needs a header which it has not read."""
+    rest = blanked(code, [(line.start, line.end) for line in directives(code)])
+    for each in (each for pattern in _DECLARATIONS for each in pattern.finditer(code)):
+        span = Span(file, *each.span())
+        if rest[span.start : span.end] == each[0] and not any(map(span.overlaps, taken)):
+            yield Item(each[1], span, is_variable=False, is_host_function=False)
 
 
 def _is_used_by_name(item: Item, code: Mapping[str, str]) -> bool:
