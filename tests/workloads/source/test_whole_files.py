@@ -100,11 +100,13 @@ def program(folder, check="#define CHECK(call) (call)\n"):
         "#include <stdio.h>\n#include <algorithm>\n#include <cublas_v2.h>\n" + STORE % "T",
         "#include <float.h>\n" + STORE % "fminf(INFINITY, FLT_MAX) * M_PI * (uint)T * (uint32_t)1",
         "typedef unsigned long uint64_t;\n#define INFINITY 1e30f\n" + STORE % "(uint64_t)T * INFINITY",
+        "namespace std { struct true_type { enum { value = 1 }; }; }\n"
+        + STORE % "(uint)T * std::true_type::value",
         "#if 0\n#include BACKEND\n#endif\n" + STORE % "T",
         "#include <stdint.h>\n#include <cub/cub.cuh>\n#include <cooperative_groups.h>\n#include <mma.h>\n"
         + STORE % "(int64_t)T * sizeof(cub::WarpReduce<float>) * cooperative_groups::this_grid().size()",
     ],
-    ids=["host headers", "familiar names", "its own names", "dead code", "libraries"],
+    ids=["host headers", "familiar names", "its own names", "its own std", "dead code", "libraries"],
 )
 def test_nvrtc_takes_familiar_names_and_cudas_headers(source):
     compiled = kernel(source, knobs={"T": [1, 2]}).compile()

@@ -115,7 +115,7 @@ _MATHS = re.compile(
     r"(a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?|sqrt|cbrt|hypot|erfc?|floor|ceil|round|trunc"
     r"|fabs|fma|fmax|fmin|fmod|copysign)f?|abs|isnan|isinf|isfinite"
 )
-_CHOICES = {"min": "b < a ? b : a", "max": "a < b ? b : a"}
+_CHOICES = {"min": "__b < __a ? __b : __a", "max": "__a < __b ? __b : __a"}
 
 
 def names(source: KernelSource) -> set[str]:
@@ -140,15 +140,18 @@ def headers(source: KernelSource) -> dict[str, str]:
 
 
 def _from_std(text: str) -> Iterator[str]:
-    for name in sorted(set(re.findall(r"(?<!cuda::)\bstd::(\w+)", blank_comments(text)))):
+    code = blank_comments(text)
+    if re.search(r"\bnamespace\s+std\s*\{", code):  # a source that was written for NVRTC brings its own
+        return
+    for name in sorted(set(re.findall(r"(?<!cuda::)\bstd::(\w+)", code))):
         for header in (header for header, pattern in _FROM_LIBCUDACXX.items() if pattern.fullmatch(name)):
             yield f"#if __has_include(<cuda/std/{header}>)\n#include <cuda/std/{header}>"
             yield f"namespace std {{ using ::cuda::std::{name}; }}\n#endif"
         if _MATHS.fullmatch(name):
             yield f"namespace std {{ using ::{name}; }}"
         if name in _CHOICES:
-            head = f"template <class T> __device__ constexpr const T &{name}(const T &a, const T &b)"
-            yield f"namespace std {{ {head} {{ return {_CHOICES[name]}; }} }}"
+            yield "namespace std { template <class _Tp> __device__ constexpr const _Tp &"
+            yield f"{name}(const _Tp &__a, const _Tp &__b) {{ return {_CHOICES[name]}; }} }}"
 
 
 def _host_headers(source: KernelSource) -> list[str]:
