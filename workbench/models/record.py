@@ -12,6 +12,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from workbench.core.cautions import warn
+from workbench.core.documents import parse_json
 from workbench.core.errors import Error
 from workbench.core.files import PathLike, read_text, write_atomically
 from workbench.core.units import format_time
@@ -142,10 +143,7 @@ class ModelRecord:
 
     @staticmethod
     def from_json(text: str) -> "ModelRecord":
-        try:
-            document = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise Error(f"A tuned model's choices must be JSON, and this is not: {error}.") from None
+        document = parse_json(text, "A tuned model's choices")
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise Error(f'This JSON is not a tuned model\'s choices: it lacks "format": "{FORMAT}".')
         if (version := document.get("version")) != VERSION:
