@@ -1,26 +1,33 @@
 """Tunes whole models, then times each afresh against torch.compile, with both replayed from CUDA graphs.
 
-    python benchmarks/models.py resnet50 vit llama     # about 3 minutes each
-    python benchmarks/models.py resnet50 --max-autotune
+    python benchmarks/models.py resnet50 vit llama --max-autotune --loading     # about 6 minutes
+    python benchmarks/models.py resnet50 --keep choices --kernels
 
-The weights are random. Each model is tuned in an empty history. Point WORKBENCH_CACHE and
-TORCHINDUCTOR_CACHE_DIR at empty folders, and set CUDA_CACHE_DISABLE=1, to make the tuning time a cold one.
+The weights are random, and every cache and history starts empty. The first model is tuned alone on the
+machine, which gives the cold tuning time. Then the other tunings and the rivals' compiles run side by side,
+and take turns on the GPU for their own measurements. Last, each race runs while all else waits.
+A model whose choices are already in the --keep folder is not tuned again.
 It needs torchvision and transformers.
 """
 
 import argparse
-import subprocess
-import sys
+import collections
+import contextlib
+import functools
+import multiprocessing
+import os
 import tempfile
+import threading
 import time
 from pathlib import Path
 
 import torch
-from matmul import ROUNDS, median_times
 
 import workbench as wb
-from workbench.engines.base import Buffer
-from workbench.engines.registry import find_device, open_meter
+
+RIVALS = {"torch.compile": None, "max-autotune": "max-autotune-no-cudagraphs"}
+CACHES = ("WORKBENCH_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+KERNELS_SHOWN = 30
 
 
 def images(model):
@@ -105,68 +112,237 @@ def peak_mib(model, inputs):
     return (torch.cuda.max_memory_allocated() - before + weights) / 2**20
 
 
-def first_call_seconds(name, choices):
-    """In a new process, with warm caches. `choices` is a file, or empty for torch.compile alone."""
-    command = [sys.executable, __file__, name, "--first-call", str(choices)]
-    return min(float(subprocess.check_output(command).split()[-1]) for _ in range(2))
+def say(options, text):
+    print(f"[{time.time() - options.started:3.0f} s] {text}", flush=True)
 
 
-def measure(name, options, meter):
+def gpu():
+    from workbench.engines.registry import find_device
+
+    return find_device("cuda")
+
+
+def share_the_gpu():
+    """Inductor then times its candidates between the sweeps' trials, so that neither misleads the other."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    from workbench.tuning.workers.locks import timing
+
+    device, unlocked, is_held = gpu(), benchmarker.benchmark_gpu, threading.Event()
+
+    def locked(*args, **kwargs):
+        with contextlib.ExitStack() as held:
+            if not is_held.is_set():
+                held.enter_context(timing(device, threading.Event()))
+                is_held.set()
+                held.callback(is_held.clear)
+            return unlocked(*args, **kwargs)
+
+    benchmarker.benchmark_gpu = locked
+
+
+def tune(name, options, is_alone=False):
     model, inputs = MODELS[name]()
-    with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
-        tuned = wb.tune_model(model, inputs, options.seconds, history=folder, progress=False)
-        print(f"\n{tuned}\nTuning took {time.perf_counter() - started:.0f} s.")
-        print(tuned.frame.drop(columns=["layers", "problem", "config"]).round(2).to_string(), flush=True)
-        if options.keep:
-            tuned.save(options.keep / f"{name}.json")
-        models = {"tuned": tuned.model, "torch.compile": torch.compile(model), "eager": model}
-        if options.max_autotune:
-            models["max-autotune"] = torch.compile(model, mode="max-autotune-no-cudagraphs")
-        with torch.cuda.stream(torch.cuda.ExternalStream(meter.stream.handle)):
-            graphs = {label: captured(each, inputs) for label, each in models.items()}
-            times = median_times(
-                {label: graph.replay for label, (graph, _) in graphs.items()}, [Buffer(0, 0)], meter
-            )
-        expected = graphs["eager"][1].float()
-        print("| Model | µs | Over tuned | Error | Peak MiB |\n" + "|---" * 5 + "|")
-        for label, (_, result) in graphs.items():
-            error = (result.float() - expected).norm() / expected.norm()
-            cells = [f"{times[label]:.0f}", f"{times[label] / times['tuned']:.3f}", f"{error:.1e}"]
-            print(
-                f"| {name}, {label} |",
-                " | ".join(cells),
-                f"| {peak_mib(models[label], inputs):.0f} |",
-                flush=True,
-            )
-        if options.loading:
-            tuned.save(choices := Path(folder) / "choices.json")
-            ours, theirs = first_call_seconds(name, choices), first_call_seconds(name, "")
-            print(f"A new process's first call: {ours:.1f} s tuned, {theirs:.1f} s by torch.compile.")
+    stages = set()
+
+    def on_update(stage, record):
+        if (
+            kind := " ".join(stage.split()[: 1 if stage.startswith(("tuning", "racing")) else 2])
+        ) not in stages:
+            stages.add(kind)
+            say(options, f"{name}: {stage}")
+
+    started, history = time.perf_counter(), options.scratch / name
+    seconds = options.seconds if is_alone else options.later_seconds
+    tuned = wb.tune_model(model, inputs, seconds, history=history, progress=False, on_update=on_update)
+    took = time.perf_counter() - started
+    tuned.save(options.keep / f"{name}.json")
+    trials, frame = wb.History(history).frame(), tuned.frame
+    trials.to_parquet(options.keep / f"{name}-trials.parquet")
+    frame["trials"] = frame["problem"].map(trials["problem"].value_counts())
+    table = frame[["layer", "operation", "calls", "before_us", "workbench_us", "solver", "trials", "reason"]]
+    how = "alone, from cold caches" if is_alone else "beside other work"
+    say(options, f"{tuned}\nTuning took {took:.0f} s {how}.\n{table.round(1).to_csv(sep='|', index=False)}")
+
+
+def compile_rival(name, options, label):
+    """It fills Inductor's cache."""
+    share_the_gpu()
+    model, inputs = MODELS[name]()
+    torch.compile(model, mode=RIVALS[label])(**inputs)
+    (options.scratch / f"{name}-{label}").touch()
+    say(options, f"{name}: {label} is compiled")
+
+
+def loaded(name, options, model):
+    return wb.TunedModel.load(options.keep / f"{name}.json", model, history=False).model
+
+
+def race(name, options):
+    from matmul import ROUNDS, median_times
+
+    from workbench.engines.base import Buffer
+    from workbench.engines.registry import open_meter
+
+    (model, inputs), meter = MODELS[name](), open_meter(gpu())
+    yield  # until the tunings and compiles are over
+    model(**inputs)  # cuDNN picks its kernels now, while the other processes are still tracing
+    models = {"tuned": loaded(name, options, model)}
+    for label, mode in RIVALS.items():
+        if mode is None or (options.scratch / f"{name}-{label}").exists():
+            models[label] = torch.compile(model, mode=mode)
+    models["eager"] = model
+    for each in models.values():
+        each(**inputs)
+    torch.cuda.synchronize()
+    yield  # until the machine is quiet
+    peaks = {label: peak_mib(each, inputs) for label, each in models.items()}
+    with torch.cuda.stream(torch.cuda.ExternalStream(meter.stream.handle)):
+        graphs = {label: captured(each, inputs) for label, each in models.items()}
+        times = median_times({label: pair[0].replay for label, pair in graphs.items()}, [Buffer(0, 0)], meter)
+    expected = graphs["eager"][1].float()
+    say(options, f"{gpu().name}, PyTorch {torch.__version__}; medians of {ROUNDS}")
+    print("| Model | µs | Over tuned | Error | Peak MiB |\n" + "|---" * 5 + "|")
+    for label, (_, result) in graphs.items():
+        error = (result.float() - expected).norm() / expected.norm()
+        cells = f"{times[label]:.0f} | {times[label] / times['tuned']:.3f} | {error:.1e} | {peaks[label]:.0f}"
+        print(f"| {name}, {label} | {cells} |", flush=True)
+    for label in ("tuned", "torch.compile") if options.kernels else ():
+        print_kernels(f"{name}, {label}", graphs[label][0], options.keep)
+
+
+def print_kernels(title, graph, folder):
+    """A kernel that starts early is charged from the end of the one before it."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        graph.replay()
+        torch.cuda.synchronize()
+    events = [each for each in profile.events() if each.device_type.name == "CUDA"]
+    charged, clock = [], 0
+    for each in sorted(events, key=lambda each: each.time_range.end):
+        charged.append((each.name[:90], each.time_range.end - max(each.time_range.start, clock)))
+        clock = each.time_range.end
+    (folder / f"{title}.txt").write_text("".join(f"{us:7.1f} {kernel}\n" for kernel, us in charged))
+    totals, calls = collections.Counter(), collections.Counter(kernel for kernel, _ in charged)
+    for kernel, us in charged:
+        totals[kernel] += us
+    print(f"{title}: {len(charged)} kernels, {totals.total():.0f} µs")
+    for kernel, us in totals.most_common(KERNELS_SHOWN):
+        print(f"{us:8.1f} µs {calls[kernel]:3} × {kernel}", flush=True)
+
+
+def first_call(name, options, label):
+    """With warm caches, in a process that has compiled nothing."""
+    torch.backends.cudnn.benchmark = False  # its search would count against torch.compile alone
+    model, inputs = MODELS[name]()
+    model(**inputs)
+    yield
+    yield
+    started = time.perf_counter()
+    (loaded(name, options, model) if label == "tuned" else torch.compile(model))(**inputs)
+    torch.cuda.synchronize()
+    say(options, f"{name}, {label}: a new process's first call takes {time.perf_counter() - started:.1f} s")
+
+
+def serve(work, pipe):
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.benchmark = True
+    for _ in work() or ():
+        pipe.send(None)
+        pipe.recv()
+    pipe.send(None)
+
+
+class Job:
+    """A function in a new process. A generator waits at each `yield` until it is told to go on."""
+
+    def __init__(self, function, *arguments):
+        context, work = multiprocessing.get_context("spawn"), functools.partial(function, *arguments)
+        self.name, self.has_failed = f"{function.__name__} of {arguments[0]}", False
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=serve, args=(work, theirs))
+        self._process.start()
+
+    def go_on(self):
+        if not self.has_failed:
+            self._pipe.send(None)
+
+    def wait(self, deadline=float("inf")):
+        while not self.has_failed and not self._pipe.poll(0.05):
+            if time.time() > deadline or not (self._process.is_alive() or self._pipe.poll()):
+                self._fail()
+        try:
+            self.has_failed or self._pipe.recv()
+        except EOFError:
+            self._fail()
+
+    def end(self):
+        """Its results are out, and PyTorch takes seconds to shut down."""
+        self._process.kill()
+        self._process.join()
+
+    def _fail(self):
+        print(f"{self.name} failed, or ran out of time.", flush=True)
+        self.has_failed = True
+        self.end()
+
+
+def run(options):
+    first = options.models[0]
+    untuned = [name for name in options.models if not (options.keep / f"{name}.json").exists()]
+    jobs = []
+    if first in untuned:
+        untuned.remove(first)
+        jobs.append(Job(tune, first, options, True))
+        jobs[0].wait()
+        jobs[0].end()
+    deadline = time.time() + options.patience
+    tunings = [Job(tune, name, options) for name in untuned]
+    compiles = [Job(compile_rival, name, options, "torch.compile") for name in options.models]
+    if options.max_autotune:  # a decoding layer is bound by memory, and the docs give it no such figure
+        compiles += [
+            Job(compile_rival, name, options, "max-autotune") for name in options.models if name != "llama"
+        ]
+    timed = [Job(race, name, options) for name in options.models]
+    timed += [
+        Job(first_call, first, options, label) for label in ("tuned", "torch.compile") if options.loading
+    ]
+    for job in tunings + compiles:
+        job.wait(deadline if job in compiles else float("inf"))
+        job.end()
+    for job in timed:
+        job.wait()
+        job.go_on()
+    for job in timed:
+        job.wait()
+    for job in timed:
+        job.go_on()
+        job.wait()
+        job.end()
+    return any(job.has_failed for job in jobs + tunings + compiles + timed)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="+", choices=MODELS)
-    parser.add_argument("--seconds", type=float, default=150)
+    parser.add_argument("--seconds", type=float, default=150, help="for tuning the first model")
+    parser.add_argument("--later-seconds", type=float, default=90, help="for tuning each of the others")
     parser.add_argument("--max-autotune", action="store_true", help="race that mode too")
-    parser.add_argument("--loading", action="store_true", help="time the first call in a new process")
-    parser.add_argument("--keep", type=Path, help="a folder for the choices")
-    parser.add_argument("--first-call", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--patience", type=float, default=900, help="seconds after which a rival's compile ends"
+    )
+    parser.add_argument(
+        "--loading", action="store_true", help="time the first model's first call in a new process"
+    )
+    parser.add_argument("--kernels", action="store_true", help="list where each side's time goes")
+    parser.add_argument("--keep", type=Path, help="a folder for the choices and the trials")
     options = parser.parse_args()
-    torch.manual_seed(0)
-    torch.set_grad_enabled(False)
-    if options.first_call is not None:
-        model, inputs = MODELS[options.models[0]]()
-        started, path = time.perf_counter(), options.first_call
-        (wb.TunedModel.load(path, model, history=False).model if path else torch.compile(model))(**inputs)
-        torch.cuda.synchronize()
-        return print(time.perf_counter() - started)
-    device = find_device("cuda")
-    print(f"{device.name}, PyTorch {torch.__version__}; medians of {ROUNDS}")
-    meter = open_meter(device)
-    for name in options.models:
-        measure(name, options, meter)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        options.started, options.scratch = time.time(), Path(folder)
+        options.keep = options.keep or options.scratch
+        options.keep.mkdir(parents=True, exist_ok=True)
+        os.environ |= {name: f"{folder}/{name}" for name in CACHES} | {"CUDA_CACHE_DISABLE": "1"}
+        raise SystemExit(run(options))
 
 
 if __name__ == "__main__":
