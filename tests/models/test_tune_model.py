@@ -1,6 +1,7 @@
 """Whole tunings. Who wins a real race varies, so most tests here decide the races themselves."""
 
 import copy
+import itertools
 import json
 import pickle
 import threading
@@ -14,6 +15,7 @@ torch = pytest.importorskip("torch")
 from small_models import Call, Residual  # noqa: E402
 from torch import nn  # noqa: E402
 
+from workbench.engines.registry import find_device  # noqa: E402
 from workbench.models.record import Timing  # noqa: E402
 from workbench.models.running import operator  # noqa: E402
 from workbench.models.running.twin import compiled_twin  # noqa: E402
@@ -315,3 +317,70 @@ def test_choices_travel_without_a_history_and_say_what_no_longer_fits(verdicts, 
 def test_bad_input_is_refused_by_name(arguments, message):
     with pytest.raises(wb.Error, match=message):
         wb.tune_model(*arguments, progress=False)
+
+
+@pytest.fixture
+def challenges(monkeypatch):
+    """The last challenger wins. It lists the kernels of ours that each model of a challenge ran."""
+    ran, call = [], operator.Runner.__call__
+
+    def challenge(_, models, example):
+        for model in models:
+            ran.append([])
+            example.results_of(model)
+        ran.append([])
+        return len(models) - 1
+
+    def noted(runner, inputs):
+        for each in ran[-1:]:
+            each.append(json.loads(runner.choice[-1]))
+        return call(runner, inputs)
+
+    monkeypatch.setattr(stopwatch.Stopwatch, "challenge", challenge)
+    monkeypatch.setattr(operator.Runner, "__call__", noted)
+    return ran
+
+
+def test_a_narrow_loser_that_wins_in_place_is_used(verdicts, challenges):
+    verdicts["ours"] = 2.1
+    tuned = tune(*linear())
+    assert tuned.record.chosen == "tuned" and "faster with ours" in tuned.frame["reason"][0]
+    assert list(map(len, challenges[:2])) == [0, 1]
+
+
+def test_a_norm_that_loses_in_place_goes_back_to_pytorch(verdicts, challenges):
+    layer, x = linear()
+    tuned = tune(model := nn.Sequential(layer, nn.LayerNorm(16)), x)
+    assert list(tuned.frame["runs_on"]) == ["workbench", "pytorch"]
+    challenges.append([])
+    torch.testing.assert_close(tuned.model(x), model(x))
+    assert list(map(len, challenges[:2])) == [2, 1] and len(challenges[-1]) == 1
+
+
+def test_a_runner_up_that_wins_in_place_is_used_and_recorded(verdicts, challenges, monkeypatch):
+    monkeypatch.setattr(sweeping, "_FIRST_BUDGET", 2)
+    monkeypatch.setattr(sweeping, "DEFAULT_BUDGET", 2)
+    monkeypatch.setattr(sweeping, "_RUNNER_UP_RATIO", 1e6)
+    model, x = linear()
+    tuned = tune(model, x)
+    challenges.append([])
+    torch.testing.assert_close(tuned.model(x), model(x))
+    assert challenges[0] != challenges[1] == challenges[-1] == [tuned.record.parts[0].config]
+
+
+@pytest.mark.parametrize(
+    ("others", "winner"), [([[9, 9, 9, 11]], 0), ([[9.9]], 1), ([[9.9], [8], [1, 1, 11]], 2), ([[10]], 0)]
+)
+def test_a_challenger_must_win_nearly_every_round(others, winner, monkeypatch):
+    monkeypatch.setattr(stopwatch.Stopwatch, "_called_us", lambda _, times, __: next(times))
+    watch = stopwatch.Stopwatch(find_device("cpu"), torch.device("cpu"))
+    assert watch.challenge([itertools.cycle(each) for each in ([10], *others)], None) == winner
+
+
+@pytest.mark.parametrize(("share", "time_us"), [(0.5, 10), (1.0, 4000)])
+def test_on_a_busy_cpu_the_fastest_turn_counts_and_a_note_says_so(share, time_us, monkeypatch):
+    times = itertools.cycle([4000, 4000, 10])
+    monkeypatch.setattr(stopwatch, "share_of_cores", lambda: share)
+    monkeypatch.setattr(stopwatch.Stopwatch, "_device_us", lambda *_: next(times))
+    record = wb.profile_model(*linear())
+    assert record.parts[0].pytorch_us == time_us and ("kept the CPU busy" in str(record)) == (share < 1)

@@ -49,7 +49,7 @@ def compile_with(
         decisions = choices.decide(capture.parts)
         chosen = {part: each for part in capture.parts if isinstance(each := decisions[part.key], Decision)}
         if chosen:
-            capture.compile(chosen)
+            capture.inner = capture.compiled(chosen)
     except Exception as error:  # PyTorch may fail in any way, and its own route must then still be tried
         explain(f"PyTorch runs a whole graph. {why_failed(error)}")
         return compile_fx(graph, list(example_inputs))

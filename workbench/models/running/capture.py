@@ -58,9 +58,9 @@ class Capture:
     def rewritten(self, chosen: Mapping[Part, Decision]) -> GraphModule:
         return rewritten(self.module, chosen, self._weights)
 
-    def compile(self, chosen: Mapping[Part, Decision]) -> None:
-        """Makes `call` run these parts on our kernels, and the rest through Inductor."""
-        self.inner = by_inductor(self.rewritten(chosen), self._inputs)
+    def compiled(self, chosen: Mapping[Part, Decision]) -> Callable[..., Any]:
+        """An `inner` that runs these parts on our kernels, and the rest through Inductor."""
+        return by_inductor(self.rewritten(chosen), self._inputs)
 
     def _keep(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         self.module, self._inputs, self.inner = module, list(inputs), module

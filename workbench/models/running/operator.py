@@ -1,5 +1,6 @@
 """The custom operation `workbench::run`, by which PyTorch calls a part's kernels."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -30,15 +31,23 @@ class Runner:
         names = list(part.graph.inputs)
         self._reads = [(names.index(str(name)), start) for name, start in map(as_part, part.stage.inputs)]
         self._ready = tuple(position for position, (index, _) in enumerate(self._reads) if index in ready)
-        self._solution = replace(decision.solution, fp16_alt=None)
         self._engine = open_engine(decision.search_space.device)
-        with self._engine.active():
-            self._invoker = self._solution.build(self._engine)
-        self._launch_at = lru_cache(_MOST_BINDINGS)(self._bind)
+        self._build(decision)
         is_cuda = self.device.type == "cuda"
         self._stream = (
             partial(torch._C._cuda_getCurrentRawStream, self.device.index) if is_cuda else lambda: None
         )
+
+    def with_config_of(self, decision: Decision) -> "Runner":
+        other = copy.copy(self)
+        other._build(decision)
+        return other
+
+    def _build(self, decision: Decision) -> None:
+        self.choice, self._solution = _choice_of(decision), replace(decision.solution, fp16_alt=None)
+        with self._engine.active():
+            self._invoker = self._solution.build(self._engine)
+        self._launch_at = lru_cache(_MOST_BINDINGS)(self._bind)
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
         inputs = [
@@ -76,7 +85,27 @@ def _placed(tensor: torch.Tensor, wanted: Placement) -> torch.Tensor:
     return copy
 
 
+def _choice_of(decision: Decision) -> tuple[Any, ...]:
+    space = decision.search_space
+    return space.workload.key, space.device, space.solver.id, config_json(decision.config)
+
+
 _runners: dict[str, Runner] = {}
+
+
+class Substitution:
+    """While it is entered, compiled graphs run the second config of each pair in place of the first."""
+
+    def __init__(self, pairs: Sequence[tuple[Decision, Decision]]) -> None:
+        others = {_choice_of(usual): other for usual, other in pairs}
+        self._usual = {name: each for name, each in _runners.items() if each.choice in others}
+        self._others = {name: each.with_config_of(others[each.choice]) for name, each in self._usual.items()}
+
+    def __enter__(self) -> None:
+        _runners.update(self._others)
+
+    def __exit__(self, *exception: object) -> None:
+        _runners.update(self._usual)
 
 
 def register(part: Part, decision: Decision, ready: tuple[int, ...] = ()) -> str:

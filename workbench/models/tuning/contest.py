@@ -20,12 +20,30 @@ from workbench.models.tuning.stopwatch import Stopwatch
 from workbench.plans.choosing import Decision
 from workbench.workloads.search_spaces import Task
 
+_LIBRARY_CALLS = ("matmul", "conv", "attention")  # Inductor writes a kernel of its own for all else
+
 
 class Contest:
     def __init__(self, sample: Sample, task: Task, record: PartRecord) -> None:
         self.task, self.record = task, record
         self.winner: Decision | None = None  # the fastest of ours
+        self.runners_up: list[Decision] = []
         self._part, self._values = sample.part, sample.values
+
+    @property
+    def key(self) -> str:
+        return self._part.key
+
+    @property
+    def gain(self) -> float:
+        """PyTorch's time alone over ours, or 0 if ours is unknown."""
+        ours, theirs = self.record.workbench_us, self.record.pytorch_us
+        return theirs / ours if ours and theirs else 0
+
+    @property
+    def is_fusable(self) -> bool:
+        """Whether Inductor could merge it with the calls before and after it."""
+        return not any(word in self._part.operation for word in _LIBRARY_CALLS)
 
     @property
     def model_us(self) -> float:
@@ -54,19 +72,38 @@ class Contest:
     def settle(self, stopwatch: Stopwatch) -> None:
         """Checks our winner on the model's own values, and times it afresh, in turns with PyTorch's."""
         assert self.winner
-        record, inputs = self.record, [self._value(source) for source in self._part.sources]
-        record.solver, record.config = self.winner.search_space.solver.id, dict(self.winner.config)
-        ours = partial(run, register(self._part, self.winner), inputs)
+        record, ours = self.record, self._take(self.winner)
         if fault := disagreement([ours()], self.pytorchs()):
             record.runs_on, record.reason = "pytorch", f"Ours disagrees with PyTorch on the example: {fault}."
             record.workbench_us = None
             return
-        times = stopwatch.parts({"ours": ours, "theirs": self.pytorchs}, [*self._values.values(), *inputs])
+        times = stopwatch.parts(
+            {"ours": ours, "theirs": self.pytorchs}, [*self._values.values(), *self._inputs]
+        )
         record.workbench_us, record.pytorch_us = times["ours"], times["theirs"]
         is_ours = times["ours"] < times["theirs"]
         record.runs_on = "workbench" if is_ours else "pytorch"
         ratio = max(times.values()) / min(times.values())
         record.reason = f"{'Ours' if is_ours else 'PyTorch'} is {ratio:.2f} times as fast."
+
+    def overrule(self, *, is_ours: bool) -> None:
+        """The whole model was faster with the loser of the race."""
+        self.record.runs_on = "workbench" if is_ours else "pytorch"
+        self.record.reason += f" But the whole model is faster with {'ours' if is_ours else 'PyTorch'} here."
+
+    def adopt(self, runner_up: Decision, stopwatch: Stopwatch) -> None:
+        """The whole model was faster with it."""
+        self.record.workbench_us = stopwatch.parts({"ours": self._take(runner_up)}, self._inputs)["ours"]
+        self.record.reason += " This runner-up of the sweep makes the whole model faster still."
+
+    def _take(self, decision: Decision) -> Callable[[], torch.Tensor]:
+        self.winner = decision
+        self.record.solver, self.record.config = decision.search_space.solver.id, dict(decision.config)
+        return partial(run, register(self._part, decision), self._inputs)
+
+    @cached_property
+    def _inputs(self) -> list[torch.Tensor]:
+        return [self._value(source) for source in self._part.sources]
 
     def _value(self, source: Node | Folded) -> torch.Tensor:
         if isinstance(source, Node):

@@ -3,7 +3,7 @@
 import copy
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +25,8 @@ from workbench.models.running.twin import compiled_twin
 from workbench.models.tuning.checking import disagreement
 from workbench.models.tuning.contest import Contest
 from workbench.models.tuning.example import Example
+from workbench.models.tuning.in_place import InPlace
+from workbench.models.tuning.lineups import Lineup, Lineups
 from workbench.models.tuning.recording import Recorder
 from workbench.models.tuning.stopwatch import Stopwatch
 from workbench.models.tuning.sweeping import Sweeps, compiling_guesses
@@ -32,7 +34,12 @@ from workbench.workloads.search_spaces import without_empty
 
 _SOLVERS_TRIED = 2  # the others are fallbacks, which are far slower
 _HOST_BOUND = "Our kernels won in a CUDA graph, but as called the model was slower than the original."
+_BUSY = (
+    "These times are unreliable: other programs kept the CPU busy, which slows PyTorch's threads more than "
+    "ours. Tune again when the machine is quiet."
+)
 _MOST_DRIFT = 2
+_IN_PLACE_SHARE = 0.1  # of the time
 _LEAST_GAIN = 1.01  # a smaller one may be noise
 
 
@@ -102,12 +109,12 @@ class ModelTuning:
         self._stopwatch = Stopwatch(self._device, self._place)
         self._time_pytorch()
         if self._is_only_profiled:
-            return
+            return self._note_unsteady()
         self._say("tuning", may_stop=True)
         # What is left to do afterwards is mostly a smaller compile of the same model.
         left = self._seconds - (time.monotonic() - self._started) - compile_seconds / 2
-        self._sweep(time.monotonic() + left)
-        first_times = [each.record.pytorch_us for each in self._contests]
+        self._sweep(time.monotonic() + left - _IN_PLACE_SHARE * self._seconds)
+        first_times = {each.key: each.record.pytorch_us for each in self._contests}
         for contest in self._contests:
             if contest.winner:
                 self._say(f"racing {contest.record.layers[0]}")
@@ -115,14 +122,16 @@ class ModelTuning:
             elif contest.record.reason == UNTUNED:
                 why = "It was stopped" if self._stop.is_set() else "The time ran out"
                 contest.record.reason = f"{why} before its turn."
-        self._note_unsteady(first_times)
         self._race_models()
+        self._note_unsteady(first_times)
 
-    def _note_unsteady(self, first_times: list[float | None]) -> None:
+    def _note_unsteady(self, first_times: Mapping[str, float | None] | None = None) -> None:
         """A race times PyTorch's side a second time, which shows whether other work disturbed the two."""
-        pairs = zip(first_times, (each.record.pytorch_us for each in self._contests), strict=True)
+        pairs = (((first_times or {}).get(each.problem or ""), each.pytorch_us) for each in self.record.parts)
         change = max((max(a / b, b / a) for a, b in pairs if a and b), default=1)
-        if change > _MOST_DRIFT:
+        if self._stopwatch.was_host_busy:
+            self.record.notes.append(_BUSY)
+        elif change > _MOST_DRIFT:
             self.record.notes.append(
                 f"These times are unreliable: PyTorch's own for one part changed {change:.1f}-fold between "
                 "two timings. Tune again when the machine is quiet."
@@ -135,7 +144,7 @@ class ModelTuning:
         try:
             self._example.results_of(self._twin)
             self._list_parts()
-            self._inductors = self._example.results_of(self._contender("inductor"))
+            self._lineups = Lineups(self._twin, recorder.switches, self._example)
         except Exception as error:  # PyTorch may fail in any way
             raise GaveUp(f"torch.compile failed on this model. {why_failed(error)}") from error
         finally:
@@ -151,7 +160,8 @@ class ModelTuning:
             self.record.notes.append(
                 f"Graph breaks cut it into {count} graphs. torch._dynamo.explain says where."
             )
-        if fault := disagreement(self._inductors, self._example.expected, self._inductors):
+        inductors = self._lineups.inductors_results
+        if fault := disagreement(inductors, self._example.expected, inductors):
             raise GaveUp(f"It cannot be checked, as torch.compile alone disagrees with it: {fault}.")
 
     def _list_parts(self) -> None:
@@ -203,16 +213,14 @@ class ModelTuning:
             sweeps.search(self._contests, deadline)
 
     def _race_models(self) -> None:
-        winners = {
-            each.record.problem: each.winner for each in self._contests if each.record.runs_on == "workbench"
-        }
+        lineup, fault = self._best_lineup()
         self._contests.clear()  # and with them the samples' memory
         self._recorder.samples.clear()
-        self._say("compiling the tuned model")
-        fault = self._build(winners) if winners else None
         names: list[Contender] = ["original", "inductor", "tuned"]
         self._say("timing the whole model")
-        models = {name: self._contender(name) for name in names[: 3 if winners and not fault else 2]}
+        models: dict[Contender, Any] = {"original": self._model, "inductor": self._lineups.model(Lineup())}
+        if lineup.decisions:
+            models["tuned"] = self._lineups.model(lineup)
         self.record.timings = self._stopwatch.models(models, self._example)
         called, times = {each.contender: each.called_us for each in self.record.timings}, self.record.times_us
 
@@ -221,6 +229,7 @@ class ModelTuning:
             is_fastest = name in times and all(times[name] * _LEAST_GAIN < times[rival] for rival in rivals)
             return is_fastest and called[name] < called["original"]
 
+        self._lineups.install(lineup if wins("tuned") else Lineup())
         if wins("tuned"):
             return self._keep("tuned", None)
         if "tuned" in times:
@@ -228,36 +237,28 @@ class ModelTuning:
             fault = _HOST_BOUND if is_host_bound else "The model as a whole was not faster with our kernels."
         self._keep("inductor" if wins("inductor") else "original", fault)
 
-    def _build(self, winners: dict[Any, Any]) -> str | None:
-        """Why the tuned model cannot be used, if so."""
-        self._tuned_switches = [
-            each
-            for each in self._recorder.switches
-            if any(part.key in winners for part in each.capture.parts)
-        ]
+    def _best_lineup(self) -> tuple[Lineup, str | None]:
+        """With why the parts' winners cannot be used, if so."""
+        self._say("compiling the tuned model")
+        raced = [each for each in self._contests if each.winner and each.gain]
+        winners = {
+            each.key: each.winner for each in raced if each.winner and each.record.runs_on == "workbench"
+        }
         try:
-            for capture in (each.capture for each in self._tuned_switches):
-                capture.compile({part: winners[part.key] for part in capture.parts if part.key in winners})
-            results = self._example.results_of(self._contender("tuned"))
-        except Exception as error:  # PyTorch may fail in any way
-            return f"The tuned model failed. {why_failed(error)}"
-        fault = disagreement(results, self._example.expected, self._inductors)
-        return fault and f"The tuned model failed its check: {fault}."
+            lineup = self._lineups.build(winners) if winners else Lineup()
+        except Error as error:
+            return Lineup(), str(error)
+        deadline = max(self._started + self._seconds, time.monotonic() + _IN_PLACE_SHARE * self._seconds)
 
-    def _contender(self, name: Contender) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            self._switch_to(name)
-            return self._twin(*args, **kwargs)
+        def may_try(what: str) -> bool:
+            if has_time := time.monotonic() < deadline and not self._stop.is_set():
+                self._say(f"trying {what} in place")
+            return has_time
 
-        return self._model if name == "original" else call
-
-    def _switch_to(self, name: Contender) -> None:
-        for switch in self._recorder.switches:
-            switch.uses_capture = name == "tuned" and switch in self._tuned_switches
+        return InPlace(self._lineups, self._stopwatch, self._example, raced, may_try).improved(lineup), None
 
     def _keep(self, name: Contender, loss: str | None) -> None:
         self.record.chosen = name
-        self._switch_to(name)
         if loss:
             self.record.notes.append(loss)
             for part in self.record.parts:

@@ -1,20 +1,23 @@
 """Times parts and whole models in this process, in shuffled turns."""
 
 import contextlib
+import hashlib
 import random
 import statistics
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
 import torch
 
 from workbench.engines.base import Buffer
+from workbench.engines.compiling import usable_cores
 from workbench.engines.device import Device
-from workbench.engines.registry import open_meter
+from workbench.engines.registry import get_backend, open_meter
 from workbench.models.record import Contender, Timing
 from workbench.models.tuning.example import Example
 from workbench.tuning.workers.locks import timing
@@ -22,6 +25,10 @@ from workbench.tuning.workers.locks import timing
 _WARM_UPS = 2
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 30
 _PART_SECONDS, _MODEL_SECONDS = 0.3, 3.0  # no further round starts after this long
+_CHALLENGE_ROUNDS, _CHALLENGE_SECONDS = 15, 0.7
+_SURE_SHARE = 0.85  # of the rounds. Of two equal models, one wins so many by chance once in 270 challenges
+_PROBE_SECONDS, _PROBE_INTERVAL = 0.05, 2.0
+_QUIET_SHARE = 0.75  # of the cores' time
 
 K = TypeVar("K")
 _streams: list[Any] = []  # PyTorch keeps memory by stream, so a stream that it has seen must live on
@@ -30,7 +37,8 @@ _streams: list[Any] = []  # PyTorch keeps memory by stream, so a stream that it 
 class Stopwatch:
     def __init__(self, device: Device, place: torch.device) -> None:
         self._meter, self._place = open_meter(device), place
-        self._turn = partial(timing, device, threading.Event())  # so that no sweep times a trial meanwhile
+        self._device, self._next_probe = device, 0.0
+        self.was_host_busy = False
         _streams.append(self._meter.stream)
         self._stream = self._meter.stream and torch.cuda.ExternalStream(self._meter.stream.handle, place)
 
@@ -40,16 +48,50 @@ class Stopwatch:
         with self._turn(), self._on_own_stream():
             for call in calls.values():
                 call()  # it may load kernels, or allocate for this stream
-            return _medians(
-                {name: partial(self._device_us, call, evict) for name, call in calls.items()}, _PART_SECONDS
-            )
+            samplers = {name: partial(self._device_us, call, evict) for name, call in calls.items()}
+            return self._typical(_in_turns(samplers, _PART_SECONDS))
 
     def models(self, models: Mapping[Contender, Callable[..., Any]], example: Example) -> list[Timing]:
-        samplers = {name: partial(self._called_us, each, example) for name, each in models.items()}
         with self._turn():
-            called = _medians(samplers, _MODEL_SECONDS)
-            replayed = self._in_graphs(models, example) if self._stream else {}
+            called = self._typical(self._as_called(models, example, _MODEL_SECONDS))
+            replayed = self._typical(self._in_graphs(models, example, _MODEL_SECONDS))
         return [Timing(name, called[name], replayed.get(name)) for name in models]
+
+    def challenge(self, models: Sequence[Callable[..., Any]], example: Example) -> int:
+        """The index of the fastest model that beats the first in nearly every round, or else 0."""
+        arguments = dict(enumerate(models)), example, _CHALLENGE_SECONDS, _CHALLENGE_ROUNDS
+        with self._turn():
+            samples = self._in_graphs(*arguments) or self._as_called(*arguments)
+        sure = [
+            index
+            for index, times in samples.items()
+            if statistics.mean(a < b for a, b in zip(times, samples[0], strict=True)) >= _SURE_SHARE
+        ]
+        return min(sure, key=self._typical(samples).__getitem__, default=0)
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """No sweep times a trial meanwhile."""
+        with timing(self._device, threading.Event()):
+            if (
+                get_backend(self._device.engine).hardware.shares_host_cores
+                and time.monotonic() > self._next_probe
+            ):
+                self.was_host_busy |= share_of_cores() < _QUIET_SHARE
+                self._next_probe = time.monotonic() + _PROBE_INTERVAL
+            yield
+
+    def _typical(self, samples: Mapping[K, list[float]]) -> dict[K, float]:
+        """On a busy CPU most turns wait for a core, PyTorch's far longer than ours, so the fastest counts."""
+        typical = min if self.was_host_busy else statistics.median
+        return {name: typical(times) for name, times in samples.items()}
+
+    def _as_called(
+        self, models: Mapping[K, Callable[..., Any]], example: Example, *limits: Any
+    ) -> dict[K, list[float]]:
+        return _in_turns(
+            {name: partial(self._called_us, each, example) for name, each in models.items()}, *limits
+        )
 
     def _device_us(self, call: Callable[[], Any], evict: Sequence[Buffer]) -> float:
         time_us = self._meter.time_us(call, evict)
@@ -66,8 +108,12 @@ class Stopwatch:
         finally:
             example.restore()
 
-    def _in_graphs(self, models: Mapping[K, Callable[..., Any]], example: Example) -> dict[K, float]:
+    def _in_graphs(
+        self, models: Mapping[K, Callable[..., Any]], example: Example, *limits: Any
+    ) -> dict[K, list[float]]:
         """Empty if a model cannot be captured, as when it reads a value back to the host."""
+        if not self._stream:
+            return {}
 
         def replay_us(graph: torch.cuda.CUDAGraph) -> float:
             try:
@@ -80,9 +126,7 @@ class Stopwatch:
                 graphs = {name: self._captured(model, example) for name, model in models.items()}
             except RuntimeError:
                 return {}
-            return _medians(
-                {name: partial(replay_us, graph) for name, graph in graphs.items()}, _MODEL_SECONDS
-            )
+            return _in_turns({name: partial(replay_us, graph) for name, graph in graphs.items()}, *limits)
 
     def _captured(self, model: Callable[..., Any], example: Example) -> torch.cuda.CUDAGraph:
         graph, mode = torch.cuda.CUDAGraph(), torch.cuda.get_sync_debug_mode()
@@ -116,12 +160,28 @@ class Stopwatch:
         self._wait()
 
 
-def _medians(samplers: Mapping[K, Callable[[], float]], seconds: float) -> dict[K, float]:
+def share_of_cores() -> float:
+    """How much of the cores' time this process gets when it asks for all that PyTorch would use."""
+    count, block = min(torch.get_num_threads(), usable_cores()), bytes(1 << 18)
+    start, used = time.perf_counter(), time.process_time()
+
+    def spin(_: int) -> None:
+        while time.perf_counter() < start + _PROBE_SECONDS:
+            hashlib.sha256(block)  # it releases the GIL
+
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(spin, range(count)))
+    return (time.process_time() - used) / (time.perf_counter() - start) / count
+
+
+def _in_turns(
+    samplers: Mapping[K, Callable[[], float]], seconds: float, fewest_rounds: int = _FEWEST_ROUNDS
+) -> dict[K, list[float]]:
     samples: dict[K, list[float]] = {name: [] for name in samplers}
     order, deadline = random.Random(0), time.monotonic() + seconds
     for done in range(_WARM_UPS + _MOST_ROUNDS):
-        if done >= _WARM_UPS + _FEWEST_ROUNDS and time.monotonic() > deadline:
+        if done >= _WARM_UPS + fewest_rounds and time.monotonic() > deadline:
             break
         for name in order.sample(list(samplers), len(samplers)):
             samples[name].append(samplers[name]())
-    return {name: statistics.median(each[_WARM_UPS:]) for name, each in samples.items()}
+    return {name: each[_WARM_UPS:] for name, each in samples.items()}

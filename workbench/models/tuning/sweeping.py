@@ -12,12 +12,14 @@ from workbench.engines.compiling import compile_kernel, usable_cores
 from workbench.history.store.schema import Row
 from workbench.models.running.choices import winner_among
 from workbench.models.tuning.contest import Contest
+from workbench.plans.choosing import Decision
 from workbench.tuning.search.options import DEFAULT_BUDGET, Options
 from workbench.tuning.sweep import Sweeper
 from workbench.workloads.graph.device_reference import DEVICE_REFERENCES
 
 _FIRST_BUDGET = 6
 _SHORTEST_SEARCH_SECONDS = 3  # it must start, compile a round of configs, and time its leaders again
+_RUNNERS_UP, _RUNNER_UP_RATIO = 4, 1.15
 _HOPELESS = 2  # no search makes first guesses this many times faster
 
 
@@ -106,12 +108,22 @@ class Sweeps:
         for key, contest in by_problem.items():
             rows = [row for row in sweeper.rows if row["problem"] == key]
             contest.winner = winner_among(contest.task, rows) or contest.winner
+            contest.runners_up = _runners_up(contest, rows) or contest.runners_up
             if rows and not contest.winner:
                 contest.record.reason = (
                     f"No config passed its check. One was {rows[0]['status']}: {rows[0]['message']}"
                 )
 
 
+def _runners_up(contest: Contest, rows: Sequence[Row]) -> list[Decision]:
+    """The solvers' first guesses come first, as the fastest rows tend to be much alike."""
+    if not (contest.winner and (best_us := contest.winner.time_us)):
+        return []
+    close = [row for row in rows if row["status"] == "ok" and row["time_us"] < _RUNNER_UP_RATIO * best_us]
+    close.sort(key=lambda row: (not row["is_default"], row["time_us"]))
+    decisions = filter(None, (winner_among(contest.task, [row]) for row in close[: _RUNNERS_UP + 1]))
+    return [each for each in decisions if each.config != contest.winner.config][:_RUNNERS_UP]
+
+
 def _may_win(contest: Contest) -> bool:
-    ours, theirs = contest.record.workbench_us, contest.record.pytorch_us
-    return bool(ours and theirs and ours < _HOPELESS * theirs)
+    return contest.gain > 1 / _HOPELESS
