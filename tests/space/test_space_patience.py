@@ -107,8 +107,8 @@ def test_the_models_imports_leave_the_random_state_alone():
         import random
         state = random.getstate()
         import workbench as wb
-        from workbench.tuning.search.model import ModelGuided
-        from workbench.tuning.search.strategies import Arm
+        from workbench.tuning.strategies.model import ModelGuided
+        from workbench.tuning.strategies.base import Arm
 
         strategy = ModelGuided([Arm("s", wb.Space([wb.Knob.of("a", range(40))]))], 0)
         for number in range(16):

@@ -26,7 +26,7 @@ from workbench.tuning.search.live import LiveStudy
 from workbench.tuning.search.loop import search
 from workbench.tuning.search.options import Options
 from workbench.tuning.search.run import Run
-from workbench.tuning.search.strategies import Random
+from workbench.tuning.strategies.base import Random
 from workbench.tuning.workers.runner import DeviceRunner, SetUpError
 from workbench.workloads.base import Workload
 from workbench.workloads.search_spaces import Request, Task, without_empty

@@ -89,7 +89,7 @@ def tune(
         list[str] | None, typer.Option(metavar="ID=VALUE[,VALUE...]", help="Fix or sweep a knob.")
     ] = None,
     tiles: Annotated[list[str] | None, typer.Option(help="A tile configuration; may be repeated.")] = None,
-    strategy: Annotated[str, typer.Option(help="model, random or exhaustive.")] = "model",
+    strategy: Annotated[str, typer.Option(help="model, random, exhaustive or optuna.")] = "model",
     seed: Annotated[int | None, typer.Option(help="Seeds the strategy.")] = None,
     budget: Annotated[int | None, typer.Option(help="Configs for each problem. Default: 100.")] = None,
     seconds: Annotated[float | None, typer.Option(help="A limit on the whole sweep.")] = None,

@@ -43,9 +43,10 @@ class Space:
         for position, knob in enumerate(self.knobs):
             self._positions.setdefault(_short(knob.id), position)
         self._rule_names = [rule.names([*self._positions, *self.constants]) for rule in self.rules]
-        self._choices = [knob.choices or knob.constraint.values or (knob.default,) for knob in self.knobs]
-        self._arrays = [np.array(choices) for choices in self._choices]
-        self.radices = tuple(len(choices) for choices in self._choices)
+        # What a point's indices stand for, knob by knob.
+        self.values = [knob.choices or knob.constraint.values or (knob.default,) for knob in self.knobs]
+        self._arrays = [np.array(choices) for choices in self.values]
+        self.radices = tuple(len(choices) for choices in self.values)
 
     def __len__(self) -> int:
         return min(self.listing.size, 2**63 - 1)
@@ -109,7 +110,7 @@ class Space:
         return None
 
     def config(self, point: Iterable[int]) -> Config:
-        return {knob.id: c[index] for knob, c, index in zip(self.knobs, self._choices, point, strict=True)}
+        return {knob.id: c[index] for knob, c, index in zip(self.knobs, self.values, point, strict=True)}
 
     def point(self, config: Config) -> tuple[int, ...] | None:
         """None if the config has other knobs, or a value that is not among the choices."""
@@ -142,7 +143,7 @@ class Space:
 
     @cached_property
     def _index_of(self) -> dict[str, dict[Any, int]]:
-        pairs = zip(self.knobs, self._choices, strict=True)
+        pairs = zip(self.knobs, self.values, strict=True)
         return {knob.id: {value: index for index, value in enumerate(choices)} for knob, choices in pairs}
 
     def _checks(self) -> dict[Check, int]:
@@ -162,7 +163,7 @@ class Space:
 
     def _emptied_by(self, number: int, is_complete: bool) -> EmptySpace:
         read = [p for name, p in self._positions.items() if name in self._rule_names[number]]
-        values = "; ".join(f"{self.knobs[p].id} in {_abridge(self._choices[p])}" for p in read)
+        values = "; ".join(f"{self.knobs[p].id} in {_abridge(self.values[p])}" for p in read)
         rule, given = self.rules[number], f", with {values}." if values else "."
         quicker = "" if rule.is_expression else ", or write it as an expression, which is tested faster"
         error = EmptySpace(

@@ -17,6 +17,7 @@ from workbench.history.store.selection import find_runs, run_labels, select
 from workbench.history.store.writer import RunWriter
 from workbench.history.text import some
 from workbench.tuning.search.candidates import Candidates
+from workbench.tuning.strategies.registry import find_strategy, name_of
 
 # A call that differs only in these is still the same call.
 _LIMITS = {"budget", "seconds", "timeout"}
@@ -144,7 +145,8 @@ def with_defaults(given: dict[str, Any], run: RunRecord) -> dict[str, Any]:
     for group in (("engine", "device"), ("solver", "knobs", "tiles"), ("budget", "seconds")):
         if any(given[name] is not None for name in group):
             own = {name: value for name, value in own.items() if name not in group}
-    if run.finished or given["strategy"] not in (None, own.get("strategy")):
+    strategy = None if given["strategy"] is None else name_of(find_strategy(given["strategy"]))
+    if run.finished or strategy not in (None, own.get("strategy")):
         own.pop("budget", None)
     # An empty list lifts the run's own choice of solvers or tiles.
     named = {name: value for name, value in given.items() if value is not None}

@@ -45,7 +45,7 @@ def sweep(
     solver: Any = None,
     knobs: Mapping[str, Any] | None = None,
     tiles: Any = None,
-    strategy: str | None = None,
+    strategy: Any = None,
     seed: int | None = None,
     budget: int | None = None,
     seconds: float | None = None,

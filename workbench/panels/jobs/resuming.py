@@ -19,6 +19,7 @@ from workbench.panels.state.reproduce import call
 from workbench.panels.state.settings import CollectSettings, SearchSettings
 from workbench.panels.state.shared import FROM_RECORDING, FROM_TILES, PanelState, Subject
 from workbench.tuning.search.options import DEFAULT_BUDGET
+from workbench.tuning.strategies.registry import STRATEGIES
 
 Settings = TypeVar("Settings", SearchSettings, CollectSettings)
 
@@ -143,7 +144,9 @@ class Resumer:
             budget = options["budget"] or (
                 now.budget if options["strategy"] == "exhaustive" else DEFAULT_BUDGET
             )
-            own = SearchSettings(options["strategy"], int(budget), options["seed"], options["reuse"], label)
+            # A run from a script may have had a strategy that the panel does not offer.
+            strategy = options["strategy"] if options["strategy"] in STRATEGIES else now.strategy
+            own = SearchSettings(strategy, int(budget), options["seed"], options["reuse"], label)
             changed = _with_changes(own, self._search, now)
             # A run that remeasures goes on doing so.
             return replace(changed, reuse=own.reuse and changed.reuse)

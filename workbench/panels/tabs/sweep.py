@@ -21,7 +21,7 @@ from workbench.panels.widgets.figure import FigureView
 from workbench.panels.widgets.markup import aside, box, field, heading, set_options, set_visible, tag
 from workbench.panels.widgets.table import FILL, RIGHT, Column, Table
 from workbench.plots.trials import flag, passed
-from workbench.tuning.search.options import STRATEGIES
+from workbench.tuning.strategies.registry import STRATEGIES
 
 _CONFIG_COLUMNS = (Column("Solver", "solver"), Column("Config", "config", kind=FILL))
 _LEADERS = (

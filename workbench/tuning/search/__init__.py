@@ -1,1 +1,1 @@
-"""Which config to try next, and which one won."""
+"""One search: its loop, where its trials come from, and which of them won."""

@@ -15,7 +15,7 @@ from workbench.solvers.settings import split_busy_wait
 from workbench.space.knobs import Config, config_json, config_of
 from workbench.tuning.measure.jobs import BASELINE, Assignment, Candidate
 from workbench.tuning.search.options import Options
-from workbench.tuning.search.strategies import Arm
+from workbench.tuning.strategies.base import Arm
 from workbench.workloads.search_spaces import Task
 
 # Part of every fingerprint: raise it when the method changes, so that old times are not reused.

@@ -20,6 +20,7 @@ from workbench.tuning.search.older_winners import illegal_winners, older_winners
 from workbench.tuning.search.options import Options
 from workbench.tuning.search.retiming import Retiming
 from workbench.tuning.search.run import Run
+from workbench.tuning.strategies.registry import may_learn
 from workbench.tuning.workers.runner import DeviceRunner
 from workbench.workloads.user.reference_config import (
     passes_in_order,
@@ -50,7 +51,7 @@ class LiveStudy(Study):
         self._stored = {row["fingerprint"]: row for row in stored if candidates.still_holds(row)}
         self._retimed_runs = {row["run_id"] for row in stored if row["sampling"] == "final"}
         self._records = edits_of(history).runs if history and stored else {}
-        hints = nearby_winners(history, *where) if history and options.strategy.learns else []
+        hints = nearby_winners(history, *where) if history and may_learn(options.strategy) else []
         self.arms = [
             replace(arm, hints=[config_of(row) for row in hints if row["solver"] == arm.solver])
             for arm in candidates.arms

@@ -12,7 +12,8 @@ from workbench.history.store.schema import Row
 from workbench.space.knobs import Config
 from workbench.tuning.search.options import Options
 from workbench.tuning.search.run import OutOfTime, Run
-from workbench.tuning.search.strategies import Arm, Choice, Exhaustive
+from workbench.tuning.strategies.base import Arm, Choice, Exhaustive
+from workbench.tuning.strategies.referee import Referee
 
 # The rest of a time limit is left for the re-timing.
 _SEARCH_SHARE = 0.85
@@ -54,7 +55,8 @@ class Study(ABC):
 
 
 def search(study: Study, options: Options, run: Run, deadline: float) -> None:
-    strategy = options.strategy(study.arms, options.seed)
+    referee = Referee(options.strategy, study.arms, options.seed)
+    strategy = referee.strategy
     size = sum(listing.size for listing in strategy.listings)
     is_listed = all(listing.is_complete for listing in strategy.listings)
     if options.strategy is Exhaustive and not is_listed and options.budget == options.seconds == math.inf:
@@ -63,18 +65,18 @@ def search(study: Study, options: Options, run: Run, deadline: float) -> None:
             "Give a budget, or narrow the knobs."
         )
     resumed = [c for arm, config in study.resumed() for c in strategy.choices_of(arm, [config])]
-    asked = strategy.take(resumed, len(resumed))
+    asked = referee.take(resumed, len(resumed))
     left = max(min(options.budget, size), len(asked))
     run.start_progress(study.name, left)
     winners = [c for arm, config in study.older_winners(run) for c in strategy.choices_of(arm, [config])]
-    asked += strategy.take(winners, int(min(left - len(asked), len(winners))))
+    asked += referee.take(winners, int(min(left - len(asked), len(winners))))
     # A strategy that learns would not retrace its steps, so it starts from all that is already known.
     stored = (
         [c for arm, config in study.stored() for c in strategy.choices_of(arm, [config])]
         if strategy.learns
         else []
     )
-    asked += strategy.take(
+    asked += referee.take(
         [c for c in strategy.default() if c in stored] + stored, int(min(left - len(asked), len(stored)))
     )
     pending: deque[tuple[Choice, Future[Row]]] = deque()
@@ -83,7 +85,7 @@ def search(study: Study, options: Options, run: Run, deadline: float) -> None:
     try:
         while True:
             if not asked and (room := int(min(study.room(len(pending), strategy.learns), left))):
-                asked = strategy.ask(room)
+                asked = referee.ask(room)
             for choice in asked:
                 pending.append(
                     (choice, study.submit(choice[0], study.arms[choice[0]].space.config(choice[1])))
@@ -97,7 +99,7 @@ def search(study: Study, options: Options, run: Run, deadline: float) -> None:
             row = run.record(run.wait_for(future, search_deadline))
             pending.popleft()
             study.observe(row)
-            strategy.tell(choice, row["time_us"])
+            referee.tell(choice, row["time_us"])
     except OutOfTime:
         run.note(f"The time limit of {options.seconds:g} s ended the search.")
     finally:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.core.errors import Error, positive_number, unknown, whole_number
-from workbench.tuning.search.model import ModelGuided
-from workbench.tuning.search.strategies import Exhaustive, Random, Strategy
+from workbench.tuning.strategies.base import StrategyMaker
+from workbench.tuning.strategies.registry import find_strategy, name_of
 
-STRATEGIES: dict[str, type[Strategy]] = {"model": ModelGuided, "random": Random, "exhaustive": Exhaustive}
 DEFAULT_BUDGET = 100
 DEFAULT_TIMEOUT = 60.0
 _CACHE_MODES = ("cold", "hot")
@@ -16,7 +15,7 @@ _CACHE_MODES = ("cold", "hot")
 
 @dataclass(frozen=True)
 class Options:
-    strategy: type[Strategy]
+    strategy: StrategyMaker
     seed: int
     budget: float
     seconds: float
@@ -39,15 +38,15 @@ class Options:
         baseline: Any = True,
         resume: Any = None,
     ) -> "Options":
-        for what, value, known in (("strategy", strategy, STRATEGIES), ("cache mode", cache, _CACHE_MODES)):
-            if not isinstance(value, str) or value not in known:
-                raise unknown(what, value, known)
+        maker = find_strategy(strategy)
+        if not isinstance(cache, str) or cache not in _CACHE_MODES:
+            raise unknown("cache mode", cache, _CACHE_MODES)
         for what, value in (("reuse", reuse), ("baseline", baseline)):
             if value not in (True, False):
                 raise Error(f"{what} must be True or False, not {value!r}.")
         unlimited = strategy == "exhaustive" or seconds is not None
         return Options(
-            STRATEGIES[strategy],
+            maker,
             0 if seed is None else whole_number("seed", seed),
             (math.inf if unlimited else DEFAULT_BUDGET)
             if budget is None
@@ -62,8 +61,7 @@ class Options:
 
     def to_record(self) -> dict[str, Any]:
         """As the arguments of `checked`."""
-        (strategy,) = (name for name, kind in STRATEGIES.items() if kind is self.strategy)
         values = {name: value for name, value in vars(self).items() if name != "resume"}
         return {name: None if value == math.inf else value for name, value in values.items()} | {
-            "strategy": strategy
+            "strategy": name_of(self.strategy)
         }

@@ -17,7 +17,7 @@ from workbench.space.knobs import Config, config_json, config_of
 from workbench.space.space import Space
 from workbench.tuning.search.loop import Study, finished
 from workbench.tuning.search.run import Run
-from workbench.tuning.search.strategies import Arm
+from workbench.tuning.strategies.base import Arm
 from workbench.workloads.search_spaces import check_settings
 
 # These say who made a row, or point into its own history, so a replayed row does not inherit them.

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.core.randomness import random_state_kept
 from workbench.space.space import Space
-from workbench.tuning.search.strategies import Arm, Choice, Strategy, in_turns
+from workbench.tuning.strategies.base import Arm, Choice, Strategy, in_turns
 
 _OPENING = 14  # choices made before there is a model
 _FEWEST_PER_ARM = 3

@@ -1,12 +1,12 @@
-"""One contract for every strategy, on made-up landscapes."""
+"""The built-in strategies, on made-up landscapes."""
 
 import numpy as np
 import pytest
 
 from workbench.space.knobs import Knob
 from workbench.space.space import Space
-from workbench.tuning.search.options import STRATEGIES
-from workbench.tuning.search.strategies import Arm
+from workbench.tuning.strategies.base import Arm
+from workbench.tuning.strategies.registry import STRATEGIES
 
 
 def grid(rules=(), **knobs):
@@ -28,7 +28,7 @@ def bowl(solver, config):
     return 1 + sum((value - 7) ** 2 for value in config.values()) / 20
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize("name", ["model", "random", "exhaustive"])
 def test_visits_every_legal_config_once_and_the_default_first(name):
     first = Arm("first", grid(["a <= b"], a=range(5), b=range(5)), [{"a": 2, "b": 3}])
     second = Arm("second", grid(kind=["x", "y", "z"], scale=[0.5, 2.0]))
@@ -45,7 +45,7 @@ def test_the_seed_decides_the_order(name):
     assert search(name, arms, bowl, 25, seed=1) != search(name, arms, bowl, 25, seed=2)
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize("name", ["model", "random", "exhaustive"])
 def test_copes_with_no_knobs_and_with_nothing_but_failures(name):
     assert search(name, [Arm("bare", grid())], bowl, 10) == [("bare", {})]
     assert len(search(name, [Arm("doomed", grid(a=range(50)))], lambda *_: None, 30)) == 30

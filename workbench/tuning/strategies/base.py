@@ -1,9 +1,9 @@
-"""Ask-and-tell strategies. They see only spaces and times, never a kernel."""
+"""Ask-and-tell strategies. They see only spaces and one number for each trial, never a kernel."""
 
 import contextlib
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -16,6 +16,9 @@ from workbench.space.space import EmptySpace, Space
 # The number of an arm, and a point of its space.
 Choice = tuple[int, tuple[int, ...]]
 
+# The trials of another shape or card: each config with its value, or None if it failed.
+Prior = Sequence[tuple[Config, float | None]]
+
 T = TypeVar("T")
 
 
@@ -27,6 +30,7 @@ class Arm:
     space: Space
     guesses: Sequence[Config] = ()  # best first; the first arm's first is the default config
     hints: Sequence[Config] = ()  # winners of nearby problems
+    priors: Sequence[Prior] = ()  # nearest first; their configs need not be legal here
 
     def allows(self, config: Config) -> bool:
         point = self.space.point(config)
@@ -34,9 +38,9 @@ class Arm:
 
 
 class Strategy(ABC):
-    """Never offers a choice twice, nor one that it has been told of."""
+    """Chooses the configs of one search. docs/strategies.md has its life cycle and contract."""
 
-    # Whether its choices depend on the times, so that asking far ahead would cost quality.
+    # Whether its choices depend on the values, so that asking far ahead would cost quality.
     learns = False
 
     def __init__(self, arms: Sequence[Arm], seed: int) -> None:
@@ -47,13 +51,14 @@ class Strategy(ABC):
 
     @abstractmethod
     def ask(self, count: int) -> list[Choice]:
-        """Up to `count` choices; none when the spaces are spent."""
+        """Up to `count` legal choices that are not taken. None, with nothing pending, ends the search."""
 
-    def tell(self, choice: Choice, time_us: float | None) -> None:
-        """None is a failure."""
+    def tell(self, choice: Choice, value: float | None) -> None:
+        """The least value wins, and it may be zero or negative. None is a failure."""
         self.taken.add(choice)
 
     def take(self, choices: Iterable[Choice], count: int) -> list[Choice]:
+        """The first `count` of these that are not taken, which they then are."""
         fresh = (choice for choice in choices if choice not in self.taken)
         chosen = []
         for choice in itertools.islice(fresh, count):
@@ -61,7 +66,11 @@ class Strategy(ABC):
             chosen.append(choice)
         return chosen
 
+    def config(self, choice: Choice) -> Config:
+        return self.arms[choice[0]].space.config(choice[1])
+
     def choices_of(self, number: int, configs: Iterable[Config]) -> list[Choice]:
+        """Those of the configs that are legal in this arm."""
         arm = self.arms[number]
         return [(number, arm.space.point(config) or ()) for config in configs if arm.allows(config)]
 
@@ -75,6 +84,10 @@ class Strategy(ABC):
 
     def listed(self, number: int, rows: Iterable[int]) -> Iterator[Choice]:
         return ((number, tuple(self.listings[number].points[row].tolist())) for row in rows)
+
+
+# A subclass, or a function that makes an instance from the arms and the seed.
+StrategyMaker = Callable[[Sequence[Arm], int], Strategy]
 
 
 class Exhaustive(Strategy):
