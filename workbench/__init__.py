@@ -33,6 +33,7 @@ _EXPORTS = {
     "problems.attention_generator": ("generate_attention",),
     "problems.generator": ("generate",),
     "problems.reading": ("read_problems",),
+    "objectives.function": ("Objective",),
     "tuning.search.replay": ("Replay",),
     "tuning.strategies.base": ("Arm", "Strategy"),
     "tuning.strategies.contract": ("check_strategy",),

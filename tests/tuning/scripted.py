@@ -41,7 +41,7 @@ class _Runner:
     def submit(self, assignment, job):
         script, future = self._script, Future()
         script.jobs.append(job)
-        script.leaders_us.append(assignment.leader.time_us)
+        script.leaders_us.append(assignment.leader.value)
         ask, how = (script.retime, "final") if job.is_retiming else (script.first, "stable")
         answers = [script.baseline_us if c.builder == BASELINE else ask(c.config) for c in job.candidates]
         if failed := [answer for answer in answers if isinstance(answer, str)]:

@@ -15,6 +15,16 @@ def format_time(microseconds: float) -> str:
     return f"{microseconds:.4g} µs"
 
 
+def energy_unit(joules: float) -> tuple[str, float]:
+    """The unit to read such an energy in, and its size in joules."""
+    return ("J", 1.0) if joules >= 1 else ("mJ", 1e-3) if joules >= 1e-3 else ("µJ", 1e-6)
+
+
+def format_energy(joules: float) -> str:
+    unit, size = energy_unit(joules)
+    return f"{joules / size:.4g} {unit}"
+
+
 def format_rate(flops_per_second: float) -> str:
     if flops_per_second >= 1e12:
         return f"{flops_per_second / 1e12:.4g} TFLOP/s"

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # A kernel with all its arguments. On CUDA a call only enqueues it; on the CPU it returns when done.
 Launch = Callable[[], object]
+# The joules that a device has used since some fixed moment. Any thread may call it.
+EnergyCounter = Callable[[], float]
 # Turns a source, compiled for an architecture, into text such as PTX.
 Listing = Callable[[KernelSource, str], str]
 # An int is a pointer, a NumPy scalar is itself, and bytes are a struct (by value on CUDA, by pointer in C).
@@ -57,6 +59,10 @@ class Backend(ABC):
     @abstractmethod
     def open_meter(self, device: Device) -> Meter: ...
 
+    def energy_counter(self, device: Device) -> EnergyCounter:
+        """Raises an Error that names the device, if it has none."""
+        raise no_energy_meter(device, f"the {self.name} engine reads none")
+
     def meter_sources(self) -> list[KernelSource]:
         """What `open_meter` compiles. A sweep builds them while its measuring process starts."""
         return []
@@ -79,6 +85,10 @@ class Backend(ABC):
     def worker_environment(self, device: Device) -> dict[str, str]:
         """Environment variables to add for the measuring process."""
         return {}
+
+
+def no_energy_meter(device: Device, cause: str) -> Error:
+    return Error(f'{device.name} has no energy meter: {cause}. objective="sustained" needs none.')
 
 
 class Compiled(NamedTuple):
@@ -276,6 +286,10 @@ class Clock(ABC):
     def time_us(self, launch: Launch, evict: Sequence[Buffer] = ()) -> float:
         """Times one launch. The buffers in `evict` are first flushed from the caches."""
 
+    def elapsed_us(self, launch: Launch) -> float:
+        """Times a long run of launches. Nothing is held back or flushed first, so the device stays busy."""
+        return self.time_us(launch)
+
     def calibrate(self, sample: Callable[[], float]) -> None:  # noqa: B027
         """Runs before a trial's samples. `sample` restores the inputs, and calls `time_us`."""
 
@@ -309,6 +323,9 @@ class Meter(Clock):
 
     def run(self, engine: Engine, launch: Launch) -> None:
         engine.run(launch, self.stream)
+
+    def elapsed_us(self, launch: Launch) -> float:
+        return self.engine.elapsed_us(launch, self.stream)
 
     @abstractmethod
     def fill(self, pointer: int, byte: int, nbytes: int) -> None: ...

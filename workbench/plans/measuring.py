@@ -29,7 +29,9 @@ class Tuner:
             own = [row for row in rows if row["problem"] == task.workload.key]
             decision = from_trials(task.search_spaces, own, self.values, "measured")
             if decision is None:
-                raise Error(f"No config passed its check, so there is nothing to plan.\n{result.summary()}")
+                has_passed = any(row["status"] == "ok" and not row["is_baseline"] for row in own)
+                cause = "The objective ruled out every config" if has_passed else "No config passed its check"
+                raise Error(f"{cause}, so there is nothing to plan.\n{result.summary()}")
             decisions.append(decision)
         return decisions
 

@@ -21,6 +21,7 @@ from workbench.plans.plan import Plan
 from workbench.plans.shipping.saved import SETTINGS
 from workbench.solvers.settings import BENCHMARKING, BUSY_WAIT, BusyWaits
 from workbench.space.tiles import parse_one_or_many
+from workbench.tuning.measure.energy import check_meter
 from workbench.tuning.search.options import Options
 from workbench.workloads.base import Program
 from workbench.workloads.search_spaces import Request, SearchSpace, Task
@@ -37,6 +38,7 @@ def plan(
     solver: Any = None,
     knobs: Mapping[str, Any] | None = None,
     tiles: Any = None,
+    objective: Any = None,
     history: Any = None,
     retune: bool = False,
     budget: int | None = None,
@@ -44,12 +46,14 @@ def plan(
 ) -> Plan:
     """Chooses a solver and a config for each problem, and builds their kernels. docs/plans.md says how.
 
+    It takes the winners of `objective`, by default "time", and no other's.
     `retune` measures afresh whatever is stored. `budget` and `progress` are those of any sweep that it runs.
     """
-    options = Options.checked(budget=budget, reuse=not retune)
+    options = Options.checked(budget=budget, reuse=not retune, objective=objective)
     store = open_history(history)
     request = Request.of(subject, engine, solver)
     target = request.find_device(device)
+    check_meter(options.objective, target)
     catalog = request.catalog(target)
     values = catalog.check(knobs)
     tasks = catalog.tasks(values, tiles, only_set=True)
@@ -60,7 +64,8 @@ def plan(
     unsolved = [task for task, decision in zip(tasks, known, strict=True) if decision is None]
     measured = tuner.tune(unsolved) if unsolved else []
     if retune and store:
-        _retire_older_times(store, unsolved, {each.trial["run_id"] for each in measured if each.trial})
+        runs = {each.trial["run_id"] for each in measured if each.trial}
+        _retire_older_times(store, unsolved, runs, options.objective.name)
     chosen = [decision or measured.pop(0) for decision in known]
     return assemble(request.program, chosen, target, values)
 
@@ -88,7 +93,8 @@ def _refuse_lists(values: Values, tiles: Any, may_measure: bool) -> None:
 
 def from_history(task: Task, tuner: Tuner, store: History | None, may_measure: bool) -> Decision | None:
     """None if the workload has to be tuned."""
-    trials = latest_trials(store.folder, task.workload.key, task.device.name) if store else []
+    objective = tuner.options.objective.name
+    trials = latest_trials(store.folder, task.workload.key, task.device.name, objective) if store else []
     own = task.workload.stored_trials((row for row in trials if not is_machine_failure(row)), task.device)
     decision = _choose(task.search_spaces, own.rows, tuner.values, may_measure)
     if decision and decision.trial is None and own.change:
@@ -112,13 +118,13 @@ def _choose(
     return None
 
 
-def _retire_older_times(store: History, tuned: list[Task], runs: set[str]) -> None:
+def _retire_older_times(store: History, tuned: list[Task], runs: set[str], objective: str) -> None:
     """A re-tune says that conditions have changed, so a time from before it must not win again."""
     # Forgetting a config's latest row uncovers the one before it.
     while older := [
         row["trial_id"]
         for task in tuned
-        for row in latest_trials(store.folder, task.workload.key, task.device.name)
+        for row in latest_trials(store.folder, task.workload.key, task.device.name, objective)
         if row["status"] == "ok"
         and row["run_id"] not in runs
         and row["solver"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -19,6 +20,17 @@ from workbench.history.exchange.bundle import Bundle
 from workbench.history.store.code import TrialCode, trial_id_of
 from workbench.history.store.schema import Row, to_table
 from workbench.history.store.writer import RunWriter
+from workbench.objectives.stored import (
+    TIME,
+    best_of,
+    error_of,
+    format_value,
+    is_a_time,
+    objective_of,
+    title_of,
+    value_of,
+    value_text,
+)
 from workbench.solvers.baselines.labels import SUPERSEDED, baseline_label, is_superseded
 from workbench.space.knobs import config_of, format_config
 from workbench.tuning.measure.sampling import is_tie
@@ -35,6 +47,8 @@ _BEST_COLUMNS = {
     "baseline_label": pa.string(),
     "baseline_us": pa.float64(),
     "vs_baseline": pa.float64(),
+    "default_value": pa.float64(),
+    "baseline_value": pa.float64(),
 }
 
 
@@ -59,7 +73,7 @@ class SweepResult:
         self._rows, self._objects = [row | {"tied": False} for row in rows], objects
         groups: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
         for row in self._rows:
-            groups[row["problem"], row["device"], row["timing_method"]].append(row)
+            groups[row["problem"], row["device"], row["timing_method"], objective_of(row)].append(row)
         self._groups = [(group, _winner(group)) for group in groups.values()]
 
     @cached_property
@@ -99,12 +113,10 @@ class SweepResult:
 
 def _winner(rows: list[Row]) -> Row | None:
     passed = [row for row in rows if row["status"] == "ok" and not row["is_baseline"]]
-    if not passed:
+    if (best := best_of(passed)) is None:
         return None
-    best = min(passed, key=lambda row: row["time_us"])
     for row in passed:
-        samples = (each["samples_us"] or [each["time_us"]] for each in (row, best))
-        row["tied"] = row["sampling"] != "loser" and is_tie(*samples)
+        row["tied"] = row["sampling"] != "loser" and _is_tied(row, best)
     best["tied"] = True
     baselines = [row for row in rows if row["is_baseline"] and row["status"] == "ok"]
     baseline = min(baselines, key=is_superseded, default=None)
@@ -117,7 +129,18 @@ def _winner(rows: list[Row]) -> Row | None:
         "baseline_label": baseline and (baseline_label(baseline) if is_fair else SUPERSEDED),
         "baseline_us": baseline_us,
         "vs_baseline": baseline_us and baseline_us / best["time_us"],
+        "default_value": next((value_of(row) for row in passed if row["is_default"]), None),
+        "baseline_value": value_of(baseline) if baseline and is_fair else None,
     }
+
+
+def _is_tied(row: Row, best: Row) -> bool:
+    if is_a_time(objective_of(best)):
+        return is_tie(*(each["samples_us"] or [each["time_us"]] for each in (row, best)))
+    value, least = value_of(row), value_of(best)
+    return (
+        value is not None and least is not None and value - least <= math.hypot(error_of(row), error_of(best))
+    )
 
 
 def _to_frame(rows: Sequence[Row], extra: Mapping[str, pa.DataType]) -> pd.DataFrame:
@@ -125,6 +148,28 @@ def _to_frame(rows: Sequence[Row], extra: Mapping[str, pa.DataType]) -> pd.DataF
     for name, kind in extra.items():
         table = table.append_column(name, pa.array([row[name] for row in rows], kind))
     return table.to_pandas()
+
+
+def _times(winner: Row) -> list[str]:
+    figures = [format_time(winner["time_us"]), *filter(None, [rate_text(winner)])]
+    if winner["vs_baseline"]:
+        figures.append(f"{winner['vs_baseline']:.0%} of {winner['baseline_label']}")
+    if winner["default_us"]:
+        figures.append(f"{winner['default_us'] / winner['time_us']:.2f}× the default config")
+    return figures
+
+
+def _values(winner: Row) -> list[str]:
+    figures = [f"{value_text(winner)} in {format_time(winner['time_us'])}"]
+    if winner["power_w"]:
+        figures[0] += f" at {winner['power_w']:.0f} W"
+    for name, column in (
+        (winner["baseline_label"], "baseline_value"),
+        ("the default config", "default_value"),
+    ):
+        if winner[column] is not None:
+            figures.append(f"against {format_value(objective_of(winner), winner[column])} for {name}")
+    return figures
 
 
 def _summarise(rows: list[Row], winner: Row | None) -> str:
@@ -136,13 +181,13 @@ def _summarise(rows: list[Row], winner: Row | None) -> str:
         f"{rows[0]['problem']} on {rows[0]['device']}" + f" ({remark})" * bool(remark),
         f"  {len(trials)} config{'s' * (len(trials) != 1)}: {tally or 'none'}",
     ]
+    objective = objective_of(rows[0])
+    lines[0] += f", by {title_of(objective)}" * (objective != TIME)
+    if winner is None and counts["ok"]:
+        return "\n".join([*lines, "  the objective gave no config that passed a finite value"])
     if winner is None:
         return "\n".join(lines + [f"  none passed; the first said: {row['message']}" for row in trials[:1]])
-    figures = [format_time(winner["time_us"]), *filter(None, [rate_text(winner)])]
-    if winner["vs_baseline"]:
-        figures.append(f"{winner['vs_baseline']:.0%} of {winner['baseline_label']}")
-    if winner["default_us"]:
-        figures.append(f"{winner['default_us'] / winner['time_us']:.2f}× the default config")
+    figures = _times(winner) if is_a_time(objective) else _values(winner)
     lines.append(f"  best: {', '.join(figures)}")
     lines.append(f"  {winner['solver']}: {format_config(config_of(winner), winner['solver'])}")
     if winner["baseline_label"] == SUPERSEDED:

@@ -16,6 +16,8 @@ from workbench.history.store.schema import SCHEMA, Row
 from workbench.history.store.selection import find_runs, run_labels, select
 from workbench.history.store.writer import RunWriter
 from workbench.history.text import some
+from workbench.objectives.registry import find_objective
+from workbench.objectives.stored import TIME
 from workbench.tuning.search.candidates import Candidates
 from workbench.tuning.strategies.registry import find_strategy, name_of
 
@@ -60,6 +62,8 @@ class Resumed:
         self.check_devices(call.devices)
         if strangers or own.subject not in ("", call.subject):
             raise self.refusal(f"it tuned {some(strangers, 3) or 'something else'}, not {some(keys, 3)}")
+        if (then := objective_of_run(self.record)) != (now := call.options["objective"]):
+            raise self.refusal(f"its objective was {then}, and is now {now}. Sweep without resume")
         for each in studies:
             if change := each.change_since(self.rows):
                 raise self.refusal(f"for `{each.workload.key}`, {change}. Sweep without resume")
@@ -113,11 +117,18 @@ def runs_of(folder: Path, kind: str, subject: str) -> list[RunRecord]:
     return [run for run in records if (run.call.kind, run.call.subject) == (kind, subject)]
 
 
-def asked_sweep(folder: Path, resume: Any, subject: str, engine: Any, label: str | None) -> Resumed | None:
-    """True asks for the subject's newest unfinished sweep, of this label if there is one."""
+def objective_of_run(run: RunRecord) -> str:
+    return str(run.call.options.get("objective") or TIME)
+
+
+def asked_sweep(
+    folder: Path, resume: Any, subject: str, engine: Any, label: str | None, objective: str | None = None
+) -> Resumed | None:
+    """True asks for the subject's newest unfinished sweep, of this objective and label if they are given."""
     if resume is not True:
         return named_run(folder, resume)
     runs = [run for run in runs_of(folder, "sweep", subject) if not run.finished]
+    runs = [run for run in runs if objective in (None, objective_of_run(run))]
     if engine is not None:
         runs = [run for run in runs if run.call.options.get("engine") == get_backend(engine).name]
     runs.sort(key=lambda run: label is not None and run.label != label)
@@ -125,11 +136,13 @@ def asked_sweep(folder: Path, resume: Any, subject: str, engine: Any, label: str
 
 
 def repeated_sweep(folder: Path, call: Call, label: str | None, studies: list[Candidates]) -> Resumed | None:
-    """The subject's newest sweep, if it was interrupted and this is the same call again."""
+    """The subject's newest sweep by this objective, if it was interrupted and this is the same call again."""
     runs = [run for run in runs_of(folder, call.kind, call.subject) if run.call.devices == call.devices]
+    runs = [run for run in runs if objective_of_run(run) == call.options["objective"]]
     if not runs or runs[0].finished or runs[0].label != label or is_running(folder, runs[0]):
         return None
-    if any(runs[0].call.options.get(name) != call.options[name] for name in call.options.keys() - _LIMITS):
+    compared = call.options.keys() - _LIMITS - {"objective"}
+    if any(runs[0].call.options.get(name) != call.options[name] for name in compared):
         return None
     resumed = Resumed.read(folder, runs[0].run_id)
     legal = sum(1 for each in studies for _ in each.legal(filter(each.is_own, resumed.rows)))
@@ -145,6 +158,9 @@ def with_defaults(given: dict[str, Any], run: RunRecord) -> dict[str, Any]:
     for group in (("engine", "device"), ("solver", "knobs", "tiles"), ("budget", "seconds")):
         if any(given[name] is not None for name in group):
             own = {name: value for name, value in own.items() if name not in group}
+    objective = given.get("objective")
+    if objective is not None and find_objective(objective).name != objective_of_run(run):
+        own.pop("cache", None)  # so that the refusal names the objective
     strategy = None if given["strategy"] is None else name_of(find_strategy(given["strategy"]))
     if run.finished or strategy not in (None, own.get("strategy")):
         own.pop("budget", None)

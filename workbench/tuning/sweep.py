@@ -16,9 +16,11 @@ from workbench.history.history import open_history
 from workbench.history.store.run_records import Call, subject_hash
 from workbench.history.store.schema import Row
 from workbench.history.store.writer import RunWriter
+from workbench.objectives.registry import find_objective
 from workbench.space.patience import listing_within
 from workbench.space.tiles import parse_one_or_many
 from workbench.tuning import resuming
+from workbench.tuning.measure.energy import check_meter
 from workbench.tuning.result import SweepResult
 from workbench.tuning.search.candidates import Candidates
 from workbench.tuning.search.claims import claimed
@@ -45,6 +47,7 @@ def sweep(
     solver: Any = None,
     knobs: Mapping[str, Any] | None = None,
     tiles: Any = None,
+    objective: Any = None,
     strategy: Any = None,
     seed: int | None = None,
     budget: int | None = None,
@@ -64,7 +67,8 @@ def sweep(
     """Compiles, checks and times configs, and stores a row for each. docs/sweeps.md has every option.
 
     Ctrl-C, or setting `stop`, returns the trials so far, and `resume` continues that run. Unless the run
-    had others, the strategy is "model", the cache is "cold", and a baseline is timed.
+    had others, the objective is "time", the strategy is "model", the cache is "cold", and a baseline is
+    timed. `objective` may also be "sustained", "energy" or a function of the row, and the least wins.
     """
     if not isinstance(label, str | None):
         raise Error(f"label must be text, not {label!r}.")
@@ -74,14 +78,15 @@ def sweep(
         raise Error(f"stop must be a threading.Event, not {stop!r}.")
     given = {"engine": engine, "device": device, "solver": solver, "knobs": knobs, "tiles": tiles}
     given |= {"strategy": strategy, "seed": seed, "budget": budget, "seconds": seconds, "timeout": timeout}
-    given |= {"cache": cache, "baseline": baseline}
+    given |= {"cache": cache, "baseline": baseline, "objective": objective}
     history, resume = resuming.history_for(resume, history), None if resume is False else resume
     if isinstance(subject, Replay):
         for name, value in (given | {"client": client, "resume": resume}).items():
             if name in ("engine", "device", "tiles", "client", "resume") and value is not None:
                 raise Error(f"A Replay runs nothing, so it takes no {name}.")
     elif resume is not None and is_tunable(subject) and (store := open_history(history)):
-        resumed = resuming.asked_sweep(store.folder, resume, hash_of(subject), engine, label)
+        wanted = None if objective is None else find_objective(objective).name
+        resumed = resuming.asked_sweep(store.folder, resume, hash_of(subject), engine, label, wanted)
         if resumed and resumed.record.call.subject == hash_of(subject):
             given, resume = resuming.with_defaults(given, resumed.record), resumed.record.run_id
     engine, device, solver, knobs, tiles = (given.pop(name, None) for name in _SELECTION)
@@ -126,7 +131,7 @@ class Sweeper:
         store = open_history(history)
         self.folder: Path | None = store.folder if store else None
         self._writer = RunWriter(self.folder)
-        self._run, self._label = Run(self._writer, stop, on_trial, progress), label
+        self._run, self._label = Run(self._writer, stop, on_trial, progress, options.objective), label
         self._runners: dict[Device, DeviceRunner] = {}
         self._measured: list[Candidates] = []
         self._importances: list[float] = []  # of those
@@ -135,6 +140,7 @@ class Sweeper:
         self._held = contextlib.ExitStack()
 
     def __enter__(self) -> "Sweeper":
+        self._held.callback(self._options.objective.end_sweep)
         self._held.enter_context(listing_within(self._options.seconds))
         return self
 
@@ -156,13 +162,16 @@ class Sweeper:
 
         A device that is not the cluster's is this machine's.
         """
+        self._options.objective.check_usable()
         self._importances.append(importance)
         if task.device not in self._runners:
+            check_meter(self._options.objective, task.device)
             self._hold(LocalRunner(task.device))
         self._measured.append(Candidates(task, self._options, self._writer, **columns))
 
     def add_replay(self, replay: Replay, solver: Any, knobs: Any) -> None:
-        self._replayed += replay.studies(solver, knobs, self._options.baseline)
+        self._options.objective.check_usable()
+        self._replayed += replay.studies(solver, knobs, self._options.baseline, self._options.objective)
 
     def run(self, **selection: Any) -> SweepResult:
         """If it fails part-way, the error's `result` has the trials so far.
@@ -218,7 +227,8 @@ class Sweeper:
             return (
                 resuming.repeated_sweep(folder, call, label or None, studies) if self._options.reuse else None
             )
-        if resumed := resuming.asked_sweep(folder, resume, call.subject, call.options["engine"], label):
+        engine, objective = call.options["engine"], call.options["objective"]
+        if resumed := resuming.asked_sweep(folder, resume, call.subject, engine, label, objective):
             resumed.check_sweep(call, studies)
         else:
             self._run.note("The history has no unfinished sweep of this, so this one began afresh.")

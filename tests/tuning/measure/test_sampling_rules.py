@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench.core.medians import confidence_interval
+from workbench.objectives.base import BY_TIME
 from workbench.tuning.measure import sampling
 
 NOISY = [90.0, 110.0] * 25
@@ -27,7 +28,12 @@ samples = st.lists(st.floats(0.1, 1e6), min_size=1, max_size=30)
     ],
 )
 def test_when_sampling_stops(times, leader, is_late, reason):
-    assert sampling.why_stop(times, leader, is_late) == reason
+    def cannot_win(fastest):
+        return leader is not None and not BY_TIME.could_reach(
+            {"time_us": fastest}, leader, sampling.LOSER_RATIO
+        )
+
+    assert sampling.why_stop(times, cannot_win, is_late) == reason
 
 
 def test_a_summary_has_the_median_and_the_interquartile_share():
@@ -53,4 +59,4 @@ def test_the_interval_covers_the_true_median_about_nineteen_times_in_twenty():
 
 
 def test_a_clock_that_reads_zero_is_stable():
-    assert sampling.why_stop([0.0] * sampling.FEWEST_STABLE, None, False) == "stable"
+    assert sampling.why_stop([0.0] * sampling.FEWEST_STABLE, lambda _: False, False) == "stable"

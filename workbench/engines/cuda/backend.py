@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from workbench.engines.base import Backend, Compiler, Engine, Meter
+from workbench.engines.base import Backend, Compiler, EnergyCounter, Engine, Meter
 from workbench.engines.cuda.compiler import CudaCompiler
 from workbench.engines.cuda.nvrtc import nvrtc_name
 from workbench.engines.device import Device
@@ -18,7 +18,9 @@ class CudaBackend(Backend):
     hardware = Hardware("gpu", unit="multiprocessor", shares_host_cores=False, shares_host_memory=False)
     language = Language("CUDA", "__global__", ".cu", ".cubin", has_grid=True)
     compiler = CudaCompiler()
-    timing = Timing("events", drift=0.03, drift_us=0.2, launch_bound_us=10, honours_fpmath=True)
+    timing = Timing(
+        "events", drift=0.03, drift_us=0.2, settling_s=0.6, launch_bound_us=10, honours_fpmath=True
+    )
     scale = Scale(
         "bf16",
         matmul_side=4096,
@@ -52,6 +54,11 @@ class CudaBackend(Backend):
         from workbench.engines.cuda.meter import CudaMeter
 
         return CudaMeter(device, *self.meter_sources())
+
+    def energy_counter(self, device: Device) -> EnergyCounter:
+        from workbench.engines.cuda.energy import energy_counter
+
+        return energy_counter(device)
 
     def meter_sources(self) -> list[KernelSource]:
         return [shipped_source("cuda/runtime/meter.cu", "flush_cache")]

@@ -114,6 +114,13 @@ class CallClock(Clock):
         self._end.synchronize()
         return 1000 * self._end.time_since(self._start)
 
+    def elapsed_us(self, launch: Launch) -> float:
+        """By the wall clock, so a function that the host cannot call fast enough runs at the host's pace."""
+        started = time.perf_counter_ns()
+        launch()
+        checked(bindings.cuCtxSynchronize())
+        return (time.perf_counter_ns() - started) / 1000
+
     def repeated(self, launch: Launch, count: int) -> Launch:
         """Without a CUDA graph, which cannot capture the default stream or a wait for the device."""
         self._calls = count

@@ -11,24 +11,25 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.history.store.schema import Row
+from workbench.objectives.stored import gain, rank_key
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A config's newest trial, and what it would probably take under the newest code."""
+    """A config's newest trial, and what its value would probably be under the newest code."""
 
     row: Row
-    time_us: float
+    value: float
     is_superseded: bool = False  # a config that was faster has been timed again since
 
 
 def estimates(rows: Sequence[Row]) -> list[Estimate]:
-    """One for each config. `rows` are timed trials of one problem and timing method, in order of use."""
+    """One for each config. `rows` are timed trials of one problem, method and objective, in order of use."""
     known: dict[Any, Estimate] = {}
     for generation in _generations(rows):
         fresh = {_config(row): row for row in generation}
-        older = sorted(known.values(), key=lambda each: each.time_us)
-        known = {config: Estimate(row, row["time_us"]) for config, row in fresh.items()}
+        older = sorted(known.values(), key=lambda each: each.value)
+        known = {config: Estimate(row, _value(row)) for config, row in fresh.items()}
         for solver in dict.fromkeys(each.row["solver"] for each in older):
             known |= {_config(each.row): each for each in _carried_over(solver, older, fresh)}
     return list(known.values())
@@ -69,22 +70,26 @@ def _carried_over(solver: str, older: Sequence[Estimate], fresh: Mapping[Any, Ro
     toolchains = set(map(_toolchain, own))
     # An edit to another solver says nothing of this one, but a new compiler or release affects both.
     retimed = {
-        config: (row["time_us"], row["time_us"] / each.time_us)
+        config: (_value(row), gain(each.value, _value(row)) or 1.0)
         for each in older
         if (row := fresh.get(config := _config(each.row)))
         and (row["solver"] == solver or _toolchain(row) not in toolchains)
     }
     # The old leaders stay ahead of every config that they beat, and are never assumed to have slowed down.
     scale = min(min(retimed.values(), default=(0, 1))[1], 1)
-    leader_us, carried = math.inf, []
+    leader, carried = math.inf, []
     for each in older:
         config = _config(each.row)
-        if config in retimed and retimed[config][0] < leader_us:
-            leader_us, scale = retimed[config]
+        if config in retimed and retimed[config][0] < leader:
+            leader, scale = retimed[config]
         elif config not in fresh and each.row["solver"] == solver:
-            is_superseded = each.is_superseded or leader_us < math.inf
-            carried.append(replace(each, time_us=scale * each.time_us, is_superseded=is_superseded))
+            is_superseded = each.is_superseded or leader < math.inf
+            carried.append(replace(each, value=scale * each.value, is_superseded=is_superseded))
     return carried
+
+
+def _value(row: Row) -> float:
+    return rank_key(row)[0]
 
 
 def _config(row: Row) -> tuple[Any, ...]:

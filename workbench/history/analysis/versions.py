@@ -6,11 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from workbench.engines.sources import CONFIG_FLAG
+from workbench.history.store.lookup import VERSION_COLUMNS
 from workbench.history.store.schema import Row
 from workbench.workloads.registry import stored_workload
 from workbench.workloads.user.terms import Terms
-
-VERSION_COLUMNS = ("solver", "config", "operation", "source_hash", "build", "data_hash", "check_terms")
 
 
 def code_version(row: Row) -> tuple[Any, ...]:

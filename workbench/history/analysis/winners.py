@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 
 from workbench.core.machine import is_machine_failure
 from workbench.history.analysis.upgrades import Estimate, estimates
-from workbench.history.analysis.versions import VERSION_COLUMNS, still_checked
+from workbench.history.analysis.versions import still_checked
 from workbench.history.store.edits import edits_of
 from workbench.history.store.grouping import grouped
-from workbench.history.store.lookup import latest_trials, recent_problems
+from workbench.history.store.lookup import VERSION_COLUMNS, latest_trials, of_objective, recent_problems
 from workbench.history.store.run_records import in_order_of_use
 from workbench.history.store.schema import SCHEMA, Row
 from workbench.history.store.selection import select
+from workbench.objectives.stored import TIME, objective_of, value_of
 
 # A size in a problem's key: not the digits of a dtype or a name, nor part of a fraction.
 _SIZE = re.compile(r"(?:(?<=\dx)|(?<![\w.]))\d+(?![\d.])")
@@ -25,36 +26,50 @@ _NEARBY_PROBLEMS = 3
 _RANKING_COLUMNS = (
     *VERSION_COLUMNS,
     *("trial_id", "problem", "device", "is_baseline", "status", "message", "timing_method", "time_us"),
-    *("compiler", "workbench_version"),
+    *("compiler", "workbench_version", "objective", "objective_value", "energy_j"),
 )
 
 
 def ranked(trials: Iterable[Row]) -> list[Row]:
     """The configs whose newest trial passed, best first. `trials` are of one problem, in order of use.
 
-    Trials of an edited kernel, of other inputs or of a looser check do not count. A solver's trials from
-    before an upgrade count until a config that was faster has been timed again.
+    Each objective is ranked on its own, and time comes first. Trials of an edited kernel, of other inputs or
+    of a looser check do not count. A solver's trials from before an upgrade count until a config that was
+    better has been timed again.
     """
-    own = still_checked([row for row in trials if not row["is_baseline"]])
-    return [each.row for each in _best_first(own) if not each.is_superseded]
+    return [row for ranking in rankings(trials) for row in ranking]
+
+
+def rankings(trials: Iterable[Row]) -> list[list[Row]]:
+    """As `ranked`, with a list for each objective. After time, the last to be used comes first."""
+    rows = [row for row in trials if not row["is_baseline"]]
+    objectives = sorted(dict.fromkeys(map(objective_of, reversed(rows))), key=lambda name: name != TIME)
+    return [
+        [each.row for each in _best_first(still_checked(of_objective(rows, name))) if not each.is_superseded]
+        for name in objectives
+    ]
 
 
 def ranked_versions(trials: Iterable[Row]) -> list[Row]:
-    """As `ranked`, but leaves out no passing config. It is for a caller that selects among them."""
+    """As `ranked`, but leaves out no passing config. It is for a caller that selects among them.
+
+    The trials that passed must be of one objective.
+    """
     return [each.row for each in _best_first(trials)]
 
 
 def stored_winners(folder: Path) -> pa.Table:
-    """The winner of each problem on each device. Whole rows are read only for them."""
+    """The winner of each problem on each device, by each objective. Whole rows are read only for them."""
     table = select(folder, [*_RANKING_COLUMNS, "timestamp"], {"origin": "measured", "forgotten": False})
     table = table.filter(pc.and_(pc.is_valid(table["problem"]), pc.is_valid(table["device"])))
     used = in_order_of_use(table, edits_of(folder).reuses).select(_RANKING_COLUMNS)
-    ids = [row["trial_id"] for rows in grouped(used, ["problem", "device"]) for row in ranked(rows)[:1]]
+    groups = grouped(used, ["problem", "device"])
+    ids = [ranking[0]["trial_id"] for rows in groups for ranking in rankings(rows) if ranking]
     whole = select(folder, SCHEMA.names, {"trial_id": ids})
     return whole.take(pc.index_in(pa.array(ids, pa.string()), whole["trial_id"].combine_chunks()).drop_null())
 
 
-def nearby_winners(folder: Path, problem: str, device: str) -> list[Row]:
+def nearby_winners(folder: Path, problem: str, device: str, objective: str = TIME) -> list[Row]:
     """The winners of recent problems that differ from this one only in their sizes, nearest first."""
 
     def sizes(key: str) -> list[float]:
@@ -64,7 +79,9 @@ def nearby_winners(folder: Path, problem: str, device: str) -> list[Row]:
     similar = [key for key in recent_problems(folder) if key != problem and _SIZE.sub("#", key) == skeleton]
     similar.sort(key=lambda key: (sum(abs(a - b) for a, b in zip(own, sizes(key), strict=False)), key))
     return [
-        row for key in similar[:_NEARBY_PROBLEMS] for row in ranked(latest_trials(folder, key, device))[:1]
+        row
+        for key in similar[:_NEARBY_PROBLEMS]
+        for row in ranked(latest_trials(folder, key, device, objective))[:1]
     ]
 
 
@@ -73,12 +90,15 @@ def _best_first(trials: Iterable[Row]) -> list[Estimate]:
     by_method, has_failed = defaultdict(list), {}
     for row in trials:
         if not row["is_baseline"] and not is_machine_failure(row):
-            has_failed[row["solver"], row["config"]] = row["status"] != "ok"
-            if row["time_us"]:
+            is_ruled_out = bool(row["time_us"]) and value_of(row) is None
+            has_failed[row["solver"], row["config"]] = row["status"] != "ok" or is_ruled_out
+            if row["time_us"] and not is_ruled_out:
                 by_method[row["timing_method"]].append(row)
     passed = [
         each
         for rows in by_method.values()
         for each in estimates([row for row in rows if not has_failed[row["solver"], row["config"]]])
     ]
-    return sorted(passed, key=lambda each: ("hot" in (each.row["timing_method"] or ""), each.time_us))
+    return sorted(
+        passed, key=lambda each: ("hot" in (each.row["timing_method"] or ""), each.value, each.row["time_us"])
+    )

@@ -7,10 +7,18 @@ import numpy as np
 import pyarrow as pa
 
 from workbench.history.store.schema import Row
+from workbench.objectives.stored import TIME
 
-# A study is the trials that agree in all of these. Only their times can be ranked together.
-STUDY_KEY = ("problem", "device", "timing_method")
+# A study is the trials that agree in all of these. Only they can be ranked together.
+STUDY_KEY = ("problem", "device", "timing_method", "objective")
 _SHORTEST_US, _LONGEST_US = 1e-4, 1e11
+
+
+def with_objectives(table: pa.Table) -> pa.Table:
+    """Names the objective of the rows that were stored before there was a choice."""
+    return table.set_column(
+        table.column_names.index("objective"), "objective", table["objective"].fill_null(TIME)
+    )
 
 
 def grouped(table: pa.Table, keys: Sequence[str]) -> Iterator[list[Row]]:
@@ -24,8 +32,8 @@ def grouped(table: pa.Table, keys: Sequence[str]) -> Iterator[list[Row]]:
 
 
 def studies_of(table: pa.Table) -> Iterator[list[Row]]:
-    """The rows of each problem, device and timing method, in the table's order."""
-    return ([_with_usable_times(row) for row in rows] for rows in grouped(table, STUDY_KEY))
+    """The rows of each problem, device, timing method and objective, in the table's order."""
+    return ([_with_usable_times(row) for row in rows] for rows in grouped(with_objectives(table), STUDY_KEY))
 
 
 def _with_usable_times(row: Row) -> Row:

@@ -5,23 +5,35 @@ Parts never change, so their indexes are cached.
 
 import warnings
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from workbench.history.store import parts
 from workbench.history.store.edits import list_edits, read_edits
+from workbench.history.store.grouping import with_objectives
 from workbench.history.store.recount import recounted
 from workbench.history.store.run_records import in_order_of_use
 from workbench.history.store.schema import Row, conform
+from workbench.objectives.stored import TIME, objective_of
 
+# Trials that agree in these ran the same code under the same check.
+VERSION_COLUMNS = ("solver", "config", "operation", "source_hash", "build", "data_hash", "check_terms")
+
+# These hold under any objective. A timeout does not, since some objectives measure for longer.
+_FAULTS = ("wrong", "crashed", "compile_error", "invalid")
 _RECENT_PARTS = 200
 
 
-def latest_trials(folder: Path, problem: str, device: str) -> list[Row]:
-    """The newest row of each distinct trial measured on this device and not forgotten, by last use."""
+def latest_trials(folder: Path, problem: str, device: str, objective: str | None = TIME) -> list[Row]:
+    """The newest row of each distinct trial measured on this device and not forgotten, by last use.
+
+    They are those of one objective, with the faults that others found; or, with None, of every objective.
+    """
     while True:
         found = tuple(
             (path, tuple(index[problem]))
@@ -29,9 +41,27 @@ def latest_trials(folder: Path, problem: str, device: str) -> list[Row]:
             if problem in index
         )
         try:
-            return _latest(found, list_edits(folder), problem, device)
+            rows = _latest(found, list_edits(folder), problem, device)
+            return rows if objective is None else [row for row in rows if _bears_on(row, objective)]
         except FileNotFoundError:  # joined into another part since it was indexed
             continue
+
+
+def of_objective(rows: Sequence[Row], objective: str) -> list[Row]:
+    """Its own trials, and any other objective's that found a fault in the same code."""
+    own = [row for row in rows if objective_of(row) == objective]
+    if len(own) == len(rows):
+        return own
+    tried = set(map(_version, own))
+    return [row for row in rows if _bears_on(row, objective) and _version(row) in tried]
+
+
+def _bears_on(row: Row, objective: str) -> bool:
+    return objective_of(row) == objective or row["status"] in _FAULTS
+
+
+def _version(row: Row) -> tuple[Any, ...]:
+    return tuple(row[name] for name in VERSION_COLUMNS)
 
 
 def recent_problems(folder: Path) -> set[str]:
@@ -69,5 +99,7 @@ def _latest(
     usable = pc.and_(pc.equal(table["device"], device), pc.equal(table["origin"], "measured"))
     changes = read_edits(edits)
     table = changes.relabel(table.filter(pc.and_not(usable, changes.is_forgotten(table))))
-    table = parts.last_of_each(table, ["fingerprint", "data_hash", "solver", "config"])
+    table = parts.last_of_each(
+        with_objectives(table), ["fingerprint", "data_hash", "solver", "config", "objective"]
+    )
     return in_order_of_use(recounted(table), changes.reuses).to_pylist()

@@ -81,6 +81,13 @@ SCHEMA = pa.schema(
         ("check_terms", _TEXT),
         ("host_us", _FLOAT),
         ("synchronises", _BOOL),
+        # What it was ranked by
+        ("objective", _TEXT),
+        ("objective_value", _FLOAT),
+        ("objective_error", _FLOAT),
+        ("energy_j", _FLOAT),
+        ("energy_error", _FLOAT),
+        ("power_w", _FLOAT),
     ],
     metadata={VERSION_KEY: str(FORMAT_VERSION).encode()},
 )

@@ -17,6 +17,8 @@ from workbench.history.store.edits import Edits, edits_of
 from workbench.history.store.recount import COUNTS, recounted
 from workbench.history.store.run_records import RUN_COLUMNS, reuse_table, with_reuses
 from workbench.history.store.schema import SCHEMA, conform
+from workbench.objectives.registry import find_objective
+from workbench.objectives.stored import TIME
 from workbench.workloads.registry import is_tunable, program_of
 from workbench.workloads.user.tunable import Tunable
 
@@ -168,6 +170,9 @@ def _condition(folder: Path, name: str, value: Any) -> _Condition:
         return {"problem", "problem_name"}, pc.field("problem").isin(keys) | pc.field("problem_name").isin(
             keys
         )
+    if name == "objective":
+        names = [each if isinstance(each, str) else find_objective(each).name for each in values]
+        return {name}, pc.field(name).isin(pa.array(names + [None] * (TIME in names), pa.string()))
     if name not in COLUMNS or name == "samples_us":
         raise unknown("filter", name, ["run", "since", "until", *(c for c in COLUMNS if c != "samples_us")])
     kind = pa.bool_() if name == "forgotten" else SCHEMA.field(name).type

@@ -10,6 +10,7 @@ from typing import Any
 from workbench.core.errors import CompileError, LimitError, Unsupported
 from workbench.engines.device import Device
 from workbench.engines.sources import KernelSource
+from workbench.objectives.base import BY_TIME, BaseObjective
 from workbench.solvers.base import Solver
 from workbench.solvers.implementation import Implementation
 from workbench.space.knobs import Config
@@ -25,18 +26,18 @@ _STATUSES = {CompileError: "compile_error", LimitError: "invalid", Unsupported: 
 
 
 class Leader:
-    """The best time of any config so far. The search and the measuring thread both report to it."""
+    """The best value of any config so far. The search and the measuring thread both report to it."""
 
     def __init__(self) -> None:
         self._records: list[float] = []  # it is only appended to, so it needs no lock
 
     @property
-    def time_us(self) -> float | None:
+    def value(self) -> float | None:
         return min(self._records, default=None)
 
-    def report(self, time_us: float | None) -> None:
-        if time_us is not None and time_us < (self.time_us or math.inf):
-            self._records.append(time_us)
+    def report(self, value: float | None) -> None:
+        if value is not None and value < min(self._records, default=math.inf):
+            self._records.append(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,16 +48,28 @@ class Assignment:
     builders: Mapping[str, Callable[[Device, Config], Implementation]]  # by a solver's id, or BASELINE
     is_cold: bool
     timeout: float
+    objective: BaseObjective = BY_TIME
     leader: Leader = field(default_factory=Leader)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @staticmethod
-    def of(workload: Workload, solvers: Iterable[Solver], is_cold: bool, timeout: float) -> "Assignment":
+    def of(
+        workload: Workload,
+        solvers: Iterable[Solver],
+        is_cold: bool,
+        timeout: float,
+        objective: BaseObjective = BY_TIME,
+    ) -> "Assignment":
         builders: dict[str, Any] = {
             solver.id: partial(solver.solution, workload.problem) for solver in solvers
         }
         builders[BASELINE] = lambda device, config: workload.baseline(device)
-        return Assignment(workload, builders, is_cold, timeout)
+        return Assignment(workload, builders, is_cold, timeout, objective)
+
+    def report(self, outcome: Outcome) -> None:
+        """Tells the leader of a trial before the search sees it, if the outcome alone gives its value."""
+        if self.objective.is_measured:
+            self.leader.report(self.objective.value(outcome))
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,8 @@ class Candidate:
     has_alternatives: bool
     implementation: Implementation | None = None  # if it travels
     compiles_when_called: bool = False
+    # Its row so far, for an objective that reads more than what is measured.
+    columns: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def of(builder: str, config: Config, busy_wait_us: int, built: Implementation) -> "Candidate":

@@ -1,20 +1,19 @@
 """When to stop sampling, and when two times cannot be told apart."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from workbench.core.medians import confidence_interval
+from workbench.objectives.base import LEAST_TIME_ERROR
 
 FEWEST = 3
 FEWEST_STABLE = 7
 MOST = 50
 RETIMING_ROUNDS = 25
 
-# A config whose best of three samples is over this many times the leader's median cannot win.
+# A config cannot win if it would lose with figures this many times better than its best of three samples.
 LOSER_RATIO = 1.2
 _STABLE_INTERVAL = 0.005
-# Clocks drift by about this much between trials, whatever their samples say.
-_LEAST_DIFFERENCE = 0.005
 
 
 def spread(samples: Sequence[float]) -> float:
@@ -25,9 +24,11 @@ def spread(samples: Sequence[float]) -> float:
     return (high - low) / median if median else 0.0
 
 
-def why_stop(samples: Sequence[float], leader_us: float | None, is_out_of_time: bool) -> str | None:
-    """The row's `sampling`, or None to go on."""
-    if len(samples) >= FEWEST and leader_us is not None and min(samples) > LOSER_RATIO * leader_us:
+def why_stop(
+    samples: Sequence[float], cannot_win: Callable[[float], bool], is_out_of_time: bool
+) -> str | None:
+    """The row's `sampling`, or None to go on. `cannot_win` is asked of the fastest sample."""
+    if len(samples) >= FEWEST and cannot_win(min(samples)):
         return "loser"
     if len(samples) >= FEWEST_STABLE and confidence_interval(samples) <= _STABLE_INTERVAL:
         return "stable"
@@ -36,7 +37,7 @@ def why_stop(samples: Sequence[float], leader_us: float | None, is_out_of_time: 
 
 def is_tie(a: Sequence[float], b: Sequence[float]) -> bool:
     fast, slow = sorted(map(statistics.median, (a, b)))
-    return slow - fast <= fast * max(confidence_interval(a, b), _LEAST_DIFFERENCE)
+    return slow - fast <= fast * max(confidence_interval(a, b), LEAST_TIME_ERROR)
 
 
 def summarise(samples: Sequence[float], sampling: str) -> dict[str, object]:

@@ -1,21 +1,26 @@
 """Checks and times candidates, inside the measuring process. docs/timing.md gives the method."""
 
+import itertools
 import random
 import statistics
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from workbench.core.errors import Unsupported
 from workbench.core.units import round_up
 from workbench.engines.base import POWER_CAP, Clock, Engine, Launch, Meter
+from workbench.engines.registry import get_backend
 from workbench.engines.sources import Binary
 from workbench.history.analysis.host_time import host_time_note
 from workbench.solvers.implementation import Implementation, Invocation
 from workbench.tuning.measure import sampling, warming
 from workbench.tuning.measure.baseline_race import fastest
+from workbench.tuning.measure.energy import TickWatcher, check_meter
 from workbench.tuning.measure.jobs import Assignment, Candidate, Outcome
+from workbench.tuning.measure.sustained import TURN_US, Load, Reading, Turn
 from workbench.workloads.bench import Bench, Overrun, Slot, Wrong
 
 _SAMPLING_SECONDS = 0.25
@@ -28,6 +33,7 @@ _HOST_COST_CALLS = 5
 _FIRST_CALLS = 3
 _LONGEST_CALIBRATED_SECONDS = 0.1
 _LEAST_REST_US = 100  # the gap between two samples is as long
+_GLANCE_SECONDS = 0.15  # two ticks of an energy counter
 
 
 @dataclass
@@ -51,6 +57,7 @@ class _LoadedCandidate:
 class Trials:
     def __init__(self, meter: Meter, assignment: Assignment) -> None:
         self._meter, self._assignment = meter, assignment
+        check_meter(assignment.objective, meter.engine.device)
         self._has_hit_power_cap = False
         self._selected: dict[str, Implementation] = {}  # by builder
         self.bench = assignment.workload.open_bench(meter)
@@ -92,33 +99,31 @@ class Trials:
         loaded.bench.expect_current_outputs()
 
     def measure(
-        self, candidate: Candidate, binaries: Sequence[Binary], leader_us: float | None, *, is_reference: bool
+        self, candidate: Candidate, binaries: Sequence[Binary], leader: float | None, *, is_reference: bool
     ) -> Outcome:
+        """`leader` is the value to beat, if a config that cannot may be dropped early."""
         started, loaded = time.monotonic(), self._load(candidate, binaries)
         self._check(loaded, is_reference)
         self._warm_up(loaded)
-        checked, limit = time.monotonic(), self._assignment.timeout
-        reason = None
-        while reason is None:
-            loaded.samples.append(self._time(loaded, then_rest=self._has_hit_power_cap))
-            now = time.monotonic()
-            has_enough = len(loaded.samples) >= sampling.FEWEST_STABLE and now - checked > _SAMPLING_SECONDS
-            reason = sampling.why_stop(loaded.samples, leader_us, has_enough or now - started > limit / 4)
+        objective, deadline = self._assignment.objective, started + self._assignment.timeout / 4
+        # The main kernel outweighs the copies before it, and the sum of its parts after it.
+        main = max((function.resources() for function in loaded.invocation.functions), key=_heft, default={})
+
+        def cannot_win(figures: Outcome) -> bool:
+            row = {**candidate.columns, **main, **figures}
+            return leader is not None and not objective.could_reach(row, leader, sampling.LOSER_RATIO)
+
+        sample = self._sample_under_load if objective.is_back_to_back else self._sample_at_rest
+        figures = sample(loaded, cannot_win, deadline)
         conditions = self._meter.conditions()
         self._has_hit_power_cap |= POWER_CAP in conditions.get("throttle", "")
         # A race, or state kept between launches, may show only now.
         loaded.bench.receive(loaded.invocation.publish())
         self._compare(loaded)
-        outcome = {
-            "status": "ok",
-            "max_error": loaded.max_error,
-            **sampling.summarise(loaded.samples, reason),
-        }
-        if time.monotonic() - started < limit / 4:
-            is_brief = reason == "loser" or (self._has_hit_power_cap and leader_us is not None)
+        outcome = {"status": "ok", "max_error": loaded.max_error, **figures}
+        if time.monotonic() < deadline:
+            is_brief = figures["sampling"] == "loser" or (self._has_hit_power_cap and leader is not None)
             outcome |= self._host_cost(loaded, 1 if is_brief else _HOST_COST_CALLS)
-        # The main kernel outweighs the copies before it, and the sum of its parts after it.
-        main = max((function.resources() for function in loaded.invocation.functions), key=_heft, default={})
         outcome |= conditions | main | loaded.invocation.columns | loaded.clock.columns()
         return outcome | ({"message": note} if (note := host_time_note(outcome)) else {})
 
@@ -128,6 +133,8 @@ class Trials:
         for loaded in candidates:
             self._check(loaded, is_reference=False)
             self._warm_up(loaded)
+        if self._assignment.objective.is_back_to_back:
+            return self._retime_under_load(candidates)
         deadline = time.monotonic() + min(_RETIMING_SECONDS, self._assignment.timeout / 4)
         # On an H100 about every fourth sample is 1 µs slow. In a fixed order, one candidate may get them all.
         order = random.Random(0)
@@ -150,6 +157,89 @@ class Trials:
         for slot in self.bench.slots:
             slot.check_guards()
         return self.bench.is_intact()
+
+    def _sample_at_rest(
+        self, loaded: _LoadedCandidate, cannot_win: Callable[[Outcome], bool], deadline: float
+    ) -> Outcome:
+        began, reason = time.monotonic(), None
+        while reason is None:
+            loaded.samples.append(self._time(loaded, then_rest=self._has_hit_power_cap))
+            now = time.monotonic()
+            has_enough = len(loaded.samples) >= sampling.FEWEST_STABLE and now - began > _SAMPLING_SECONDS
+            reason = sampling.why_stop(
+                loaded.samples, lambda fastest: cannot_win({"time_us": fastest}), has_enough or now > deadline
+            )
+        return sampling.summarise(loaded.samples, reason)
+
+    def _sample_under_load(
+        self, loaded: _LoadedCandidate, cannot_win: Callable[[Outcome], bool], deadline: float
+    ) -> Outcome:
+        """A glance drops a loser, so only a config that could win waits for the device to settle."""
+        reads_energy = self._assignment.objective.reads_energy
+        with self._loading(self._turn_of(loaded), deadline) as load:
+            glance = load.read(_GLANCE_SECONDS * reads_energy).columns("loser")
+            if cannot_win(glance | {"time_us": min(glance["samples_us"])}):
+                return glance
+            load.settle(self._settling_s)
+            reading = load.read(self._settling_s / 2)
+        return reading.columns("stable" if reading.is_settled else "limit")
+
+    def _retime_under_load(self, candidates: Sequence[_LoadedCandidate]) -> list[Outcome]:
+        """Each runs twice, the second time in reverse order, so that a warming device favours none."""
+        turns, numbers = [self._turn_of(loaded) for loaded in candidates], range(len(candidates))
+        readings: list[list[Reading]] = [[] for _ in numbers]
+        conditions = {}
+        for number in (*numbers, *reversed(numbers)):
+            with self._loading(turns[number], time.monotonic() + self._assignment.timeout / 4) as load:
+                load.settle(self._settling_s)
+                readings[number].append(load.read(self._settling_s))
+                conditions[number] = self._meter.conditions()
+        return [
+            {"status": "ok"}
+            | Reading.joined(readings[n]).columns("final")
+            | conditions[n]
+            | e.invocation.columns
+            for n, e in enumerate(candidates)
+        ]
+
+    @property
+    def _settling_s(self) -> float:
+        return get_backend(self._meter.engine.device.engine).timing.settling_s
+
+    @contextmanager
+    def _loading(self, turn: Callable[[], Turn], deadline: float) -> Iterator[Load]:
+        device, reads_energy = self._meter.engine.device, self._assignment.objective.reads_energy
+        watcher = TickWatcher(get_backend(device.engine).energy_counter(device)) if reads_energy else None
+        with watcher or nullcontext():
+            yield Load(turn, watcher, deadline)
+        self._meter.busy_at = time.monotonic()
+
+    def _turn_of(self, loaded: _LoadedCandidate) -> Callable[[], Turn]:
+        """A run of launches that is long beside the gap after it."""
+        clock, launch, restore = loaded.clock, loaded.invocation.launch, partial(self._restore, loaded)
+        self._time(loaded, then_rest=False)
+        restore()
+        count = int(min(max(TURN_US / max(clock.elapsed_us(launch), 1), 1), _MOST_REPEATS))
+        steps = itertools.cycle([restore, launch])
+        if loaded.overwrites:
+            batch = clock.repeated(lambda: next(steps)(), 2 * count)
+        else:
+            batch = clock.repeated(launch, count) if count > 1 else launch
+        batches = max(round(TURN_US / max(clock.elapsed_us(batch), 1)), 1) if count > 1 else 1
+
+        def launch_all() -> None:
+            for _ in range(batches):
+                batch()
+
+        def turn() -> Turn:
+            # The CPU's threads keep the last busy wait that they were given, which may be another's.
+            loaded.engine.run(loaded.invocation.reset, self._meter.stream)
+            launches, busy_us = batches * count, clock.elapsed_us(launch_all)
+            if loaded.overwrites:  # that time has the restoring in it, so one more launch is timed alone
+                return Turn(self._time(loaded, then_rest=False), launches + 1)
+            return Turn(busy_us / launches, launches)
+
+        return turn
 
     def _engine_for(self, candidate: Candidate) -> Engine:
         return self._meter.engine.with_busy_wait(candidate.busy_wait_us)
@@ -230,7 +320,7 @@ class Trials:
         if loaded.run_seconds < _LONGEST_CALIBRATED_SECONDS:
             loaded.clock.calibrate(lambda: self._time(loaded))
         # A kernel that overwrites its input must get it back between launches, so it cannot be repeated.
-        if not self._assignment.is_cold and not loaded.overwrites:
+        if not (self._assignment.is_cold or self._assignment.objective.is_back_to_back or loaded.overwrites):
             once = max(loaded.clock.time_us(loaded.invocation.launch), 1)
             loaded.repeats = int(min(max(_HOT_SAMPLE_US / once, 1), _MOST_REPEATS))
             if loaded.repeats > 1:

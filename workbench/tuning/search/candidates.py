@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from workbench.core.machine import is_machine_failure
 from workbench.engines.registry import get_backend
 from workbench.history.store.schema import Row
 from workbench.history.store.writer import RunWriter
+from workbench.objectives.stored import objective_of
 from workbench.solvers.implementation import build_record, fingerprint, sources_object
 from workbench.solvers.settings import split_busy_wait
 from workbench.space.knobs import Config, config_json, config_of
@@ -48,7 +50,9 @@ class Candidates:
 
     def assignment(self) -> Assignment:
         solvers, options = (search_space.solver for search_space in self.search_spaces), self._options
-        return Assignment.of(self.workload, solvers, options.cache == "cold", options.timeout)
+        return Assignment.of(
+            self.workload, solvers, options.cache == "cold", options.timeout, options.objective
+        )
 
     def config_columns(self, arm: int, config: Config) -> Row:
         return {
@@ -62,7 +66,8 @@ class Candidates:
         solver, (own, swept_us) = self.search_spaces[arm].solver, split_busy_wait(config)
         solution = solver.solution(self.workload.problem, self.device, own)
         busy_wait_us = self._usual_busy_wait_us if swept_us is None else swept_us
-        return Candidate.of(solver.id, own, busy_wait_us, solution), {
+        candidate = Candidate.of(solver.id, own, busy_wait_us, solution)
+        columns = {
             **self.config_columns(arm, config),
             "busy_wait_us": busy_wait_us,
             "workspace_bytes": solution.workspace_for_any_call,
@@ -70,6 +75,9 @@ class Candidates:
             "build": build_record(solution.kernels),
             "fingerprint": self._fingerprint(solver.id, config_json(config), *solution.fingerprint_parts),
         }
+        if not self._options.objective.is_measured:
+            candidate = replace(candidate, columns=self.columns | columns)
+        return candidate, columns
 
     def describe_baseline(self) -> tuple[Candidate, Row] | None:
         """None if the workload has no baseline."""
@@ -114,6 +122,8 @@ class Candidates:
     def change_since(self, rows: Iterable[Row]) -> str | None:
         """What keeps new trials from joining a run's earlier ones, if anything does."""
         own = [row for row in rows if self.is_own(row) and row["fingerprint"] and not row["is_baseline"]]
+        if other := next((o for o in map(objective_of, own) if o != self.columns["objective"]), None):
+            return f"its objective was {other}, and is now {self.columns['objective']}"
         for name in ("timing_method", "compiler"):
             if other := next((row[name] for row in own if row[name] != self.columns[name]), None):
                 return f"its {name.replace('_', ' ')} was {other}, and is now {self.columns[name]}"
@@ -124,7 +134,7 @@ class Candidates:
         return None
 
     def _device_columns(self) -> Row:
-        device = self.device
+        device, objective = self.device, self._options.objective
         clock = get_backend(device.engine).timing.clock
         return {
             "origin": "measured",
@@ -134,7 +144,8 @@ class Candidates:
             # Only a user's kernel may need another than the device's, and that has one search space.
             "compiler": next((each.compiler for each in self.search_spaces), device.compiler),
             "driver": device.driver or None,
-            "timing_method": f"{self._options.cache}-{clock}-{_METHOD_VERSION}",
+            "timing_method": f"{self._options.cache}-{clock}-{_METHOD_VERSION}{objective.method_suffix}",
+            "objective": objective.name,
             "timeout_s": self._options.timeout,
         }
 

@@ -12,6 +12,7 @@ from workbench.history.analysis.winners import nearby_winners
 from workbench.history.store.edits import edits_of, record_forgetting
 from workbench.history.store.lookup import latest_trials
 from workbench.history.store.schema import Row
+from workbench.objectives.stored import objective_of, rank_key, value_of
 from workbench.space.knobs import Config, config_json, config_of
 from workbench.tuning.measure.jobs import Candidate, Job, Outcome, failure, status_of
 from workbench.tuning.search.candidates import Candidates
@@ -41,17 +42,24 @@ class LiveStudy(Study):
         """`earlier` has the trials of the run that is being resumed."""
         self._candidates, self._runner, self._device = candidates, runner, runner.device
         self._workload, self._assignment = candidates.workload, candidates.assignment()
-        self._history = history
+        self._history, self._objective = history, options.objective.name
         self.name = candidates.columns["problem_name"]
 
         where = (self._workload.key, self._device.name)
         self._earlier = {(r["solver"], r["config"]): r for r in earlier if candidates.is_own(r)}
-        stored = uncontradicted(latest_trials(history, *where)) if history and options.reuse else []
+        stored = uncontradicted(latest_trials(history, *where, None)) if history and options.reuse else []
+        # A function ranks what was measured for any objective, so editing it costs no measurement.
+        borrowed = [] if options.objective.is_measured else [r for r in stored if not r["is_baseline"]]
+        stored = [row for row in stored if objective_of(row) == self._objective]
         stored = [*stored, *self._earlier.values()]
-        self._stored = {row["fingerprint"]: row for row in stored if candidates.still_holds(row)}
+        self._stored = {row["fingerprint"]: row for row in borrowed + stored if candidates.still_holds(row)}
         self._retimed_runs = {row["run_id"] for row in stored if row["sampling"] == "final"}
         self._records = edits_of(history).runs if history and stored else {}
-        hints = nearby_winners(history, *where) if history and may_learn(options.strategy) else []
+        hints = (
+            nearby_winners(history, *where, self._objective)
+            if history and may_learn(options.strategy)
+            else []
+        )
         self.arms = [
             replace(arm, hints=[config_of(row) for row in hints if row["solver"] == arm.solver])
             for arm in candidates.arms
@@ -84,7 +92,7 @@ class LiveStudy(Study):
         candidates, history = self._candidates, self._history
         if history is None or (self._workload.needs_reference_config and self._reference_config is None):
             return []  # the default config must run first, to become the reference config
-        trials = latest_trials(history, self._workload.key, self._device.name)
+        trials = latest_trials(history, self._workload.key, self._device.name, self._objective)
         # `winners()` and reports read only the history, which cannot know a solver's rules.
         if illegal := illegal_winners(candidates.search_spaces, trials):
             record_forgetting(history, [row["trial_id"] for row in illegal])
@@ -93,7 +101,7 @@ class LiveStudy(Study):
         return [(arm, candidates.busy_waits.widen_config(config)) for arm, config in winners]
 
     def stored(self) -> list[tuple[int, Config]]:
-        known = sorted(self._reusable(), key=lambda found: found[2]["time_us"] or float("inf"))
+        known = sorted(self._reusable(), key=lambda found: rank_key(found[2]))
         return [(arm, config) for arm, config, _ in known]
 
     def submit(self, arm: int, config: Config) -> Future[Row]:
@@ -104,7 +112,8 @@ class LiveStudy(Study):
             return finished(self._new_row(self._candidates.config_columns(arm, config)) | refusal)
         self._submitted[columns["fingerprint"]] = candidate
         if stored := self._stored.get(columns["fingerprint"]):
-            return finished(stored | {"reused": True, "is_default": columns["is_default"]})
+            kept = stored | {"reused": True} if self._is_valued(stored) else self._borrowed(stored, columns)
+            return finished(kept | {"is_default": columns["is_default"]})
         if self._reference_config or not self._workload.needs_reference_config:  # or it could not be checked
             self._submit_baseline(is_measuring=True)
         if self._workload.needs_reference_config:
@@ -123,7 +132,7 @@ class LiveStudy(Study):
     def observe(self, row: Row) -> None:
         if row["status"] == "ok":
             self._passed.append(row)
-            self._assignment.leader.report(row["time_us"])
+            self._assignment.leader.report(value_of(row))
             if self._workload.needs_reference_config and self._reference_config is None:
                 self._reference_config, self._reference_id = (
                     self._submitted[row["fingerprint"]],
@@ -165,6 +174,20 @@ class LiveStudy(Study):
         drops_losers = not self._candidates.busy_waits.is_swept
         return Job([candidate], drops_losers=drops_losers, reference_config=self._reference_config)
 
+    def _is_valued(self, row: Row) -> bool:
+        """Whether a stored trial has its value under this objective, if it should have one."""
+        has_value = row["status"] != "ok" or value_of(row) is not None or row["objective_value"] is not None
+        return objective_of(row) == self._objective and has_value
+
+    def _borrowed(self, stored: Row, columns: Row) -> Row:
+        """A new trial with a stored one's measurements. It has been through no re-timing of this run."""
+        own = self._new_row(columns)
+        copy = stored | {name: own[name] for name in ("problem_name", "graph_hash", "retries")}
+        return copy | {
+            "borrowed": True,
+            "sampling": "borrowed" if stored["sampling"] == "final" else stored["sampling"],
+        }
+
     def _is_settled(self, row: Row) -> bool:
         """Whether the run that stored it has had its say on this problem."""
         record = self._records.get(row["run_id"])
@@ -172,7 +195,7 @@ class LiveStudy(Study):
 
     def _is_decided(self, baselines: list[Row]) -> bool:
         """Whether everything was reused, and its leader has been through a re-timing."""
-        leader = min(self._passed, key=lambda row: row["time_us"])
+        leader = min(self._passed, key=rank_key)
         is_resumed = (leader["solver"], leader["config"]) in self._earlier
         was_retimed = all(
             row["sampling"] == "final" if is_resumed else row["run_id"] in self._retimed_runs
@@ -182,7 +205,7 @@ class LiveStudy(Study):
 
     def _reusable(self) -> Iterator[tuple[int, Config, Row]]:
         """The stored rows that this study could ask for, oldest first."""
-        legal = self._candidates.legal(self._stored.values())
+        legal = self._candidates.legal(filter(self._is_valued, self._stored.values()))
         return (found for found in legal if self._candidates.is_same_build(*found))
 
     def _recall_reference_config(self) -> None:

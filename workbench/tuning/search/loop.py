@@ -9,6 +9,7 @@ from concurrent.futures import Future
 
 from workbench.core.errors import Error
 from workbench.history.store.schema import Row
+from workbench.objectives.stored import value_of
 from workbench.space.knobs import Config
 from workbench.tuning.search.options import Options
 from workbench.tuning.search.run import OutOfTime, Run
@@ -99,7 +100,7 @@ def search(study: Study, options: Options, run: Run, deadline: float) -> None:
             row = run.record(run.wait_for(future, search_deadline))
             pending.popleft()
             study.observe(row)
-            referee.tell(choice, row["time_us"])
+            referee.tell(choice, value_of(row))
     except OutOfTime:
         run.note(f"The time limit of {options.seconds:g} s ended the search.")
     finally:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.core.errors import Error, positive_number, unknown, whole_number
+from workbench.objectives.base import BY_TIME, BaseObjective
+from workbench.objectives.registry import find_objective
 from workbench.tuning.strategies.base import StrategyMaker
 from workbench.tuning.strategies.registry import find_strategy, name_of
 
@@ -24,6 +26,7 @@ class Options:
     reuse: bool
     baseline: bool
     resume: Any = None  # True, or what names a run
+    objective: BaseObjective = BY_TIME
 
     @staticmethod
     def checked(
@@ -33,14 +36,22 @@ class Options:
         budget: Any = None,
         seconds: Any = None,
         timeout: Any = None,
-        cache: Any = "cold",
+        cache: Any = None,
         reuse: Any = True,
         baseline: Any = True,
         resume: Any = None,
+        objective: Any = None,
     ) -> "Options":
-        maker = find_strategy(strategy)
+        maker, objective = find_strategy(strategy), find_objective(objective)
+        if cache is None:
+            cache = "hot" if objective.is_back_to_back else "cold"
         if not isinstance(cache, str) or cache not in _CACHE_MODES:
             raise unknown("cache mode", cache, _CACHE_MODES)
+        if cache == "cold" and objective.is_back_to_back:
+            raise Error(
+                f"The objective {objective.name} is measured back to back, with no flush between launches, "
+                'so the cache cannot be "cold". Leave that option out.'
+            )
         for what, value in (("reuse", reuse), ("baseline", baseline)):
             if value not in (True, False):
                 raise Error(f"{what} must be True or False, not {value!r}.")
@@ -57,11 +68,13 @@ class Options:
             bool(reuse),
             bool(baseline),
             None if resume is False else resume,
+            objective,
         )
 
     def to_record(self) -> dict[str, Any]:
         """As the arguments of `checked`."""
         values = {name: value for name, value in vars(self).items() if name != "resume"}
         return {name: None if value == math.inf else value for name, value in values.items()} | {
-            "strategy": name_of(self.strategy)
+            "strategy": name_of(self.strategy),
+            "objective": self.objective.name,
         }

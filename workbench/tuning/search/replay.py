@@ -13,6 +13,7 @@ from workbench.history.exchange.embedded import is_report
 from workbench.history.exchange.foreign import read_foreign
 from workbench.history.history import History
 from workbench.history.store.schema import Row
+from workbench.objectives.base import BY_TIME, BaseObjective
 from workbench.space.knobs import Config, config_json, config_of
 from workbench.space.space import Space
 from workbench.tuning.search.loop import Study, finished
@@ -50,8 +51,17 @@ class Replay:
     def __repr__(self) -> str:
         return f"<Replay of {self.source.name}: {sum(len(r.trials) for r in self._recordings)} configs>"
 
-    def studies(self, solver: Any, knobs: Any, baseline: bool) -> list[Study]:
-        every = [arm for recording in self._recordings for arm in recording.arms]
+    def studies(
+        self, solver: Any, knobs: Any, baseline: bool, objective: BaseObjective = BY_TIME
+    ) -> list[Study]:
+        recordings = [each for each in self._recordings if objective.can_rank(each.first)]
+        if not recordings:
+            methods = ", ".join(dict.fromkeys(str(each.first["timing_method"]) for each in self._recordings))
+            raise Error(
+                f"{self.source} was measured as {methods}, which cannot be ranked by {objective.name}. "
+                "Pass the objective that it was recorded for."
+            )
+        every = [arm for recording in recordings for arm in recording.arms]
         names = solver if isinstance(solver, list | tuple | set | None) else [solver]
         if names is not None and not names:
             raise Error("solver is an empty list. Leave it out to allow every solver.")
@@ -60,7 +70,7 @@ class Replay:
                 raise unknown("recorded solver", name, known)
         values = check_settings(knobs, {knob.id: knob for arm in every for knob in arm.space.knobs})
         studies: list[Study] = []
-        for recording in self._recordings:
+        for recording in recordings:
             arms = [
                 Arm(arm.solver, arm.space.with_choices(values) if values else arm.space, arm.guesses)
                 for arm in recording.arms
@@ -75,6 +85,7 @@ class _Recording:
     """One problem on one device. Of several rows for a config, the last counts."""
 
     def __init__(self, rows: list[Row]) -> None:
+        self.first = rows[0]
         self.trials = {(row["solver"], row["config"]): row for row in rows if not row.get("is_baseline")}
         self.baselines = [row for row in rows if row.get("is_baseline")][-1:]
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from workbench.history.analysis import noise
 from workbench.history.store.schema import Row
+from workbench.objectives.stored import TIME, rank_key
 from workbench.tuning.measure.jobs import Outcome
 from workbench.tuning.search.run import OutOfTime, Run
 from workbench.tuning.search.slow_start import SlowStart, has_sped_up
@@ -15,7 +16,7 @@ _FINALIST_RATIO = 1.1
 _MOST_RETIMINGS = 4
 _NO_TIME = dict.fromkeys(
     ("time_us", "samples_us", "spread", "sampling", "max_error", "host_latency_us", "cpu_share", "host_us")
-)
+) | dict.fromkeys(("energy_j", "energy_error", "power_w"))
 
 
 class Retiming:
@@ -35,12 +36,14 @@ class Retiming:
 
     def hold(self, passed: Sequence[Row], baselines: Sequence[Row]) -> None:
         early = SlowStart([row for row in passed if not self._is_settled(row)], self._time_again)
-        if not self._hold_rounds(passed, baselines, []):
+        objective = self._run.objective
+        # A device that has settled under load has no slow start.
+        if not self._hold_rounds(passed, baselines, []) or objective.is_back_to_back:
             return
-        leader = _ranking(passed)[0]
+        leader_us = _ranking(passed)[0]["time_us"] if objective.name == TIME else math.inf
         # Without time for this second opinion, the re-timing's result still stands.
         with contextlib.suppress(OutOfTime):
-            early.retime(self._finalists, leader["time_us"], _FINALIST_RATIO)
+            early.retime(self._finalists, leader_us, _FINALIST_RATIO)
         if early.sped_up:
             self._hold_rounds(passed, baselines, early.sped_up)
         if any(row is best for best in _ranking(passed)[:1] for row in early.sped_up):
@@ -51,7 +54,7 @@ class Retiming:
         # A config that was not re-timed may then look fastest by its biased time. It joins the next round.
         for _ in range(_MOST_RETIMINGS):
             ranking, entered = _ranking(passed), {id(row) for row in self._finalists}
-            close = [row for row in ranking if row["time_us"] <= _FINALIST_RATIO * ranking[0]["time_us"]]
+            close = [row for row in ranking if self._is_close(row, ranking[0])]
             waiting = [row for row in close if id(row) not in entered]
             if not any(row is ranking[0] or row in latecomers for row in waiting):
                 break
@@ -69,6 +72,9 @@ class Retiming:
                 )
                 return False
         return bool(_passing(passed))
+
+    def _is_close(self, row: Row, leader: Row) -> bool:
+        return self._run.objective.could_reach(row, rank_key(leader)[0], _FINALIST_RATIO)
 
     def _time_again(self, row: Row) -> None:
         outcome = self._retime(row)
@@ -104,8 +110,9 @@ def _passing(rows: Sequence[Row]) -> list[Row]:
 
 
 def _ranking(rows: Sequence[Row]) -> list[Row]:
-    return sorted(_passing(rows), key=lambda row: row["time_us"])
+    return sorted(_passing(rows), key=rank_key)
 
 
 def _has_moved(before: Row, after: Row) -> bool:
-    return abs(math.log(after["time_us"] / before["time_us"])) > noise.drift(before)
+    measured = [name for name in ("time_us", "energy_j") if before.get(name) and after.get(name)]
+    return any(abs(math.log(after[name] / before[name])) > noise.drift(before) for name in measured)

@@ -9,10 +9,11 @@ from concurrent.futures import Future, wait
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from workbench.core.units import format_time
 from workbench.core.version import VERSION
 from workbench.history.store.schema import SCHEMA, Row
 from workbench.history.store.writer import RunWriter
+from workbench.objectives.base import BY_TIME, BaseObjective, ObjectiveError
+from workbench.objectives.stored import format_value, value_of
 from workbench.tuning.workers.children import Stopped
 
 _POLL_SECONDS = 0.05
@@ -31,48 +32,56 @@ class Run:
         stop: threading.Event | None,
         on_trial: Callable[[Row], object] | None,
         shows_progress: bool,
+        objective: BaseObjective = BY_TIME,
     ) -> None:
-        self.writer = writer
+        self.writer, self.objective = writer, objective
         self.rows: list[Row] = []
         self.notes: list[str] = []
         self._stop, self._on_trial, self._shows_progress = stop, on_trial, shows_progress
         self._bar: Any = None
-        self._best_us = math.inf
+        self._best = math.inf
 
     @property
     def id(self) -> str:
         return self.writer.record.run_id
 
     def record(self, columns: Row) -> Row:
-        """Takes a new trial's columns, or a stored row marked as `reused`, which is not stored again."""
+        """Takes a new trial's columns, or a stored row marked as `reused`, which is not stored again.
+
+        A trial that is `borrowed` from another objective is stored anew, with its value under this one.
+        """
+        fault = None
         if columns.get("reused"):
             row = columns
             self.writer.reuse(row["trial_id"])
         else:
             row = dict.fromkeys(SCHEMA.names) | columns | self._identity() | {"reused": False}
+            row["reused"], fault = row.pop("borrowed", False), self._evaluate(row)
             if retried := row.pop("retries", None):
                 self._supersede(retried, row)
             self.writer.add(row)
         self.rows.append(row)
         self.writer.flush_if_due()
         if self._bar is not None and not row["is_baseline"]:
-            if row["status"] == "ok" and row["time_us"] < self._best_us:
-                self._best_us = row["time_us"]
-                self._bar.set_postfix_str(f"best {format_time(self._best_us)}", refresh=False)
+            if (value := value_of(row)) is not None and value < self._best:
+                self._best = value
+                self._bar.set_postfix_str(f"best {format_value(self.objective.name, value)}", refresh=False)
             self._bar.update()
         if self._on_trial:
             self._on_trial(dict(row))
+        if fault:
+            raise fault
         return row
 
     def revise(self, row: Row, columns: Row) -> None:
         row |= columns | {"revision": row["revision"] + 1}
-        self.writer.add(row)
+        self._store_again(row)
 
     def remeasure(self, row: Row, columns: Row) -> None:
         """Puts a new trial in the place of a reused one, so that the run that stored it keeps its figures."""
         self.writer.release(row["trial_id"])
         row |= columns | self._identity()
-        self.writer.add(row)
+        self._store_again(row)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -93,7 +102,7 @@ class Run:
 
     def start_progress(self, name: str, total: float) -> None:
         self.end_progress()
-        self._best_us = math.inf
+        self._best = math.inf
         if self._shows_progress:
             from tqdm.auto import tqdm
 
@@ -103,6 +112,24 @@ class Run:
         if self._bar is not None:
             self._bar.close()
         self._bar = None
+
+    def _evaluate(self, row: Row) -> ObjectiveError | None:
+        """Gives the row its value. A fault is to be raised only once the trial has been stored."""
+        try:
+            row |= self.objective.columns(row)
+        except ObjectiveError as error:
+            row |= {"objective": self.objective.name, "objective_value": None, "objective_error": None}
+            if not row["is_baseline"]:  # which has no knobs or registers for a function to read
+                kept = " The trials so far are stored, and a mended function reuses them."
+                error.args = (f"{error}{kept * bool(self.writer.folder)}",)
+                return error
+        return None
+
+    def _store_again(self, row: Row) -> None:
+        fault = self._evaluate(row)
+        self.writer.add(row)
+        if fault:
+            raise fault
 
     def _identity(self) -> Row:
         return {

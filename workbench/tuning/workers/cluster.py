@@ -104,7 +104,7 @@ class ClusterRunner:
                 self._client.run(_assign, self._token, self._workers[address], payload, workers=[address])
                 self._assigned[address] = assignment.id
         # As bytes, so that Dask does not search the job for keys of its own.
-        payload = cloudpickle.dumps((job, assignment.leader.time_us))
+        payload = cloudpickle.dumps((job, assignment.leader.value))
         arguments = (self._token.encode(), assignment.id.encode(), payload)
         task = self._client.submit(_measure, *arguments, workers=[address], pure=False)
         finished = threading.Event()
@@ -176,8 +176,8 @@ def _measure(token: bytes, assignment_id: bytes, payload: bytes) -> list[Outcome
     runner, assignment = _hosted.get((token.decode(), get_worker().address), (None, None))
     if runner is None or assignment is None or assignment.id != assignment_id.decode():
         return []  # a job that its sweep has given up
-    job, leader_us = cloudpickle.loads(payload)
-    assignment.leader.report(leader_us)  # this host has only a copy of the assignment
+    job, leader = cloudpickle.loads(payload)
+    assignment.leader.report(leader)  # this host has only a copy of the assignment
     future = runner.submit(assignment, job)
     secede()  # frees Dask's thread, so that the next jobs compile meanwhile
     try:

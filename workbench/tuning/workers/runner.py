@@ -127,10 +127,10 @@ class LocalRunner:
             return self._ask(2 * timeout * len(finalists), "retime", finalists)
         (candidate,) = job.candidates
         is_reference = assignment.workload.needs_reference_config and job.reference_config is None
-        leader_us = assignment.leader.time_us if job.drops_losers else None
-        outcome = self._ask(timeout, "measure", candidate, binaries[0], leader_us, is_reference=is_reference)
+        leader = assignment.leader.value if job.drops_losers else None
+        outcome = self._ask(timeout, "measure", candidate, binaries[0], leader, is_reference=is_reference)
         if job.drops_losers:  # the next job starts before the search has seen this outcome
-            assignment.leader.report(outcome["time_us"])
+            assignment.report(outcome)
         return [outcome]
 
     def _prepare(self, candidate: Candidate, timeout: float) -> None:
