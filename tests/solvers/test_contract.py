@@ -141,7 +141,7 @@ def test_fp16_alt_rounds_operands_to_bfloat16(solver, name):
         ),
         *("train", "backward-through-relu", "sum-of-a-chain", "batchnorm-inference"),
         *("add-rms-norm", "layer-norm-of-channels", "softmax-masked", "amax-scale", "mean-of-columns"),
-        *("f64", "tf32", "s8-bias", "fp8", "s4-grouped-odd", "decode-s4"),
+        *("f64", "tf32", "s8-bias", "fp8", "s4-grouped-odd", "decode-s4", "packed-u4"),
         *("gated-split-bias", "gated-misaligned", "rotary-partial", "sliced-operands"),
     ],
 )

@@ -12,10 +12,20 @@ STORED = {
     **{"f8_e5m2": ml_dtypes.float8_e5m2, "f8_e4m3": ml_dtypes.float8_e4m3fn},
     **{"s32": np.int32, "s8": np.int8, "u8": np.uint8, "s4": np.int8, "u4": np.uint8},
 }
+PACKED = {"s4x2": "s4", "u4x2": "u4"}
 RANGES = {"s32": (-(2**31), 2**31 - 1), "s8": (-128, 127), "u8": (0, 255), "s4": (-8, 7), "u4": (0, 15)}
 
 
+def unpack(packed, dtype):
+    """Written apart from the product's own unpacking."""
+    values = np.repeat(packed, 2, axis=-2)
+    values[..., 0::2, :] %= 16
+    values[..., 1::2, :] //= 16
+    return np.where(values >= 8, values - 16, values) if dtype == "s4x2" else values
+
+
 def drawn(rng, shape, dtype):
+    dtype = "u8" if dtype in PACKED else dtype
     if dtype not in RANGES:
         return rng.standard_normal(shape).astype(STORED[dtype])
     return rng.integers(*RANGES["s8" if dtype == "s32" else dtype], shape, endpoint=True).astype(
@@ -42,7 +52,7 @@ class Typed:
 
     def __post_init__(self):
         (m, k, n), (a, b, _) = self.sizes, self.types.split(":")
-        self.specs = {"a": ((*self.batch, m, k), a), "b": ((*self.batch, k, n), b)}
+        self.specs = {"a": ((*self.batch, m, k), a), "b": ((*self.batch, k // (1 + (b in PACKED)), n), b)}
         self.specs |= {
             n: spec for n in ("scales", "zero_points") if isinstance(spec := getattr(self, n), tuple)
         }
@@ -70,6 +80,8 @@ class Typed:
     def check(self, results, inputs):
         found, out = results["y"], self.types.split(":")[2]
         values = {name: array.astype(np.float64) for name, array in inputs.items()}
+        if (dtype := self.specs["b"][1]) in PACKED:
+            values["b"] = unpack(values["b"], dtype)
 
         def spread_over_k(name, neutral):
             given = np.atleast_2d(values.get(name, getattr(self, name) or neutral))
@@ -130,6 +142,11 @@ TYPED = {
         "f16:u8:f32", DECODE, scales=((8, 200), "f16"), zero_points=((200,), "u8"), loses=2**-8
     ),
     "decode-s4": Typed("bf16:s4:bf16", DECODE, scales=((8, 200), "bf16"), constant=True, **ROUNDED),
+    "packed-u4": Typed(
+        "bf16:u4x2:bf16", (70, 384, 200), scales=((3, 200), "bf16"), zero_points=((3, 200), "u4"), **ROUNDED
+    ),
+    "packed-s4-constant": Typed("f16:s4x2:f32", (13, 544, 80), "ab:ab:ab", constant=True, with_bias=True),
+    "packed-s4-by-s8": Typed("s8:s4x2:s32", (19, 46, 33), "ab:ab:ba", loses=0),
     "decode-u4-small-groups": Typed(
         "f16:u4:f32",
         (5, 1056, 72),

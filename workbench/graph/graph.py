@@ -78,7 +78,8 @@ class Graph(Shorthands, Slicing):
             _check_name(name, [*self.outputs, *self.inputs])
             if not isinstance(tensor, Tensor) or tensor.graph is not self:
                 raise Error(f"It must be a tensor of this graph, not {tensor!r}.")
-            stored = tensor.dtype if dtype is None else dtype_name(dtype)
+            own = dtype_name(tensor.dtype)
+            stored = own if dtype is None else dtype_name(dtype)
             tag = tensor.layout if layout is None and strides is None and tensor.is_image else layout
             spec = parse_spec(tensor.shape, stored, tag, strides)
             if overlaps_itself(spec.shape, spec.strides):

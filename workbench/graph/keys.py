@@ -6,7 +6,7 @@ from functools import lru_cache
 from workbench.core.errors import Error
 from workbench.graph.problem import Problem
 from workbench.ops.registry import find_anchor
-from workbench.tensors.dtypes import DTYPES
+from workbench.tensors.dtypes import DTYPES, value_dtype
 from workbench.tensors.specs import TensorSpec, read_shape
 
 _TENSOR = re.compile(r" (x\d+|save_t\d+)=(\w+)\[([\dx]*)\]([a-l]*(?:@[\dx+]*)?)")
@@ -18,7 +18,9 @@ def outline_of(key: str) -> Problem | None:
     """The key's problem without its pointwise steps, or None if the key is not a graph's."""
     try:
         problem = _parse(key) if len(key) <= _LONGEST_KEY else None
-        is_sound = problem and all(spec.dtype in DTYPES for spec in (*problem.inputs, *problem.outputs))
+        is_sound = problem and all(
+            value_dtype(s.dtype) in DTYPES for s in (*problem.inputs, *problem.outputs)
+        )
         return problem if problem and is_sound and 0 <= problem.traffic <= problem.nbytes < 2**80 else None
     except (Error, ValueError, LookupError, ArithmeticError, TypeError, RecursionError):
         return None  # a history may come from anywhere

@@ -61,7 +61,7 @@ def problem_header(gemm: GemmDescriptor, is_wide: bool) -> str:
         macros |= {
             f"Type{letter}": operand.dtype,
             f"{letter}_IS_F16": int(operand.dtype == "f16"),
-            f"{letter}_IS_SIGNED": int(not operand.dtype.startswith("u")),
+            f"{letter}_IS_SIGNED": int(not (gemm.b_values if index else operand.dtype).startswith("u")),
             f"{letter}_TENSOR": operand.name,
             f"{letter}_OFFSET(batch, m, n, k)": spell(operand.offset, axes),
             f"{letter}_INSIDE(batch, m, n, k)": _inside(operand, axes),
@@ -139,6 +139,10 @@ def _quantisation_macros(gemm: GemmDescriptor) -> dict[str, Any]:
         macros[f"Type{name}"] = given.dtype if isinstance(given, Access) else absent
         macros[f"B_{name.upper()}(tensors, batch, n, k)"] = stored
     value = "(value)"
+    if gemm.packed_b:
+        sign = 8 * (gemm.packed_b == "s4")
+        macros["B_IS_PACKED"] = 1
+        value = f"(((((s32)(value) >> (k) % 2 * 4) & 15) ^ {sign}) - {sign})"
     if gemm.zeros:
         value = f"({value} - (s32)WIDEN(TypeZero, B_ZERO(tensors, batch, n, k)))"
     if gemm.scales:

@@ -67,6 +67,8 @@ class GemmDescriptor:
     scales: Access | None = None
     zeros: Access | float = 0.0
     may_prepack: bool = False
+    # s4 or u4, if B is bytes that each hold two such values. K's innermost loop then chooses between them.
+    packed_b: str | None = None
     # A gated matmul multiplies A by this too. It differs from B only in where it lies.
     second_b: Access | None = None
     combine: str = "PRODUCTS"  # how the direct kernels combine the terms along K
@@ -91,7 +93,12 @@ class GemmDescriptor:
 
     @property
     def dequantises(self) -> bool:
-        return bool(self.scales or self.zeros)
+        return bool(self.scales or self.zeros or self.packed_b)
+
+    @property
+    def b_values(self) -> str:
+        """The dtype of B's values, however they are stored."""
+        return self.packed_b or self.operands[1].dtype
 
     @property
     def factors(self) -> tuple[Access, ...]:
@@ -207,4 +214,4 @@ class GemmDescriptor:
         )
         summed = (replace(partials, name="partials"),)
         second = replace(self, axes=Axes(batch, m, n, (part,)), operands=summed, pixel_axis=None)
-        return first, replace(second, scales=None, zeros=0.0, combine="SUM")
+        return first, replace(second, scales=None, zeros=0.0, packed_b=None, combine="SUM")

@@ -130,6 +130,14 @@ class Access:
             self, coordinates=tuple(c._replace(position=cut(c.position)) for c in self.coordinates)
         )
 
+    def at(self, loop: LoopIndex, index: int) -> "Access":
+        """With one loop held at an index."""
+        held = (
+            c._replace(position=c.position.without([loop]) + c.position.step(loop) * index)
+            for c in self.coordinates
+        )
+        return replace(self, coordinates=tuple(held))
+
     @cached_property
     def offset(self) -> AffineExpr:
         return sum((each.position * each.pitch for each in self.coordinates), AffineExpr(self.start))

@@ -10,6 +10,7 @@ from workbench.lowering.base import Lowering
 from workbench.lowering.descriptor import Axes, GemmDescriptor
 from workbench.lowering.indexing import Access, AffineExpr, LoopIndex, extent, loops_over, plain_from
 from workbench.ops.matmul import MatmulAttributes, groups_of
+from workbench.tensors.dtypes import PACKED
 from workbench.tensors.specs import TensorSpec
 
 
@@ -24,6 +25,10 @@ class MatmulLowering(Lowering):
         row, column = AffineExpr.of(m), AffineExpr.of(n)
         a = Access.broadcast("x0", problem.inputs[0], [*outer, row, AffineExpr.of(*k)])
         b = Access.broadcast("x1", problem.inputs[1], [*outer, AffineExpr.of(*k), column])
+        if packed_b := PACKED.get(b.dtype):
+            b = Access.broadcast(
+                "x1", replace(problem.inputs[1], dtype="u8"), [*outer, AffineExpr.of(*k[:-1]), column]
+            )
         gemm = GemmDescriptor.with_epilogue(problem, Axes.of(), (a, b), [*outer, row, column])
 
         def for_weights(name: Any) -> Any:
@@ -35,7 +40,12 @@ class MatmulLowering(Lowering):
 
         fpmath, scales, zeros, may_prepack = MatmulAttributes(*problem.attributes)
         gemm = replace(
-            gemm, fpmath=fpmath, scales=for_weights(scales), zeros=for_weights(zeros), may_prepack=may_prepack
+            gemm,
+            fpmath=fpmath,
+            scales=for_weights(scales),
+            zeros=for_weights(zeros),
+            may_prepack=may_prepack,
+            packed_b=packed_b,
         )
         if self._is_gated:
             second = replace(b, name="x2", start=problem.inputs[2].offset, twin_start=b.start)
@@ -55,6 +65,9 @@ class MatmulLowering(Lowering):
 
 
 def _k_loops(problem: Problem, parameters: Sequence[TensorSpec]) -> list[LoopIndex]:
-    """K, split into nested loops at the boundaries of the groups of scales and zero points."""
+    """K, split into nested loops at the boundaries of the groups of scales and zero points, and of bytes."""
     counts = [1, *sorted({groups_of(spec) for spec in parameters} - {1}), problem.reduction_length]
-    return [LoopIndex(f"k{place}", count // fewer) for place, (fewer, count) in enumerate(pairwise(counts))]
+    loops = [LoopIndex(f"k{place}", count // fewer) for place, (fewer, count) in enumerate(pairwise(counts))]
+    if problem.inputs[1].dtype in PACKED:
+        loops[-1:] = [loops[-1]._replace(size=loops[-1].size // 2), LoopIndex("nibble", 2)]
+    return loops

@@ -75,16 +75,49 @@ def as_matrices(gemm: GemmDescriptor, dtypes: tuple[str, str] | None, *, aligns:
             )
             operands[place] = Access(tensor.name, wanted[index], rows_and_columns, nbytes)
             copy = _copy(tensor, operands[place], outer, inner)
-            copy = _dequantising(copy, gemm) if dequantises else copy
-            copies.append(copy if gemm.pixel_axis else _by_sectors(copy))
+            for part in _dequantising(copy, gemm) if dequantises else [copy]:
+                copies.append(part if gemm.pixel_axis else _by_sectors(part))
             nbytes += round_up(extent(outer) * pitch * itemsize(wanted[index]), ALIGNMENT)
     product = replace(gemm, operands=tuple(operands[:2]), second_b=operands[2] if gemm.second_b else None)
-    product = replace(product, pixel_axis=None, scales=None, zeros=0.0)
+    product = replace(product, pixel_axis=None, scales=None, zeros=0.0, packed_b=None)
     return Packed(product, tuple(copies), nbytes)
 
 
-def _dequantising(copy: GemmDescriptor, product: GemmDescriptor) -> GemmDescriptor:
-    steps, value = [], copy.result
+def _dequantising(copy: GemmDescriptor, product: GemmDescriptor) -> list[GemmDescriptor]:
+    """Packed weights take two copies: one for the low half of each byte, and one for the high half."""
+    if not product.packed_b:
+        return [_scaled(copy, product)]
+    nibble, parts = product.axes.k[-1], []
+    axes = Axes(*(tuple(loop for loop in axis if loop != nibble) for axis in copy.axes))
+    for index in range(nibble.size):  # more than 2 only if K was padded along this loop
+        steps = _nibble_steps(copy.result, is_high=index == 1, is_signed=product.packed_b == "s4")
+        part = _scaled(replace(copy, axes=axes, epilogue=steps, result=steps[-1][0]), product)
+        out, *inputs = (tensor.at(nibble, index) for tensor in (part.out, *part.epilogue_inputs))
+        parts.append(replace(part, out=out, epilogue_inputs=tuple(inputs)))
+    return parts
+
+
+def _nibble_steps(byte: str, *, is_high: bool, is_signed: bool) -> tuple[tuple[str, Step], ...]:
+    """Pointwise steps have no shifts or masks. These divide by 16 and round, which is exact in f32."""
+
+    def remainder(name: str, value: str, least: int) -> dict[str, Step]:
+        """`name` is `value` modulo 16, from `least` up, and `name`_count is how many 16s that removes."""
+        return {
+            f"{name}_centred": Step("sub", (value, least + 7.5)),
+            f"{name}_ratio": Step("mul", (f"{name}_centred", 1 / 16)),
+            f"{name}_count": Step("cast", (f"{name}_ratio",), ("s8",)),
+            f"{name}_removed": Step("mul", (f"{name}_count", 16.0)),
+            name: Step("sub", (value, f"{name}_removed")),
+        }
+
+    least = -8 * is_signed
+    if not is_high:
+        return tuple(remainder("low", byte, least).items())
+    return tuple((remainder("low", byte, 0) | remainder("high", "low_count", least)).items())
+
+
+def _scaled(copy: GemmDescriptor, product: GemmDescriptor) -> GemmDescriptor:
+    steps, value = list(copy.epilogue), copy.result
     for op, by in (("sub", product.zeros), ("mul", product.scales)):
         if by:
             steps.append((f"{op}_result", Step(op, (value, by.name if isinstance(by, Access) else by))))

@@ -15,7 +15,7 @@ import numpy as np
 
 from workbench.core.errors import Error, Unsupported, unknown
 from workbench.ops.bounds import Estimate, Tolerance
-from workbench.tensors.dtypes import COMMON, DTYPES, INTEGERS
+from workbench.tensors.dtypes import COMMON, DTYPES, INTEGERS, PACKED, value_dtype
 from workbench.tensors.specs import Shape, TensorSpec
 
 # A result, and the attributes in their canonical form.
@@ -119,14 +119,17 @@ class Op(ABC):
             raise Error("Its operands must be tensors, not numbers.")
         for spec in specs:
             if isinstance(spec, TensorSpec) and spec.dtype not in self.dtypes:
-                raise Unsupported(
-                    f"The dtype {spec.dtype} is not supported in {self.name}: only {', '.join(self.dtypes)}."
-                )
+                raise Unsupported(self._why_not_dtype(spec.dtype))
         given = {name: value for name, value in attributes.items() if value is not None}
         result, canonical = self.infer(*specs, **{**self.attributes, **given})
         return Node(
             operands, canonical, result, self.infer_statistics(*specs), self.is_image(operands, result)
         )
+
+    def _why_not_dtype(self, dtype: str) -> str:
+        if dtype in PACKED:
+            return f"The dtype {dtype} is for a matmul's weights, which may first be transposed or sliced."
+        return f"The dtype {dtype} is not supported in {self.name}: only {', '.join(self.dtypes)}."
 
     def _read(self, operand: Node | float, attributes: Mapping[str, Any]) -> TensorSpec | float:
         """A computed result has memory of its own, so it inherits a layout but never a view's strides."""
@@ -217,7 +220,8 @@ class Anchor(Op):
 
     def input_spreads(self, call: Call, inputs: Sequence[TensorSpec]) -> list[float]:
         """The standard deviation of each test input of the problem. Integers fill their range."""
-        return [min(INTEGERS[spec.dtype][1], 255) / 3 if spec.dtype in INTEGERS else 1.0 for spec in inputs]
+        dtypes = (value_dtype(spec.dtype) for spec in inputs)
+        return [min(INTEGERS[name][1], 255) / 3 if name in INTEGERS else 1.0 for name in dtypes]
 
     def length_limits(self, call: Call) -> dict[int, int]:
         """The operands that hold lengths, by position, each with the longest. Trials are timed at that."""

@@ -20,10 +20,13 @@ from workbench.tensors.dtypes import (
     INTEGERS,
     NARROW_MODES,
     NIBBLES,
+    PACKED,
     dtype_name,
     epsilon,
     finite_range,
     promote,
+    unpack_nibbles,
+    value_dtype,
 )
 from workbench.tensors.specs import Shape, TensorSpec, broadcast_shapes, parse_shape, row_major
 
@@ -46,7 +49,7 @@ class Matmul(Anchor):
     name = "matmul"
     operands: tuple[str, ...] = ("a", "b")
     attributes = MappingProxyType({"dtype": None, "fpmath": None})
-    dtypes = DTYPES
+    dtypes = (*DTYPES, *PACKED)
     takes_epilogue = True
     is_contraction = multiplies_matrices = True
     counts_fused_flops = False
@@ -56,7 +59,13 @@ class Matmul(Anchor):
         shapes = f"{a.shape} by {b.shape}"
         if min(len(a.shape), len(b.shape)) < 2:
             raise Error(f"Both operands need at least 2 axes, and this is {shapes}. Reshape a vector first.")
-        if a.shape[-1] != b.shape[-2]:
+        _refuse_packed(a=a)
+        if b.dtype in PACKED and a.shape[-1] != 2 * b.shape[-2]:
+            raise Error(
+                f"Each byte of {b.dtype} holds two weights along K, so b must have half as many rows as a "
+                f"has columns. This is {shapes}."
+            )
+        if a.shape[-1] != unpacked(b).shape[-2]:
             raise Error(f"The inner sizes must match, and {shapes} has {a.shape[-1]} and {b.shape[-2]}.")
         batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
         if batch is None:
@@ -78,7 +87,7 @@ class Matmul(Anchor):
         """Settings that change nothing are dropped, so that equal work has equal keys."""
         a, b, scales, zero_points = (*arguments, 1.0, 0.0)[:4]
         grouped = str(scales) if _has_groups(node) else None
-        dtypes = [spec.dtype for spec in node.operand_specs[:2]]
+        dtypes = [value_dtype(spec.dtype) for spec in node.operand_specs[:2]]
         mode = _effective_mode(node.attributes.get("fpmath"), dtypes, bool(grouped or zero_points))
         attributes = MatmulAttributes(mode, grouped, zero_points, b in constants and dtypes[1] in NIBBLES)
         loaded = tuple(each for each in (a, b, grouped, zero_points) if isinstance(each, str))
@@ -114,13 +123,13 @@ class Matmul(Anchor):
 
     def bytes_read(self, call: Call) -> list[int]:
         read = [spec.nbytes if self.reduction_length(call) else 0 for spec in call.operands]
-        if MatmulAttributes(*call.attributes).may_prepack:
+        if MatmulAttributes(*call.attributes).may_prepack and call.operands[1].dtype not in PACKED:
             read[1] = ceil_div(read[1], 2)
         return read
 
     def input_spreads(self, call: Call, inputs: Sequence[TensorSpec]) -> list[float]:
         """Integers are narrowed until a typical result fits, since a saturated output would hide errors."""
-        spreads, dtypes = super().input_spreads(call, inputs), [spec.dtype for spec in inputs]
+        spreads, dtypes = super().input_spreads(call, inputs), [value_dtype(spec.dtype) for spec in inputs]
         room = min(finite_range(name)[1] for name in (call.output.dtype, self.accumulator(call))) / 2
         k = self.reduction_length(call)
         while True:
@@ -169,12 +178,16 @@ class ScaledMatmul(Matmul):
         if not isinstance(a, TensorSpec) or not isinstance(b, TensorSpec):
             raise Error("Its operands must be tensors. Only scales and zero_points may be numbers.")
         spec, attributes = super().infer(a, b, dtype=dtype, fpmath=fpmath)
+        _refuse_packed(scales=scales, zero_points=zero_points)
+        is_packed, b = b.dtype in PACKED, unpacked(b)
         if isinstance(scales, TensorSpec) and scales.dtype in INTEGERS:
             raise Error(f"scales must be floats, not {scales.dtype}.")
         _check_zero_points(zero_points, b)
         few, many = sorted((_groups("scales", scales, b), _groups("zero_points", zero_points, b)))
         if many % few:
             raise Error(f"Of the counts of groups in scales and zero_points, {few} must divide {many}.")
+        if is_packed and (size := b.shape[-2] // many) % 2:
+            raise Error(f"A group of packed weights must be whole bytes, and these have {size} weights.")
         if dtype is None and spec.dtype in INTEGERS and scales != 1:
             spec = replace(spec, dtype="f32")
         return spec, attributes
@@ -224,6 +237,8 @@ GATED_MATMUL = GatedMatmul()
 def dequantised(call: Call, operands: Sequence[np.ndarray]) -> np.ndarray:
     """A matmul's second operand, less its zero points and times its groups' scales."""
     b, (_, scales, zero_points, _) = operands[1], MatmulAttributes(*call.attributes)
+    if (dtype := call.operands[1].dtype) in PACKED:
+        b = unpack_nibbles(b.astype(np.uint8), dtype).astype(b.dtype)
 
     def for_each_k(argument: Argument) -> Any:
         values = np.atleast_2d(
@@ -234,6 +249,20 @@ def dequantised(call: Call, operands: Sequence[np.ndarray]) -> np.ndarray:
 
     b = b - for_each_k(zero_points) if zero_points else b
     return b * for_each_k(scales) if scales else b
+
+
+def unpacked(b: TensorSpec) -> TensorSpec:
+    """The weights that a matmul's second operand stands for."""
+    if b.dtype not in PACKED:
+        return b
+    *batch, rows, columns = b.shape
+    return TensorSpec((*batch, 2 * rows, columns), PACKED[b.dtype], b.layout)
+
+
+def _refuse_packed(**operands: TensorSpec | float) -> None:
+    for name, operand in operands.items():
+        if isinstance(operand, TensorSpec) and operand.dtype in PACKED:
+            raise Error(f"Only the weights, b, may be packed, and {name} is {operand.dtype}.")
 
 
 def groups_of(parameter: TensorSpec | float) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from workbench.core.errors import Error, unknown
 from workbench.ops.attributes import parse_axes, parse_axis, parse_flag, parse_index
 from workbench.ops.base import Inferred, Node, Op, View
-from workbench.tensors.dtypes import dtype_name, promote, spell_dtype
+from workbench.tensors.dtypes import DTYPES, PACKED, dtype_name, promote, spell_dtype
 from workbench.tensors.specs import TensorSpec, parse_shape, parse_spec, row_major
 
 
@@ -25,7 +25,8 @@ class Input(Op):
 
     def infer(self, shape: Any, dtype: Any, layout: Any, constant: Any, strides: Any) -> Inferred:
         is_constant, sizes = parse_flag("constant", constant), parse_shape(shape)
-        stored = "u8" if spell_dtype(dtype) == "bool" else dtype_name(dtype)
+        spelled = spell_dtype(dtype)
+        stored = "u8" if spelled == "bool" else spelled if spelled in PACKED else dtype_name(dtype)
         spec = parse_spec(sizes, stored, layout, strides)
         given = {"shape": sizes, "dtype": spec.dtype, "layout": spec.layout, "constant": is_constant}
         return spec, given | ({"strides": spec.strides} if spec.is_view else {})
@@ -55,6 +56,7 @@ class Statistic(Op):
 
 class Transpose(View):
     name = "transpose"
+    dtypes = (*DTYPES, *PACKED)
     attributes = MappingProxyType({"axes": None})
 
     def infer(self, x: TensorSpec, axes: Any) -> Inferred:
@@ -100,6 +102,7 @@ class Slice(View):
     """Python's `start:stop:step` along one axis. As in PyTorch, the step is positive."""
 
     name = "slice"
+    dtypes = (*DTYPES, *PACKED)
     attributes = MappingProxyType({"axis": 0, "start": 0, "stop": None, "step": 1})
 
     def infer(self, x: TensorSpec, axis: Any, start: Any, stop: Any, step: Any) -> Inferred:

@@ -20,6 +20,9 @@ INTEGERS = {
 }
 DTYPES = (*FLOATS, *INTEGERS)
 HALVES, FP8, NIBBLES = ("f16", "bf16"), ("f8_e5m2", "f8_e4m3"), ("s4", "u4")
+# Bytes that each hold two 4-bit values of a matmul's weights, with the dtype of those values. Shapes, strides
+# and arrays count the bytes.
+PACKED = {"s4x2": "s4", "u4x2": "u4"}
 # Every operation takes these. The others are for matmuls and pointwise operations.
 COMMON = ("f32", *HALVES)
 # What `fpmath` may round operands to, with the bits of their fractions.
@@ -55,6 +58,8 @@ def dtype_name(dtype: Any) -> str:
     name = spell_dtype(dtype)
     if name in DTYPES:
         return name
+    if name in PACKED:
+        raise Unsupported(f"The dtype {name} is only for inputs that hold a matmul's weights.")
     if name in _SPELLINGS.values():
         raise Unsupported(f"The dtype {name} is not supported. Supported: {', '.join(DTYPES)}.")
     raise unknown("dtype", name, DTYPES)
@@ -62,7 +67,7 @@ def dtype_name(dtype: Any) -> str:
 
 @cache
 def numpy_dtype(name: str) -> np.dtype:
-    stored = {"s4": "s8", "u4": "u8"}.get(name, name)
+    stored = "u8" if name in PACKED else {"s4": "s8", "u4": "u8"}.get(name, name)
     spelling = next(spelling for spelling, ours in _SPELLINGS.items() if ours == stored)
     if name not in ("bf16", *FP8):
         return np.dtype(spelling)
@@ -76,16 +81,28 @@ def itemsize(name: str) -> int:
     return {"f64": 8, "f32": 4, "s32": 4, "f16": 2, "bf16": 2}.get(name, 1)
 
 
+def value_dtype(name: str) -> str:
+    """The dtype of the values that a tensor holds, which is its own unless it is packed."""
+    return PACKED.get(name, name)
+
+
+def unpack_nibbles(packed: np.ndarray, name: str) -> np.ndarray:
+    """The values of a packed dtype, one in each byte. Row i gives rows 2i (its low bits) and 2i + 1."""
+    *batch, rows, columns = packed.shape
+    codes = np.stack([packed & 15, packed >> 4], axis=-2).reshape(*batch, 2 * rows, columns)
+    return (codes ^ 8).view(np.int8) - 8 if name == "s4x2" else codes
+
+
 def promote(names: Iterable[str]) -> str:
     """As in PyTorch, a float outranks an integer, and f16 with bf16 gives f32: neither holds the other."""
-    distinct = set(names)
+    distinct = set(map(value_dtype, names))
     floats = distinct & FLOATS.keys()
     strongest = floats & {"f64"} or floats - set(FP8) or floats or distinct
     return strongest.pop() if len(strongest) == 1 else "f32" if floats else "s32"
 
 
 def epsilon(name: str) -> float:
-    return 2.0 ** -(FLOATS | NARROW_MODES)[name] if name not in INTEGERS else 0.0
+    return 2.0 ** -(FLOATS | NARROW_MODES)[name] if value_dtype(name) not in INTEGERS else 0.0
 
 
 def finite_range(name: str) -> tuple[float, float]:

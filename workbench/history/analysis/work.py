@@ -8,7 +8,7 @@ from workbench.engines.peaks import PUBLISHED
 from workbench.engines.registry import stored_timing
 from workbench.graph.keys import outline_of
 from workbench.ops.registry import find_anchor
-from workbench.tensors.dtypes import DTYPES, FP8, HALVES, INTEGERS, promote
+from workbench.tensors.dtypes import DTYPES, FP8, HALVES, INTEGERS, promote, value_dtype
 from workbench.workloads.registry import stored_workload
 
 # A row, as a dict or as a line of a frame, where a missing value is NaN.
@@ -48,7 +48,8 @@ def roof_dtype(trial: Trial) -> str:
     if is_stated(trial):
         held = {dtype for dtype, _ in _ARRAY.findall(key)}
         return next((dtype for dtype in _FASTEST_FIRST if dtype in held), "f32")
-    dtypes = [name for name in text_of(trial, "dtypes").partition("(")[0].split(":") if name in DTYPES]
+    names = map(value_dtype, text_of(trial, "dtypes").partition("(")[0].split(":"))
+    dtypes = [name for name in names if name in DTYPES]
     op = find_anchor(trial.get("operation"))
     if not dtypes or (op and not op.multiplies_matrices):
         return "f64" if "f64" in dtypes else "f32"

@@ -12,7 +12,7 @@ from workbench.ops.matmul import FPMATH_MODES
 from workbench.ops.registry import OPERATIONS
 from workbench.panels.editor.draft import OUTPUT, SPLIT, Built, Draft, Node, operation_of, spell
 from workbench.panels.editor.layout import NODE_HEIGHT, Place, node_width
-from workbench.tensors.dtypes import DTYPES
+from workbench.tensors.dtypes import DTYPES, PACKED
 from workbench.tensors.specs import TensorSpec
 
 _FLAGS = ("False", "True")
@@ -79,7 +79,7 @@ def _fields(draft: Draft, node: Node) -> list[dict[str, Any]]:
     """An attribute with few values gets `options`, in which empty text stands for the default."""
     statistics = [name for source in node.sources for name in operation_of(draft.nodes[source].op).statistics]
     choices = {
-        "dtype": DTYPES,
+        "dtype": (*DTYPES, *PACKED) if node.op == "tensor" else DTYPES,
         "fpmath": FPMATH_MODES,
         "which": statistics,
         "causal": (*_FLAGS, BOTTOM_RIGHT),

@@ -8,7 +8,7 @@ from functools import partial
 from workbench.graph.problem import Problem
 from workbench.ops.base import Argument, Step
 from workbench.ops.matmul import MatmulAttributes
-from workbench.tensors.dtypes import FP8, INTEGERS
+from workbench.tensors.dtypes import FP8, INTEGERS, PACKED
 
 _PLAIN_RELU = (0.0, 0.0, math.inf)
 
@@ -80,7 +80,7 @@ def has_quantised_weights(problem: Problem) -> bool:
     """Whether a matmul's weights must be expanded before any library can multiply by them."""
     _, scales, zero_points, _ = MatmulAttributes(*problem.attributes)
     is_narrower = _has_float_activations(problem) and problem.inputs[1].dtype in (*INTEGERS, *FP8)
-    return is_narrower or bool(scales or zero_points)
+    return is_narrower or bool(scales or zero_points) or problem.inputs[1].dtype in PACKED
 
 
 def weight_scales(problem: Problem) -> Epilogue:

@@ -13,7 +13,17 @@ from workbench.solvers.baselines.cublas import DATA_TYPES, gemm_ex, lt_matmuls
 from workbench.solvers.baselines.epilogues import Epilogue, epilogues, has_quantised_weights, weight_scales
 from workbench.solvers.baselines.pytorch_eager import Eager, torch_dtype
 from workbench.solvers.baselines.staging import Operands, stagings
-from workbench.tensors.dtypes import FP8, HALVES, INTEGERS, NARROW_MODES, itemsize, promote, spell_dtype
+from workbench.tensors.dtypes import (
+    FP8,
+    HALVES,
+    INTEGERS,
+    NARROW_MODES,
+    NIBBLES,
+    PACKED,
+    itemsize,
+    promote,
+    spell_dtype,
+)
 
 _WORKSPACE_BYTES = 64 << 20  # twice what NVIDIA advises for Hopper
 
@@ -30,7 +40,9 @@ class MatmulCalls:
 
     def tiers(self) -> Iterator[list[LibraryCall]]:
         """Each tier uses a wider dtype, and is needed only if no call of the tier before was right."""
-        a, b = ("s8" if spec.dtype in ("s4", "u4") else spec.dtype for spec in self._problem.inputs[:2])
+        a, b = (
+            "s8" if spec.dtype in (*NIBBLES, *PACKED) else spec.dtype for spec in self._problem.inputs[:2]
+        )
         natural = promote([a, b])
         if self._is_quantised:
             natural = a if itemsize(a) > 1 or not self._scales else "f16"
@@ -51,9 +63,17 @@ class MatmulCalls:
             tensor.view(torch.int8) if spec.dtype == "u4" else tensor
             for spec, tensor in zip(self._problem.inputs[:2], self._eager.inputs, strict=False)
         )
+        if (stored := self._problem.inputs[1].dtype) in PACKED:
+            b = self._unpacked(b, is_signed=stored == "s4x2")
         b = self._dequantised(b, dtypes[1]) if self._is_quantised else b
         variants = stagings(torch, a, b, self._eager.out, dtypes, a_type == "f32" and bool(self._mode))
         return [call for operands in variants for call in self._calls_on(operands)]
+
+    def _unpacked(self, b: Any, *, is_signed: bool) -> Any:
+        """As s8, and contiguous along the same axis."""
+        codes = self._torch.stack([b & 15, b >> 4], -2).flatten(-3, -2).view(self._torch.int8)
+        values = (codes ^ 8) - 8 if is_signed else codes
+        return values.mT.contiguous().mT if b.stride(-2) == 1 else values
 
     def _dequantised(self, b: Any, dtype: Any) -> Any:
         """The weights that the layer would have if it were not quantised. Making them is not timed."""

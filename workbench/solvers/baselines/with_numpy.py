@@ -14,7 +14,7 @@ from workbench.engines.device import Device
 from workbench.graph.problem import Problem
 from workbench.ops.base import Call, Step
 from workbench.ops.conv import CONVOLUTIONS
-from workbench.ops.matmul import dequantised
+from workbench.ops.matmul import dequantised, unpacked
 from workbench.ops.pointwise import POINTWISE
 from workbench.ops.pool import POOLS
 from workbench.ops.rotary import rotary_terms
@@ -172,8 +172,9 @@ def _expanded(problem: Problem, inputs: list[np.ndarray], wide: Any) -> np.ndarr
     values = dequantised(problem.call, arrays)
     for scale in weight_scales(problem).scales:
         values = values * (arrays[int(scale[1:])] if isinstance(scale, str) else scale)
-    arrays[1][...] = values.reshape(arrays[1].shape)
-    return arrays[1]
+    expanded = np.empty_like(arrays[1], shape=unpacked(problem.inputs[1]).shape)
+    expanded[...] = values.reshape(expanded.shape)
+    return expanded
 
 
 @cache

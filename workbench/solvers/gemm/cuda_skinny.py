@@ -73,6 +73,8 @@ class CudaSkinny(GemmSolver):
             return "it multiplies f16 or bf16 by the same dtype, or by one of 8 or 4 bits"
         if gemm.m > (most := _MOST_ROWS * (2 // b.itemsize)) or gemm.k < _LEAST_DEPTH:
             return f"it is for at most {most} rows, and a K of {_LEAST_DEPTH} or more"
+        if gemm.packed_b:
+            return "it does not take packed weights"
         if not a.is_vectorisable(k) or not (gemm.may_prepack or b.is_vectorisable(k)):
             return "both operands must be contiguous along K, in multiples of 16 bytes"
         if gemm.zeros and gemm.fpmath is None:

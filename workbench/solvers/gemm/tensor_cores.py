@@ -10,7 +10,7 @@ _IN_PTX = {"f32": "tf32", "f8_e5m2": "e5m2", "f8_e4m3": "e4m3", "s4": "s8", "u4"
 
 def operand_dtypes(gemm: GemmDescriptor, capability: int) -> tuple[str, str] | None:
     """What the operands have to be converted to. None if no conversion would keep the result's meaning."""
-    a, b = (operand.dtype for operand in gemm.operands)
+    a, b = gemm.operands[0].dtype, gemm.b_values
     natural = promote([a, b])
     if "s32" in (a, b) or gemm.accumulator == "f64":
         return None
@@ -21,13 +21,15 @@ def operand_dtypes(gemm: GemmDescriptor, capability: int) -> tuple[str, str] | N
         return (a, "s8") if fits else None
     if a in FP8 and b in FP8 and not gemm.dequantises:
         return (a, b) if capability == HOPPER else ("f16", "f16")
-    common = natural if natural in HALVES and not gemm.dequantises else gemm.fpmath
+    common = natural if natural in HALVES and not (gemm.scales or gemm.zeros) else gemm.fpmath
     return None if common is None else ("f32", "f32") if common == "tf32" else (common, common)
 
 
 def refusal(gemm: GemmDescriptor, *, has_fp8: bool) -> str | None:
     """Why a kernel that loads its operands without converting them cannot take this GEMM."""
     a, b = (operand.dtype for operand in gemm.operands)
+    if gemm.packed_b:
+        return "the weights would first have to be unpacked"
     wanted = operand_dtypes(gemm, HOPPER * has_fp8)
     if wanted is None:
         return f"its tensor cores cannot multiply {a} by {b}" + " unless fpmath allows it" * (

@@ -11,7 +11,8 @@ from workbench.engines.base import Buffer, Meter
 from workbench.graph.problem import Problem
 from workbench.graph.reference import Bounds, bounds_of_outputs, tolerance
 from workbench.graph.trial_data import input_spreads, non_negative_inputs
-from workbench.tensors.dtypes import numpy_dtype
+from workbench.tensors.dtypes import PACKED, numpy_dtype
+from workbench.tensors.specs import TensorSpec
 from workbench.workloads.bench import (
     AnyExpectation,
     Bench,
@@ -38,8 +39,7 @@ class ProblemBench(Bench):
         longest = problem.op.length_limits(problem.call)
         for index, spec in enumerate(problem.inputs):
             slot = Slot(meter, f"input {index}", spec.span_bytes, is_written=False)
-            slot.pristine = drawn = meter.engine.allocate(spec.span_bytes)
-            meter.fill_normal(drawn.pointer, spec.span, spec.dtype, secrets.randbits(63), spreads[index])
+            slot.pristine = drawn = _random_values(meter, spec, spreads[index])
             if index in non_negative:
                 values = download(meter, drawn.pointer, spec.span, numpy_dtype(spec.dtype))
                 slot.pristine = upload(meter, np.abs(values))
@@ -106,6 +106,19 @@ class ProblemBench(Bench):
         bounds = (device_bounds if is_on_device else _host_bounds)(meter, problem, pointers, fused)
         dtypes = (numpy_dtype(spec.dtype) for spec in problem.outputs)
         return list(map(OutputExpectation, self.outputs, dtypes, bounds, problem.outputs))
+
+
+def _random_values(meter: Meter, spec: TensorSpec, spread: float) -> Buffer:
+    buffer = meter.engine.allocate(spec.span_bytes)
+    if spec.dtype not in PACKED:
+        meter.fill_normal(buffer.pointer, spec.span, spec.dtype, secrets.randbits(63), spread)
+        return buffer
+    packed = np.zeros(spec.span, np.uint8)
+    for shift in (0, 4):
+        meter.fill_normal(buffer.pointer, spec.span, PACKED[spec.dtype], secrets.randbits(63), spread)
+        packed |= (download(meter, buffer.pointer, spec.span, np.dtype(np.uint8)) & 15) << shift
+    meter.engine.upload(buffer.pointer, packed)
+    return buffer
 
 
 def _download_inputs(meter: Meter, problem: Problem, pointers: Sequence[int]) -> list[np.ndarray]:
