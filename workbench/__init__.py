@@ -40,6 +40,7 @@ _EXPORTS = {
     "tuning.strategies.registry": ("register_strategy", "unregister_strategy"),
     "tuning.result": ("SweepResult",),
     "tuning.sweep": ("sweep",),
+    "tuning.workers.standby": ("release",),
     "plans.explain": ("explain",),
     "plans.plan": ("Plan",),
     "plans.planning": ("plan",),

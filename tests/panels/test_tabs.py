@@ -115,6 +115,7 @@ def test_stop_ends_a_hung_kernel_ten_times_over_and_resume_goes_on():
         driver.wait_until(lambda: len(driver.panel.frame))
         driver.sweep("Stop")
         assert list(driver.panel.frame.reused) == [button == "Resume"]
+    wb.release()
     assert survivors(set(psutil.Process().children(recursive=True)) - earlier) == []
     assert driver.panel.plan.origins == ["stored"]
 

@@ -112,6 +112,7 @@ def test_stop_keeps_the_results_and_leaves_no_worker(notebook, history, engine):
         assert set(notebook.value("panel.frame.trial_id.tolist()")) <= set(stored.trial_id)
         assert set(stored.engine) == {engine}
         assert notebook.value("len(driver.open('History').table('Past runs').rows)") == runs
+        notebook.value("__import__('workbench').release()")
         assert survivors([*workers, *notebook.process.children(recursive=True)]) == []
     assert notebook.printed == []
 

@@ -354,6 +354,17 @@ class Meter(Clock):
     def rest(self, busy_us: float) -> None:
         """Idles after a sample of this length, if the device throttles under sustained load."""
 
+    def is_at_full_speed(self) -> bool:
+        """Whether the device reports its highest clocks, so that warming it up could not raise them."""
+        return False
+
+    def shed(self) -> None:
+        """Returns the memory that past trials have left in pools and caches."""
+
+    def may_idle(self) -> bool:
+        """Whether this process may keep the device open between sweeps, without standing in another's way."""
+        return False
+
     def conditions(self) -> dict[str, Any]:
         """History columns about the device's clocks just now."""
         return {}

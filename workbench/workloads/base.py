@@ -45,6 +45,8 @@ class Workload(ABC):
     key: str  # histories find their rows by it, so it is permanent
     nbytes: int  # the memory that its buffers take
     libraries: Collection[str] = ()  # those that the user's Python will import in the measuring process
+    # Whether its trials may leave something in the measuring process, as the user's Python can.
+    leaves_state = True
     takes_tiles = False
     is_plain_copy = False  # whether it would change nothing if its input and output were the same memory
     has_views = False  # whether a tensor of its problem is not dense
@@ -70,6 +72,10 @@ class Workload(ABC):
     @abstractmethod
     def open_bench(self, meter: Meter) -> Bench:
         """Its buffers on the device, with inputs to restore and the bounds that the outputs must meet."""
+
+    def shares_bench_with(self, other: "Workload") -> bool:
+        """Whether the bench of another, which leaves no state, is as good as one of its own."""
+        return False
 
     @abstractmethod
     def baseline(self, device: Device) -> BaselineImplementation | None:

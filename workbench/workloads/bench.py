@@ -143,6 +143,15 @@ class Bench:
         """False if a wild write, too far out for the guards, has hit the inputs' originals or the bounds."""
         return all(self.meter.checksum(buffer) == checksum for buffer, checksum in self._checksums)
 
+    def is_unharmed(self) -> bool:
+        """Whether it is intact, and so is every guard band."""
+        try:
+            for slot in self.slots:
+                slot.check_guards()
+        except Overrun:
+            return False
+        return self.is_intact()
+
     def restore(self) -> None:
         for slot in self.slots:
             slot.restore()

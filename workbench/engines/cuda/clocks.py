@@ -46,6 +46,18 @@ class Clocks:
         except nvml.NVMLError:
             return {}
 
+    def are_highest(self) -> bool:
+        if self._handle is None:
+            return False
+        nvml, handle = self._nvml, self._handle
+        try:
+            return all(
+                nvml.nvmlDeviceGetClockInfo(handle, clock) >= nvml.nvmlDeviceGetMaxClockInfo(handle, clock)
+                for clock in (nvml.NVML_CLOCK_SM, nvml.NVML_CLOCK_MEM)
+            )
+        except nvml.NVMLError:
+            return False
+
 
 def _card(nvml: Any, uuid: str) -> Any:
     """CUDA's UUID may be a card's or a MIG slice's, so both are tried. A slice runs on its card's clocks."""

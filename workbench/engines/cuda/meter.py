@@ -1,6 +1,7 @@
 """Checking and timing on a GPU. docs/timing.md gives the method."""
 
 import struct
+import sys
 import time
 import weakref
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,9 @@ _TYPE_CODES = (*DTYPES, "int16", "uint16", "uint32", "int64", "uint64")
 _KERNELS = ("flush_cache", "hold_stream", "fill_normal", "checksum", "compare")
 _LEAST_FLUSH_BYTES = 256 << 20
 _HOLD_LIMIT_US = 50_000
+_LEAST_FREE_SHARE = 0.25
+_STACK = bindings.CUlimit.CU_LIMIT_STACK_SIZE
+_COMPUTE_MODE = bindings.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
 
 
 class CudaMeter(Meter):
@@ -40,7 +44,7 @@ class CudaMeter(Meter):
         self._ticket = 0
         with engine.active():
             self._kernels = {name: engine.load(replace(binary, symbol=name)) for name in _KERNELS}
-            self.stream = cuda.Stream()
+            self.stream, self._stack_bytes = cuda.Stream(), checked(bindings.cuCtxGetLimit(_STACK))
             self._start, self._end = cuda.Event(), cuda.Event()
             self._released = cuda.pagelocked_zeros(1, np.uint32, mem_flags=cuda.host_alloc_flags.DEVICEMAP)
             self._released_pointer = int(self._released.base.get_device_pointer())
@@ -130,6 +134,21 @@ class CudaMeter(Meter):
     def rest(self, busy_us: float) -> None:
         # Long kernels back to back drive a GPU into its power cap, and their times then depend on the order.
         time.sleep(busy_us / 1e6)
+
+    def is_at_full_speed(self) -> bool:
+        return self._clocks.are_highest()
+
+    def shed(self) -> None:
+        # The driver grows every thread's stack for the kernel that needs most, and never shrinks it.
+        if checked(bindings.cuCtxGetLimit(_STACK)) > self._stack_bytes:
+            checked(bindings.cuCtxSetLimit(_STACK, self._stack_bytes))
+        if torch := sys.modules.get("torch"):
+            torch.cuda.empty_cache()
+
+    def may_idle(self) -> bool:
+        free, total = cuda.mem_get_info()
+        is_exclusive = checked(bindings.cuDeviceGetAttribute(_COMPUTE_MODE, self.engine.device.index))
+        return bool(not is_exclusive and free >= _LEAST_FREE_SHARE * total)
 
     def conditions(self) -> dict[str, Any]:
         return self._clocks.read()

@@ -51,6 +51,7 @@ class Assignment:
     objective: BaseObjective = BY_TIME
     leader: Leader = field(default_factory=Leader)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    leaves_state: bool = True  # as a Workload's. The user's own solver or objective may do so too
 
     @staticmethod
     def of(
@@ -60,11 +61,14 @@ class Assignment:
         timeout: float,
         objective: BaseObjective = BY_TIME,
     ) -> "Assignment":
+        solvers = list(solvers)
         builders: dict[str, Any] = {
             solver.id: partial(solver.solution, workload.problem) for solver in solvers
         }
         builders[BASELINE] = lambda device, config: workload.baseline(device)
-        return Assignment(workload, builders, is_cold, timeout, objective)
+        are_ours = all(type(solver).__module__.startswith("workbench.") for solver in solvers)
+        leaves_state = workload.leaves_state or not are_ours or not objective.is_measured
+        return Assignment(workload, builders, is_cold, timeout, objective, leaves_state=leaves_state)
 
     def report(self, outcome: Outcome) -> None:
         """Tells the leader of a trial before the search sees it, if the outcome alone gives its value."""

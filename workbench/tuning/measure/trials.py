@@ -55,12 +55,13 @@ class _LoadedCandidate:
 
 
 class Trials:
-    def __init__(self, meter: Meter, assignment: Assignment) -> None:
+    def __init__(self, meter: Meter, assignment: Assignment, bench: Bench | None = None) -> None:
+        """`bench` is an earlier sweep's, of the same problem and data."""
         self._meter, self._assignment = meter, assignment
         check_meter(assignment.objective, meter.engine.device)
         self._has_hit_power_cap = False
         self._selected: dict[str, Implementation] = {}  # by builder
-        self.bench = assignment.workload.open_bench(meter)
+        self.bench = bench or assignment.workload.open_bench(meter)
 
     def select(self, candidate: Candidate) -> None:
         """Races the alternatives of an implementation that has them, and keeps the winner for its trials."""
@@ -314,7 +315,8 @@ class Trials:
     def _warm_up(self, loaded: _LoadedCandidate) -> None:
         """The check has run the kernel once, so only an idle device or a hot sample needs more."""
         was_idle = time.monotonic() - self._meter.busy_at > warming.IDLE_SECONDS
-        if was_idle and loaded.run_seconds < warming.MOST_SECONDS / 4:  # a longer run has warmed it already
+        is_cold = was_idle and not self._meter.is_at_full_speed()
+        if is_cold and loaded.run_seconds < warming.MOST_SECONDS / 4:  # a longer run has warmed it already
             limit_s = min(warming.MOST_SECONDS, self._assignment.timeout / 10)
             warming.warm(lambda: self._time(loaded), limit_s)
         if loaded.run_seconds < _LONGEST_CALIBRATED_SECONDS:

@@ -165,7 +165,7 @@ def _assign(token: str, device: Device, payload: bytes, dask_worker: Any) -> Non
     key = (token, dask_worker.address)
     with _hosting:
         _hosted[key] = (
-            _hosted[key][0] if key in _hosted else LocalRunner(device),
+            _hosted[key][0] if key in _hosted else LocalRunner(device, keeps_warm=False),
             cloudpickle.loads(payload),
         )
 

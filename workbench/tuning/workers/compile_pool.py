@@ -11,10 +11,11 @@ from workbench.core.machine import MachineError, is_machine_trouble, is_short_of
 from workbench.engines.compiling import cached_binary, usable_cores
 from workbench.engines.device import Device
 from workbench.engines.sources import Binary, KernelSource, compiler_trouble
-from workbench.tuning.workers import locks
-from workbench.tuning.workers.children import Child, ChildDied, ChildTimeout
+from workbench.tuning.workers import locks, standby
+from workbench.tuning.workers.children import Child, ChildDied, ChildTimeout, running, surroundings
 
 _START_SECONDS = 120
+_KIND = "compile"
 # A compiler's heap is kept, in huge pages. Returning it costs the next compile 3000 page faults.
 _ALLOCATOR = {
     "GLIBC_TUNABLES": ":".join(
@@ -30,8 +31,9 @@ _ALLOCATOR = {
 
 
 class CompilePool:
-    def __init__(self, device: Device, stop: threading.Event) -> None:
+    def __init__(self, device: Device, stop: threading.Event, *, keeps_warm: bool = True) -> None:
         self._device, self._stop = device, stop
+        self._idle_seconds, self._surroundings = standby.idle_seconds() * keeps_warm, surroundings()
         self._threads = ThreadPoolExecutor(usable_cores(), "workbench-compile")
         self._idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
 
@@ -42,10 +44,7 @@ class CompilePool:
         """Call it with `stop` set."""
         self._threads.shutdown(cancel_futures=True)
         children = [self._idle.get() for _ in range(self._idle.qsize())]
-        for child in children:
-            child.start_killing()
-        for child in children:
-            child.kill()
+        standby.keep(children, _KIND, self._surroundings, self._idle_seconds, most=usable_cores())
 
     def _compile(self, source: KernelSource, timeout: float) -> Binary:
         if cached := cached_binary(source, self._device):
@@ -54,9 +53,9 @@ class CompilePool:
             try:
                 child = self._idle.get_nowait()
             except queue.Empty:
-                child = self._start_compiler()
+                child = standby.take(_KIND, self._surroundings) or self._start_compiler()
             try:
-                answer = child.request(pickle.dumps((source, self._device)), timeout)
+                answer = child.request(pickle.dumps((source, self._device)), timeout, self._stop)
             except BaseException as error:
                 child.kill()
                 if not isinstance(error, ChildDied):
@@ -71,9 +70,9 @@ class CompilePool:
 
     def _start_compiler(self) -> Child:
         """Starting Python is not the kernel's doing, so it is outside the kernel's time limit."""
-        child = Child("workbench.tuning.workers.compile_server", self._stop, _ALLOCATOR)
+        child = Child(running("workbench.tuning.workers.compile_server", _ALLOCATOR))
         try:
-            child.request(pickle.dumps(None), _START_SECONDS)
+            child.request(pickle.dumps(None), _START_SECONDS, self._stop)
         except BaseException as error:
             child.kill()
             if isinstance(error, ChildDied | ChildTimeout):

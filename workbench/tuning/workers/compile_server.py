@@ -6,7 +6,7 @@ from workbench.core.errors import Error
 from workbench.engines.compiling import compile_kernel
 from workbench.engines.device import Device
 from workbench.engines.sources import Binary, KernelSource
-from workbench.tuning.workers.children import serve
+from workbench.tuning.workers.serving import serve
 
 
 def answer(request: tuple[KernelSource, Device] | None) -> Binary | Error | None:

@@ -16,9 +16,10 @@ from workbench.engines.registry import get_backend
 from workbench.engines.sources import Binary
 from workbench.space.knobs import config_json
 from workbench.tuning.measure.jobs import Assignment, Candidate, Job, Outcome, Reply, failure, status_of
-from workbench.tuning.workers import locks
-from workbench.tuning.workers.children import Child, ChildDied, ChildTimeout
+from workbench.tuning.workers import locks, standby
+from workbench.tuning.workers.children import ChildDied, ChildTimeout
 from workbench.tuning.workers.compile_pool import CompilePool
+from workbench.tuning.workers.worker_host import WorkerHost
 
 # For work that is no candidate's doing: starting Python, computing a reference, importing a library.
 _SET_UP_SECONDS = 900
@@ -26,6 +27,8 @@ _SET_UP_SECONDS = 900
 _FIRST_CALL_SECONDS = 10
 # Kernels stay loaded for good, and a process can map only so many.
 _JOBS_PER_WORKER = 2000
+# A trial that is under way at a stop gets this long to end, as a new worker would take longer to start.
+_GRACE_SECONDS = 0.2
 
 
 class DeviceRunner(Protocol):
@@ -36,7 +39,7 @@ class DeviceRunner(Protocol):
         """An outcome for each candidate, or one failure for them all."""
 
     def close(self) -> None:
-        """Ends all work within a moment, and leaves no process behind."""
+        """Ends all work within a moment, and leaves no process at work."""
 
 
 class SetUpError(Error):
@@ -51,15 +54,15 @@ class _Failed(Exception):
 
 
 class LocalRunner:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, *, keeps_warm: bool = True) -> None:
         self.device, self.width = device, usable_cores()
         self._backend = get_backend(device.engine)
         self._stop = threading.Event()
-        self._compilers = CompilePool(device, self._stop)
+        self._compilers = CompilePool(device, self._stop, keeps_warm=keeps_warm)
         self._meter_sources = self._backend.meter_sources()
         self._measuring = ThreadPoolExecutor(1, "workbench-measure")
-        self._worker: Child | None = None
-        self._jobs_done = 0
+        self._idle_seconds = standby.idle_seconds() * keeps_warm
+        self._host: WorkerHost | None = None
         # What the worker has been given: an assignment's id, then each `_once` step that it has done.
         self._prepared: set[str] = set()
 
@@ -77,14 +80,20 @@ class LocalRunner:
         self._stop.set()
         self._compilers.close()
         self._measuring.shutdown(cancel_futures=True)
-        self._retire_worker()
+        host, self._host = self._host, None
+        if host:
+            host.give_back()
 
     @blaming_the_machine("go on with the sweep")
     def _run(self, assignment: Assignment, job: Job, builds: Sequence[Future[list[Binary]]]) -> list[Outcome]:
         binaries: list[list[Binary]] = []
         try:
-            if not self._backend.hardware.shares_host_cores:
-                # The worker can start while the first kernels compile.
+            # The worker can start while the first kernels compile.
+            if self._backend.hardware.shares_host_cores:
+                if not self._prepared:
+                    with locks.compiling(self._stop):
+                        self._start_worker(assignment)
+            else:
                 self._import_libraries(assignment)
                 with locks.timing(self.device, self._stop):
                     self._assign(assignment)
@@ -110,10 +119,11 @@ class LocalRunner:
             raise
 
     def _measure(self, assignment: Assignment, job: Job, binaries: list[list[Binary]]) -> list[Outcome]:
-        if self._jobs_done >= _JOBS_PER_WORKER:
+        assert self._host
+        if self._host.jobs_done >= _JOBS_PER_WORKER:
             self._retire_worker()
         self._assign(assignment)
-        self._jobs_done += 1
+        self._host.jobs_done += 1
         timeout = assignment.timeout
         if job.reference_config:
             self._prepare(job.reference_config, timeout)
@@ -140,30 +150,36 @@ class LocalRunner:
         elif candidate.has_alternatives:
             self._once(f"select {candidate.builder}", _SET_UP_SECONDS, "select", candidate)
 
-    def _start_worker(self) -> None:
-        self._worker = self._worker or Child(
-            "workbench.tuning.workers.worker", self._stop, self._backend.worker_environment(self.device)
-        )
+    def _start_worker(self, assignment: Assignment) -> WorkerHost:
+        self._host = self._host or WorkerHost.lease(self.device, assignment, self._idle_seconds)
+        self._host.start(assignment, self._stop)
+        return self._host
 
     def _import_libraries(self, assignment: Assignment) -> None:
         """This takes seconds, for which other sweeps need not wait."""
-        if assignment.id not in self._prepared and (libraries := assignment.workload.libraries):
-            self._start_worker()
+        if assignment.id in self._prepared:
+            return
+        self._start_worker(assignment)
+        if libraries := assignment.workload.libraries:
             with suppress(_Failed):  # whatever needs the library will say what is wrong
                 self._ask(_SET_UP_SECONDS, "import", sorted(libraries))
 
     def _assign(self, assignment: Assignment) -> None:
         if assignment.id in self._prepared:
             return
-        self._start_worker()
-        self._prepared = set()
+        host, self._prepared = self._start_worker(assignment), set()
+        is_inherited = host.is_inherited
         try:
-            self._once(assignment.id, _SET_UP_SECONDS, "assign", self.device, assignment)
+            host.may_idle = self._ask(_SET_UP_SECONDS, "assign", self.device, assignment)
         except _Failed as failed:
+            if is_inherited:  # an earlier sweep may be to blame
+                self._retire_worker()
+                return self._assign(assignment)
             message = failed.outcome["message"]
             error = SetUpError(f"Cannot set up `{assignment.workload}` on {self.device.name}: {message}")
             error.is_over_limit = failed.outcome["status"] == "invalid" or is_short_of_memory(message)
             raise error from None
+        self._prepared.add(assignment.id)
 
     def _once(self, name: str, timeout: float, action: str, *arguments: Any) -> None:
         if name not in self._prepared:
@@ -171,14 +187,15 @@ class LocalRunner:
             self._prepared.add(name)
 
     def _ask(self, timeout: float, action: str, *arguments: Any, **options: Any) -> Any:
-        assert self._worker
+        host = self._host
+        assert host and host.worker
         try:
             message = cloudpickle.dumps((action, arguments, options))
         except Exception as error:  # pickling runs the objects' own code
             raise Error(f"Cannot send the solver or kernel to the measuring process: {error}.") from error
         reply: Reply
         try:
-            reply = self._worker.request(message, timeout)
+            reply = host.worker.request(message, timeout, self._stop, _GRACE_SECONDS)
         except ChildTimeout:
             reply = Reply(
                 failure=failure(
@@ -189,8 +206,11 @@ class LocalRunner:
             )
         except ChildDied as death:
             reply = Reply(failure=failure("crashed", death), is_spent=True, is_doubtful=death.was_killed)
+        except BaseException:
+            self._retire_worker()
+            raise
         # Where kernels share the worker's heap, a crash may be the late effect of an earlier kernel's write.
-        has_company = reply.is_spent and self._jobs_done > 1 and self._backend.hardware.shares_host_memory
+        has_company = reply.is_spent and host.jobs_done > 1 and self._backend.hardware.shares_host_memory
         if reply.is_spent:
             self._retire_worker()
         if reply.failure and reply.blames_machine:
@@ -205,9 +225,9 @@ class LocalRunner:
         return reply.value
 
     def _retire_worker(self) -> None:
-        if self._worker:
-            self._worker.kill()
-        self._worker, self._prepared, self._jobs_done = None, set(), 0
+        self._prepared = set()
+        if self._host:
+            self._host.retire()
 
 
 def _with_likely_cause(outcome: Outcome, binaries: Sequence[Binary]) -> Outcome:

@@ -1,7 +1,9 @@
 """The measuring process. Candidates run here, so that a fault or a hang costs only this process."""
 
+import gc
 import importlib
 import resource
+import sys
 import traceback
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -15,14 +17,20 @@ from workbench.engines.registry import open_meter
 from workbench.tuning.measure.compiling_calls import excusing_compilers
 from workbench.tuning.measure.jobs import Assignment, Reply, failure, status_of
 from workbench.tuning.measure.trials import Trials
-from workbench.tuning.workers.children import renew_limit, serve
-from workbench.workloads.bench import Overrun, Raised, Wrong
+from workbench.tuning.workers.serving import renew_limit, serve
+from workbench.tuning.workers.template import serve_forks
+from workbench.workloads.base import Workload
+from workbench.workloads.bench import Bench, Overrun, Raised, Wrong
+
+# A bench takes several times its workload's bytes. It is kept if those are at most this share of the device.
+_KEPT_SHARE = 1 / 256
 
 
 @dataclass
 class Worker:
     meter: Meter | None = None
     trials: Trials | None = None
+    kept: tuple[Workload, Bench] | None = None  # for the next sweep, if that has the same problem
 
     def answer(self, request: tuple[str, tuple[Any, ...], dict[str, Any]]) -> Reply:
         action, arguments, options = request
@@ -33,6 +41,8 @@ class Worker:
                 return Reply()
             if action == "assign":
                 return Reply(self._assign(*arguments))
+            if action in ("open", "idle"):
+                return Reply(self._idle(*arguments))
             assert self.meter and self.trials
             with self.meter.engine.active():
                 return self._attempt(self.trials, action, arguments, options)
@@ -47,11 +57,27 @@ class Worker:
             )
 
     def _assign(self, device: Device, assignment: Assignment) -> bool:
-        self.meter = self.meter or open_meter(device)
-        self.trials = None  # frees the last problem's memory first
-        with self.meter.engine.active():
-            self.trials = Trials(self.meter, assignment)
-        return True
+        """Says whether the device has room for an idle worker."""
+        self.meter = meter = self.meter or open_meter(device)
+        workload, may_idle = assignment.workload, self._idle()
+        with meter.engine.active():
+            if self.kept and not (workload.shares_bench_with(self.kept[0]) and self.kept[1].is_unharmed()):
+                self.kept = None  # frees the last problem's memory first
+                gc.collect()
+            self.trials = Trials(meter, assignment, self.kept[1] if self.kept else None)
+        is_kept = may_idle and not assignment.leaves_state and workload.nbytes <= _KEPT_SHARE * device.memory
+        self.kept = (workload, self.trials.bench) if is_kept else None
+        return may_idle
+
+    def _idle(self, device: Device | None = None) -> bool:
+        """Frees what the next sweep cannot use, and says whether the device has room for the rest."""
+        self.meter = meter = self.meter or open_meter(device)  # type: ignore[arg-type]
+        with meter.engine.active():
+            if self.trials:
+                self.trials = None
+                gc.collect()
+                meter.shed()
+            return meter.may_idle()
 
     def _attempt(
         self, trials: Trials, action: str, arguments: tuple[Any, ...], options: dict[str, Any]
@@ -69,6 +95,7 @@ class Worker:
         except Overrun as overrun:
             return Reply(failure=failure("wrong", overrun), is_spent=True)
         except Wrong as wrong:
+            self.kept = None
             is_tainted = not trials.bench.is_intact()
             outcome = failure("wrong", wrong) | {"max_error": wrong.max_error}
             return Reply(failure=outcome, is_spent=is_tainted, is_doubtful=is_tainted)
@@ -84,4 +111,7 @@ def _is_sound(trials: Trials) -> bool:
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is routine here
-    serve(Worker().answer)
+    if sys.argv[4:] == ["template"]:
+        serve_forks(lambda: serve(Worker().answer))
+    else:
+        serve(Worker().answer)

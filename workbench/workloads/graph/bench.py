@@ -76,7 +76,9 @@ class ProblemBench(Bench):
     @cached_property
     def _unfused(self) -> list[Expectation]:
         """A library keeps its statistics to itself, so only its output is checked."""
-        return self._from_reference(self._timed, fused=False)[:1]
+        expectations = self._from_reference(self._timed, fused=False)[:1]
+        self.watch(expectations[0].bounds)
+        return expectations
 
     def _switch_to(self, inputs: Sequence[Buffer], expectations: Sequence[AnyExpectation]) -> None:
         self.expectations = expectations

@@ -36,6 +36,7 @@ class GraphWorkload(Workload):
         self.problem: Problem = problem
         self.key, self.nbytes = problem.key, problem.nbytes
         self.takes_tiles, self.needs_fp16_alt = problem.op.is_contraction, has_f16_operand(problem)
+        self.leaves_state = not type(problem.op).__module__.startswith("workbench.")
         self.is_plain_copy = not problem.steps and problem.inputs == problem.outputs
         self.has_views = any(spec.is_view for spec in (*problem.inputs, *problem.outputs))
 
@@ -53,6 +54,9 @@ class GraphWorkload(Workload):
 
     def open_bench(self, meter: Meter) -> Bench:
         return ProblemBench(meter, self.problem)
+
+    def shares_bench_with(self, other: Workload) -> bool:
+        return (self.key, self.problem) == (other.key, other.problem)
 
     def baseline(self, device: Device) -> LibraryBaseline:
         return LibraryBaseline(self.problem, device)

@@ -9,18 +9,30 @@ from workbench.engines.registry import get_backend
 from workbench.workloads.base import Row
 from workbench.workloads.source.kernel import Kernel
 from workbench.workloads.source.solver import KernelSolver
+from workbench.workloads.user.problem import UserProblem
+from workbench.workloads.user.solver import UserSolver
+from workbench.workloads.user.tunable import Tunable
 from workbench.workloads.user.workload import UserProgram, UserWorkload
 
 # Writing through a pointer to const takes a cast, or a library call that C only warns about.
 _MAY_DROP_CONST = re.compile(
     r"\((?!\s*const\b)[\w\s]+\*[\w\s*]*\)|\bconst_cast\b|\bmem(cpy|move|set)\b|\basm\b"
 )
+# A GPU's heap belongs to the context, and outlives the kernel that took from it.
+_USES_HEAP = re.compile(r"\b(malloc|new)\b")
 _MAY_SET_MODE = re.compile(r"setcsr|_MM_SET_|\bfeset|__asm|fast-math|unsafe-math|-Ofast")
 
 
 class KernelWorkload(UserWorkload):
     subject: Kernel
     solver: KernelSolver
+
+    def __init__(self, subject: Tunable, problem: UserProblem, solver: UserSolver) -> None:
+        super().__init__(subject, problem, solver)
+        texts = (text for launch in self.solver.launches for text in launch.code.source.own_files.values())
+        self.leaves_state |= any(
+            _USES_HEAP.search(text) and _USES_HEAP.search(blank_comments(text)) for text in texts
+        )
 
     def predates_a_check(self, row: Row) -> bool:
         """A row without terms is from before `const` arrays and floating-point modes were watched."""

@@ -40,6 +40,7 @@ class UserWorkload(Workload):
         if called := [each for each in (baseline, problem.verify, *self._functions()) if each]:
             given = {layout.library for layout in problem.layouts.values()}
             self.libraries = given.union(*(each.libraries for each in called)) & {"torch", "cupy"}
+        self.leaves_state = bool(called or problem.makers)
         self._baseline = baseline and (baseline, torch_settings.read() if "torch" in self.libraries else {})
         self.key, self.needs_reference_config = problem.key, problem.needs_reference_config
         self.nbytes = sum(layout.nbytes for layout in problem.layouts.values())
@@ -73,6 +74,11 @@ class UserWorkload(Workload):
     def open_bench(self, meter: Meter) -> Bench:
         return UserBench(meter, self.problem)
 
+    def shares_bench_with(self, other: Workload) -> bool:
+        """Without `expect`, a bench holds the results of the last sweep's code."""
+        is_alike = type(self) is type(other) and self.problem.has_expect
+        return is_alike and _bench_facts(self.problem) == _bench_facts(other.problem)
+
     def baseline(self, device: Device) -> UserBaseline | None:
         return UserBaseline(self.problem, *self._baseline) if self._baseline else None
 
@@ -95,6 +101,11 @@ class UserWorkload(Workload):
     def _functions(self) -> list[Portable]:
         """The user's Python that its configs run."""
         return []
+
+
+def _bench_facts(problem: UserProblem) -> tuple[Any, ...]:
+    layouts = problem.layouts, problem.writable, problem.layout_notes()
+    return problem.key, problem.data_hash, problem.terms.to_json(), layouts
 
 
 class UserProgram(Program):
