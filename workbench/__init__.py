@@ -13,6 +13,7 @@ from workbench.core.version import VERSION as __version__
 _EXPORTS = {
     "core.cautions": ("UncheckedWarning",),
     "core.errors": ("Error",),
+    "tensors.dims": ("Dim",),
     "graph.graph": ("Graph", "Tensor"),
     "space.knobs": ("Constraint", "Knob"),
     "space.rules": ("Rule",),

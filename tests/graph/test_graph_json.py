@@ -69,7 +69,7 @@ def test_files_load_however_they_were_saved(tmp_path, encode):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "version 2.*Upgrade"),
+        ('"version": 1', '"version": 3', "version 3.*Upgrade"),
         ('"workbench-graph"', '"other"', "not a graph"),
         ('"name": "product"', '"name": "renamed"', "earlier node 'product'"),
         ('"layout": "acb"', '"layuot": "acb"', "Output 0.*'layuot'.*Did you mean 'layout'"),

@@ -28,6 +28,7 @@ class Stage:
     statistics: tuple[BufferId, ...] = ()
     nodes: tuple[str, ...] = ()  # the names of the nodes that it computes; a copy has none
     saved: tuple[BufferId, ...] = ()  # as in `Problem.saved`
+    copied: str | None = None  # for a copy, the name of a node whose value it copies, if that is known
 
     @property
     def outputs(self) -> tuple[BufferId, ...]:
@@ -35,7 +36,9 @@ class Stage:
 
 
 def fuse(graph: Graph) -> list[Stage]:
-    """The stages that compute the graph's outputs, in the order they must run."""
+    """The stages that compute the graph's outputs, in the order they must run, with Dims at their maximum."""
+    if dims := graph.dims:
+        graph = graph.at({name: dim.max for name, dim in dims.items()})
     if not graph.outputs:
         raise Error(f"Graph {graph.name!r} has no output. Mark a result with output(name, tensor).")
     return [stage for stage in _Fuser(graph).stages if stage.problem.output.size]
@@ -73,7 +76,7 @@ class _Fuser:
                 self._stored[node] = self._target(node, self._anchor_op(groups[node]))
                 self._emit(groups[node], self._stored[node])
         for name, output in gates.outputs.items():
-            self._copy_unless_there(self._stored[output.tensor], Stored(name, output.spec))
+            self._copy_unless_there(self._stored[output.tensor], Stored(name, output.spec), output.tensor)
 
     def _place_results(self, outputs: Mapping[str, Output], needed: list[Tensor]) -> None:
         """Finds the nodes that can store straight into an output, or into their part of a concat."""
@@ -105,13 +108,13 @@ class _Fuser:
         if spec := self._views[node].view(node, source.spec):
             return source.viewed_as(spec)
         copy = Stored(next(self._numbers), source.spec.row_major())
-        self._copy(source, copy)
+        self._copy(source, copy, tensor_operands(node)[0])
         return replace(copy, spec=replace(node.spec.row_major(), dtype=source.spec.dtype))
 
     def _concat(self, node: Tensor, op: Concat) -> Stored:
         whole = self._direct[node]
         for operand, part in zip(tensor_operands(node), op.parts(node, whole.spec), strict=True):
-            self._copy_unless_there(self._stored[operand], whole.viewed_as(part))
+            self._copy_unless_there(self._stored[operand], whole.viewed_as(part), operand)
         return whole
 
     def _target(self, node: Tensor, op: Anchor) -> Stored:
@@ -141,14 +144,17 @@ class _Fuser:
     def _anchor_op(self, group: list[Tensor]) -> Anchor:
         return next((self._anchors[node] for node in group if node in self._anchors), IDENTITY)
 
-    def _copy_unless_there(self, source: Stored, target: Stored) -> None:
+    def _copy_unless_there(self, source: Stored, target: Stored, node: Tensor) -> None:
         ours, theirs = source.spec, target.spec
         is_there = source.buffer == target.buffer and ours.offset == theirs.offset
         if not (is_there and ours.has_strides(theirs.strides)):
-            self._copy(source, target)
+            self._copy(source, target, node)
 
-    def _copy(self, source: Stored, target: Stored) -> None:
-        self.stages.append(Stage(Problem((source.spec,), (), target.spec), (source.buffer,), target.buffer))
+    def _copy(self, source: Stored, target: Stored, node: Tensor | None = None) -> None:
+        problem = Problem((source.spec,), (), target.spec)
+        self.stages.append(
+            Stage(problem, (source.buffer,), target.buffer, copied=node.name if node else None)
+        )
 
     def _emit(self, group: list[Tensor], target: Stored) -> None:
         inputs: list[Stored] = []

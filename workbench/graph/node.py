@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.ops.base import Node, Op
 from workbench.ops.registry import find_op
+from workbench.tensors.dims import VaryingShape
 from workbench.tensors.specs import Shape
 
 if TYPE_CHECKING:
@@ -21,21 +22,25 @@ class Tensor(Node):
     graph: Graph
     name: str
     op: str
+    # Set if its shape has a Dim. `spec` has every Dim at its maximum.
+    varying_shape: VaryingShape | None = None
 
     # Makes `np.float32(2) * tensor` defer to our operators.
     __array_ufunc__ = None
     __iter__ = None  # Python would otherwise iterate by indexing, and add a node for each row
 
     def __repr__(self) -> str:
-        return f"Tensor(name={self.name!r}, op={self.op!r}, spec={self.spec!r})"
+        spec = replace(self.spec, shape=self.shape)
+        return f"Tensor(name={self.name!r}, op={self.op!r}, spec={spec!r})"
 
     @property
     def definition(self) -> Op:
         return find_op(self.op)
 
     @property
-    def shape(self) -> Shape:
-        return self.spec.shape
+    def shape(self) -> tuple[Any, ...]:
+        """Each size is a number, a Dim, or a product of them."""
+        return self.varying_shape or self.spec.shape
 
     @property
     def dtype(self) -> str:

@@ -26,6 +26,9 @@ class Problem:
     op: Anchor = field(default=IDENTITY, compare=False, repr=False)
     # The prologue's values that are outputs too, by name.
     saved: tuple[tuple[str, TensorSpec], ...] = ()
+    # An axis of the output whose size is a capacity. Each call gives its actual size, and kernels touch
+    # nothing past that, in the output or in the inputs.
+    varying_axis: int | None = None
 
     def __str__(self) -> str:
         return self.key
@@ -126,6 +129,7 @@ class Problem:
             *(f"x{index}={spec}" for index, spec in enumerate(self.inputs) if index >= len(main)),
             *(f"{name}={POINTWISE[step.op].key_word(step)}" for name, step in self.fused_steps),
             *(f"save_{name}={spec}" for name, spec in self.saved),
+            "" if self.varying_axis is None else f"varying_axis={self.varying_axis}",
         ]
         return " ".join(word for word in words if word)
 

@@ -5,11 +5,12 @@ import math
 from typing import Any
 
 from workbench.core.documents import field_of, parse_json
-from workbench.core.errors import Error, unknown
+from workbench.core.errors import Error, unknown, whole_number
 from workbench.graph.graph import Graph, Tensor
+from workbench.tensors.dims import Dim, Product, Size, dims_in, product
 
 FORMAT = "workbench-graph"
-VERSION = 1
+VERSION = 2  # which adds Dims. A graph without any is written as version 1, for earlier releases.
 
 _OUTPUT_FIELDS = ("name", "node", "dtype", "layout", "strides")
 
@@ -20,16 +21,17 @@ def graph_to_json(graph: Graph) -> str:
             "name": node.name,
             "op": node.op,
             "operands": [o.name if isinstance(o, Tensor) else {"number": _encode(o)} for o in node.operands],
-            "attributes": {name: _encode(value) for name, value in node.attributes.items()},
+            "attributes": {name: encode_attribute(value) for name, value in node.attributes.items()},
         }
         for node in graph.nodes.values()
     ]
     outputs = [
         {"name": name, "node": output.tensor.name, "dtype": output.spec.dtype, "layout": output.spec.layout}
-        | ({"strides": output.spec.strides} if output.spec.is_view else {})
+        | ({"strides": output.strides} if output.strides else {})
         for name, output in graph.outputs.items()
     ]
-    document = {"format": FORMAT, "version": VERSION, "name": graph.name, "nodes": nodes, "outputs": outputs}
+    version = VERSION if graph.dims else 1
+    document = {"format": FORMAT, "version": version, "name": graph.name, "nodes": nodes, "outputs": outputs}
     return json.dumps(document, indent=1, allow_nan=False)
 
 
@@ -68,13 +70,43 @@ def _add_node(graph: Graph, entry: Any, where: str) -> None:
     attributes = field_of(entry, "attributes", dict, where)
     if "name" in attributes:
         raise Error(f"{where}: 'name' is not an attribute.")
-    graph.node(op, *operands, name=name, **{key: _decode(value) for key, value in attributes.items()})
+    try:
+        decoded = {key: decode_attribute(value) for key, value in attributes.items()}
+    except Error as error:
+        raise Error(f"{where}: {error}") from None
+    graph.node(op, *operands, name=name, **decoded)
 
 
 def _earlier_node(graph: Graph, name: Any, where: str) -> Tensor:
     if not isinstance(name, str) or name not in graph.nodes:
         raise Error(f"{where}: {unknown('earlier node', name, graph.nodes)}")
     return graph.nodes[name]
+
+
+def encode_attribute(value: Any) -> Any:
+    if isinstance(value, Dim):
+        return {"dim": value.name, "max": value.max}
+    if isinstance(value, Product):
+        return {"product": encode_attribute(value.factors)}
+    return list(map(encode_attribute, value)) if dims_in(value) else _encode(value)
+
+
+def decode_attribute(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_decode_size(each) if isinstance(each, dict) else each for each in value]
+    return _decode_size(value) if isinstance(value, dict) else _decode(value)
+
+
+def _decode_size(entry: dict[str, Any]) -> Size:
+    def dim(each: dict[str, Any]) -> Dim:
+        return Dim(field_of(each, "dim", str, "A size"), field_of(each, "max", int, "A size"))
+
+    if "product" not in entry:
+        return dim(entry)
+    factors = field_of(entry, "product", list, "A size")
+    return product(
+        dim(each) if isinstance(each, dict) else whole_number("A factor", each) for each in factors
+    )
 
 
 def _encode(value: Any) -> Any:

@@ -7,9 +7,10 @@ from contextlib import AbstractContextManager
 from itertools import accumulate, pairwise
 from typing import Any
 
-from workbench.core.errors import Error, whole_number
+from workbench.core.errors import Error, Unsupported, whole_number
 from workbench.graph.node import Tensor, Value
 from workbench.ops.attributes import parse_axis, parse_index
+from workbench.tensors.dims import dims_in
 
 
 class Slicing(ABC):
@@ -51,6 +52,7 @@ class Slicing(ABC):
             raise Error(f"split takes a tensor, not {x!r}.")
         try:
             along = parse_axis(_either(axis=axis, dim=dim) or 0, x.shape)
+            _refuse_varying(x, along)
             ends = accumulate(_part_sizes(sizes, x.shape[along]), initial=0)
         except Error as error:
             raise Error(f"The split of {x.name!r}: {error}") from None
@@ -115,7 +117,15 @@ def _part_sizes(sizes: Any, length: int) -> list[int]:
     return [min(size, length - start) for start in range(0, length, size or 1)] or [0]
 
 
+def _refuse_varying(x: Tensor, axis: int) -> None:
+    if dims_in(x.shape[axis]):
+        raise Unsupported(
+            f"Axis {axis} of {x.name!r} cannot be cut, since its size, {x.shape[axis]}, varies."
+        )
+
+
 def _one_position(x: Tensor, axis: int, item: Any) -> slice:
+    _refuse_varying(x, axis)
     position, size = parse_index(f"An index of {x.name!r} that is not a slice", item), x.shape[axis]
     if not -size <= position < size:
         raise Error(f"The index {position} is out of range for axis {axis} of {x.name!r}, of size {size}.")

@@ -11,6 +11,10 @@ class Lowering(ABC):
     @abstractmethod
     def descriptor(self, problem: Problem) -> GemmDescriptor: ...
 
+    def can_vary(self, problem: Problem) -> bool:
+        """Whether its kernels can stop short of the capacity along the problem's `varying_axis`."""
+        return self.descriptor(problem).varying_axis is not None
+
     def tiled_loops(self, problem: Problem) -> tuple[int, int, int, int]:
         """The loops that a tile configuration lists: the number of batch loops, and the sizes M, N and K."""
         gemm = self.descriptor(problem)

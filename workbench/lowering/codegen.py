@@ -37,8 +37,10 @@ def problem_header(gemm: GemmDescriptor, is_wide: bool) -> str:
     """`is_wide` makes indices 64-bit whatever the sizes."""
     axes, out = gemm.axes, gemm.out
     members = [f"{'const ' * (not t.name.startswith('out'))}{t.dtype}* {t.name};" for t in gemm.tensors]
+    members += ["long long actual;"] * bool(gemm.varying_axis)
     macros: dict[str, Any] = {
         **{name: f"((Index){getattr(gemm, name.lower())})" for name in ("BATCH", "M", "N", "K")},
+        **_actual_sizes(gemm),
         "READS_ANCHOR": int(_reads_anchor(gemm)),
         "HAS_EPILOGUE": int(bool(gemm.epilogue) or gemm.result != "t0"),
         "REAL_IS_F64": int(gemm.arithmetic == "f64"),
@@ -97,6 +99,18 @@ def spell(expr: AffineExpr, axes: Axes) -> str:
             elif step:  # unsigned division by a constant takes fewer instructions
                 terms.append(f"(Index)((Count)({name}) / {inner}{f' % {size}' * bool(place)}) * {step}")
     return f"({' + '.join(terms) or 0})"
+
+
+def _actual_sizes(gemm: GemmDescriptor) -> dict[str, str]:
+    """Where an axis varies, BATCH or M is its capacity, and a call gives a length from 1 up to that."""
+    macros = {
+        "SIZE_VARIES": str(int(bool(gemm.varying_axis))),
+        "M_MULTIPLE": f"((Index){gemm.multiple_of('m')})",
+    }
+    for axis in ("batch", "m"):
+        length = "((Index)(tensors).actual)" if axis == gemm.varying_axis else axis.upper()
+        macros[f"ACTUAL_{axis.upper()}(tensors)"] = length
+    return macros
 
 
 def _input_list(tensors: Iterable[Access], gemm: GemmDescriptor) -> str:

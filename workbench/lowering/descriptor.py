@@ -76,6 +76,7 @@ class GemmDescriptor:
     prologue: Prologue | None = None
     # Where one tensor's rows start, and a number of elements. Vectors along N start at its multiples there.
     peel: tuple[AffineExpr, int] | None = None
+    varying: LoopIndex | None = None  # the loop over `Problem.varying_axis`
 
     @staticmethod
     def with_epilogue(
@@ -87,9 +88,26 @@ class GemmDescriptor:
         )
         out = Access.of("out", problem.output, positions)
         dtypes: dict[str, Any] = {"accumulator": problem.accumulator, "arithmetic": problem.arithmetic}
+        steps, varying = tuple(problem.fused_steps), varying_loop(problem, positions)
         return GemmDescriptor(
-            axes, tuple(operands), epilogue_inputs, out, tuple(problem.fused_steps), problem.result, **dtypes
+            axes, tuple(operands), epilogue_inputs, out, steps, problem.result, varying=varying, **dtypes
         )
+
+    @property
+    def varying_axis(self) -> str | None:
+        """Kernels can stop short along the batch or M, if the varying loop is outermost there."""
+        return next(
+            (axis for axis in ("batch", "m") if getattr(self.axes, axis)[:1] == (self.varying,)), None
+        )
+
+    def multiple_of(self, axis: str) -> int:
+        """A number that divides the axis's length in every call."""
+        return extent(getattr(self.axes, axis)[axis == self.varying_axis :])
+
+    def actual(self, axis: str, size: int | None) -> int:
+        """The axis's length in a call in which the varying loop has this size. None is its capacity."""
+        is_shorter = size is not None and axis == self.varying_axis
+        return (size or 0) * self.multiple_of(axis) if is_shorter else getattr(self, axis)
 
     @property
     def dequantises(self) -> bool:
@@ -215,3 +233,11 @@ class GemmDescriptor:
         summed = (replace(partials, name="partials"),)
         second = replace(self, axes=Axes(batch, m, n, (part,)), operands=summed, pixel_axis=None)
         return first, replace(second, scales=None, zeros=0.0, packed_b=None, combine="SUM")
+
+
+def varying_loop(problem: Problem, positions: Sequence[AffineExpr]) -> LoopIndex | None:
+    """`positions` index the output."""
+    if problem.varying_axis is None:
+        return None
+    ((loop, _),) = positions[problem.varying_axis].steps
+    return loop

@@ -52,7 +52,8 @@ def as_matrices(gemm: GemmDescriptor, dtypes: tuple[str, str] | None, *, aligns:
     wanted = dtypes or [operand.dtype for operand in gemm.operands]
     # An image is read along its channels. A matrix keeps its major axis if the tensor cores can read that.
     along = {"m": "kk", "k": "mn"}.get(gemm.pixel_axis or "") or "".join(
-        "k" if gemm.is_k_major(index) or wanted[0] not in HALVES else axis for index, axis in enumerate("mn")
+        "k" if gemm.is_k_major(index) or wanted[0] not in HALVES or axis == gemm.varying_axis else axis
+        for index, axis in enumerate("mn")
     )
     for axis in dict.fromkeys(along):
         gemm = _padded_to(gemm, axis, max(vector_bytes // itemsize(wanted[0]), 1))
@@ -62,9 +63,8 @@ def as_matrices(gemm: GemmDescriptor, dtypes: tuple[str, str] | None, *, aligns:
         rows, depth, dequantises = gemm.rows(index), gemm.axes.k, index == 1 and gemm.dequantises
         outer, inner = (rows, depth) if along[index] == "k" else (depth, rows)
         is_matrix = not tensor.limits and tensor.is_plain(rows) and tensor.is_plain(depth)
-        is_ready = is_matrix and tensor.is_vectorisable(
-            inner if gemm.pixel_axis is None else gemm.lines(index), vector_bytes
-        )
+        lines = inner if gemm.pixel_axis is None else gemm.lines(index)
+        is_ready = is_matrix and tensor.is_vectorisable(lines, vector_bytes) and gemm.varying not in lines
         if not is_ready or dequantises or tensor.dtype != wanted[index]:
             outer = (*(loop for loop in gemm.axes.batch if tensor.uses((loop,))), *outer)
             is_long = aligns and extent(inner) * itemsize(wanted[index]) >= _LONG_ROW_BYTES
@@ -74,7 +74,7 @@ def as_matrices(gemm: GemmDescriptor, dtypes: tuple[str, str] | None, *, aligns:
                 Coordinate(AffineExpr.of(*inner), extent(inner), 1),
             )
             operands[place] = Access(tensor.name, wanted[index], rows_and_columns, nbytes)
-            copy = _copy(tensor, operands[place], outer, inner)
+            copy = _copy(tensor, operands[place], outer, inner, gemm.varying)
             for part in _dequantising(copy, gemm) if dequantises else [copy]:
                 copies.append(part if gemm.pixel_axis else _by_sectors(part))
             nbytes += round_up(extent(outer) * pitch * itemsize(wanted[index]), ALIGNMENT)
@@ -133,7 +133,7 @@ def _scaled(copy: GemmDescriptor, product: GemmDescriptor) -> GemmDescriptor:
 def _by_sectors(copy: GemmDescriptor) -> GemmDescriptor:
     """Tiles a transposing copy: a warp writes about one sector of many rows, so that its reads coalesce."""
     outer, _, inner, _ = copy.axes
-    if copy.epilogue_inputs[0].stride(inner) == 1 or not outer or not inner:
+    if copy.epilogue_inputs[0].stride(inner) == 1 or not inner or outer in ((), (copy.varying,)):
         return copy
     low = LoopIndex("within", math.gcd(inner[-1].size, 2 * _SECTOR // copy.out.itemsize))
     high = LoopIndex("sector", inner[-1].size // low.size)
@@ -164,7 +164,9 @@ def channels_last(problem: Problem, direction: type[LoopNest]) -> Packed | None:
         )
         if (blocks and role != "y") or shape != source.shape or not source.has_strides(target.strides):
             scratch[role] = nbytes
-            copies.append(_relaid(name, source, target, nbytes, role, blocks if role != "y" else None))
+            copy = _relaid(name, source, target, nbytes, role, blocks if role != "y" else None)
+            has_varying_images = problem.varying_axis is not None and role != "w"
+            copies.append(replace(copy, varying=copy.axes.batch[0]) if has_varying_images else copy)
             nbytes += round_up(target.nbytes, ALIGNMENT)
     inner = inner._replace(**specs)  # type: ignore[arg-type]
     nest = direction(inner, blocks.channels if blocks else ())
@@ -247,9 +249,12 @@ def _relaid(
     return _copy(read, Access.of("out", target, positions, at), outer, parts[last][len(ahead) :])
 
 
-def _copy(source: Access, target: Access, outer: LoopIndices, inner: LoopIndices) -> GemmDescriptor:
+def _copy(
+    source: Access, target: Access, outer: LoopIndices, inner: LoopIndices, varying: LoopIndex | None = None
+) -> GemmDescriptor:
+    axes, out = Axes.of(batch=outer, n=inner), replace(target, name="out")
     return GemmDescriptor(
-        Axes.of(batch=outer, n=inner), (), (source,), replace(target, name="out"), result=source.name
+        axes, (), (source,), out, result=source.name, varying=varying if varying in outer else None
     )
 
 

@@ -15,4 +15,6 @@ class PointwiseLowering(Lowering):
         gemm = GemmDescriptor.with_epilogue(problem, Axes.of(), (), [AffineExpr.of(loop) for loop in loops])
         ordered = Axes.of(loops[axis] for axis in problem.output.order).batch
         cut = plain_from(ordered, [*gemm.epilogue_inputs, gemm.out])
+        if ordered[:1] == (gemm.varying,):
+            cut = max(cut, 1)  # only the batch can stop short
         return replace(gemm, axes=Axes.of(batch=ordered[:cut], n=ordered[cut:]))

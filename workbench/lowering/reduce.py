@@ -15,6 +15,9 @@ class _Reduction(Lowering):
     @abstractmethod
     def reduced_axes(self, problem: Problem) -> Sequence[int]: ...
 
+    def can_vary(self, problem: Problem) -> bool:
+        return False
+
     def _sides(self, problem: Problem) -> tuple[Axes, bool]:
         """The axes, and whether N is reduced. N is the side along which the largest input is contiguous."""
         shape, axes = problem.fused_shape, self.reduced_axes(problem)

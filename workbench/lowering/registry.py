@@ -14,6 +14,7 @@ from workbench.lowering.reduce import BatchnormLowering, SumLowering
 from workbench.lowering.rotary import RotaryLowering
 from workbench.lowering.rows import NormLowering, RowsLowering
 from workbench.lowering.sliding import DataGradient, FilterGradient, Forward
+from workbench.ops.attention.op import Attention
 
 LOWERINGS: Registry[str, Lowering] = Registry(
     "lowering for the operation {}",
@@ -37,6 +38,13 @@ LOWERINGS: Registry[str, Lowering] = Registry(
         "pointwise": PointwiseLowering(),
     },
 )
+
+
+def can_vary(problem: Problem) -> bool:
+    """Whether the built-in kernels can stop short of the capacity along the problem's `varying_axis`."""
+    if problem.operation == Attention.name:
+        return problem.varying_axis == 0
+    return problem.operation in LOWERINGS and LOWERINGS[problem.operation].can_vary(problem)
 
 
 @lru_cache(maxsize=256)

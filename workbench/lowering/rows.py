@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.graph.problem import Problem
-from workbench.lowering.descriptor import GemmDescriptor, Prologue
+from workbench.lowering.descriptor import GemmDescriptor, Prologue, varying_loop
 from workbench.lowering.indexing import Access, AffineExpr
 from workbench.lowering.reduce import SumLowering, element_positions
 from workbench.ops.base import Argument
 
 
 class RowsLowering(SumLowering):
+    def can_vary(self, problem: Problem) -> bool:
+        gemm = self.descriptor(problem)
+        return gemm.reduces_n and gemm.varying_axis == "m"
+
     def descriptor(self, problem: Problem) -> GemmDescriptor:
         elements, outputs = element_positions(problem), self.output_positions(problem)
         operand = str(problem.call.step.arguments[0])
@@ -35,6 +39,7 @@ class RowsLowering(SumLowering):
             names.get(problem.result, problem.result),
             reduces_n=reduces_n,
             prologue=prologue,
+            varying=varying_loop(problem, outputs),
         )
 
 

@@ -1,7 +1,7 @@
 """Plans the loads of Hopper's Tensor Memory Accelerator (TMA): the tensor maps, and the kernel's defines."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -202,6 +202,18 @@ def tiled_map(
     return TensorMap(
         sizes, (pitch, unit or pitch * extent(outer)), (*box, 1), itemsize=tensor.itemsize
     ), unit or 1
+
+
+def with_rows(tensor_map: TensorMap, rows: int, gemm: GemmDescriptor) -> TensorMap:
+    """A map of a K-major A, or of the output, for a call that has this many of M's rows."""
+    if rows == gemm.m:
+        return tensor_map
+    sizes = list(tensor_map.sizes)
+    if isinstance(tensor_map, Im2colMap):
+        sizes[-1] = rows // gemm.multiple_of("m")
+    else:
+        sizes[1] = rows
+    return replace(tensor_map, sizes=tuple(sizes))
 
 
 def _channel_axis(gemm: GemmDescriptor) -> LoopIndices:

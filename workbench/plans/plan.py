@@ -1,7 +1,6 @@
 """A plan: a solver and a config for each problem of a graph, ready to call."""
 
 import contextlib
-import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +21,7 @@ from workbench.plans.bound_call import BoundCall
 from workbench.plans.choosing import Decision
 from workbench.plans.invokers import Invocations, invocations_of, invoker_for
 from workbench.plans.known_calls import Addresses, KnownCall, remember, signature_of
+from workbench.plans.workspace import OwnWorkspace
 from workbench.solvers.base import InvokeParams, in_sequence
 from workbench.solvers.settings import BUSY_WAIT
 from workbench.space.knobs import Config, format_config
@@ -42,7 +42,7 @@ class Plan:
         self._program, self._engine = program, engine.with_busy_wait(busy_wait_us)
         self._decisions = decisions = [of_workload[step.workload] for step in program.steps]
         self._prepare_launches(engine)
-        self._own_workspace: Buffer | None = None
+        self._own_workspace = OwnWorkspace(engine)
         self._prepacked: dict[int, tuple[Any, Buffer]] = {}  # by step, with the array that it was made from
         self._constants = {
             index: str(as_part(step.inputs[1]).buffer)
@@ -51,7 +51,6 @@ class Plan:
         }
         self._known_calls: dict[Hashable, KnownCall] = {}
         self._usual_workspace_size = self._workspace_needed(any_mode=False)
-        self._calling = threading.Lock()  # calls share the plan's own workspace
         self.engine, self.device = engine.device.engine, engine.device.name
         self.problems: list[str] = [decision.search_space.problem.key for decision in decisions]
         self.solvers: list[str] = [decision.search_space.solver.id for decision in decisions]
@@ -63,10 +62,10 @@ class Plan:
 
     def __repr__(self) -> str:
         lines = [f"Plan for the {self._engine.device}, with {format_bytes(self.workspace_size)} of workspace"]
-        for problem, solver, config, origin in zip(
-            self.problems, self.solvers, self.configs, self.origins, strict=True
+        for index, (solver, config, origin) in enumerate(
+            zip(self.solvers, self.configs, self.origins, strict=True)
         ):
-            lines += [f"  {problem}", f"    {solver} ({origin}): {format_config(config, solver)}"]
+            lines += [f"  {self._label(index)}", f"    {solver} ({origin}): {format_config(config, solver)}"]
         return "\n".join(lines + self.notes)
 
     @property
@@ -104,7 +103,7 @@ class Plan:
         engine = self._engine
         binding = Binding(self._ports, arguments, engine, may_copy=True)
         stream = binding.choose_stream(stream)
-        with self._calling if workspace is None else _AT_ONCE, engine.active():
+        with self._own_workspace.lock if workspace is None else _AT_ONCE, engine.active():
             if workspace is None:
                 base = self._own_workspace_pointer(fp16_alt)
             else:
@@ -206,6 +205,9 @@ class Plan:
                 f"Cannot tell the format of {target}: its suffix must be .json, .h, .cuh, .hpp or .cu."
             )
 
+    def _label(self, index: int) -> str:
+        return self.problems[index]
+
     def _export_cuda(self, target: Path) -> None:
         from workbench.plans.shipping.cuda_source import CudaSource
 
@@ -260,7 +262,7 @@ class Plan:
             stream = engine.as_stream(stream)
             with engine.active():
                 engine.order(engine.as_stream(current), stream)
-        with self._calling if workspace is None else _AT_ONCE:
+        with self._own_workspace.lock if workspace is None else _AT_ONCE:
             base = self._own_workspace_pointer(fp16_alt) if workspace is None else addresses[-1]
             key: Hashable = addresses, made, base, stream, fp16_alt
             kept = {}
@@ -278,12 +280,7 @@ class Plan:
         return results
 
     def _own_workspace_pointer(self, fp16_alt: bool) -> int:
-        """Hold `_calling` for as long as it is used."""
-        needed = self.workspace_size if fp16_alt else self._usual_workspace_size
-        if needed and (self._own_workspace is None or self._own_workspace.nbytes < needed):
-            with self._engine.active():
-                self._own_workspace = self._engine.allocate(needed)
-        return self._own_workspace.pointer if self._own_workspace else 0
+        return self._own_workspace.pointer(self.workspace_size if fp16_alt else self._usual_workspace_size)
 
     def _workspace_needed(self, any_mode: bool) -> int:
         """The workspace holds the intermediates, and then one step's scratch at a time."""
@@ -301,13 +298,19 @@ class Plan:
             if known is None or known[0] is not arguments[name]:
                 with self._engine.active():
                     buffer = self._engine.allocate(self._decisions[index].solution.prepacked_size)
-                    invoker, params = self._invocations(pointers, call, {index: buffer})[index]
+                    invoker, params = self._steps(pointers, call, {index: buffer})[index]
                     self._engine.run(in_sequence(invoker.prepack(params)), params.stream)
                 known = self._prepacked[index] = (arguments[name], buffer)
             kept[index] = known[1]
         return kept
 
     def _invocations(
+        self, pointers: Mapping[str, int], call: InvokeParams, prepacked: Mapping[int, Buffer]
+    ) -> Invocations:
+        """All that a call launches."""
+        return self._steps(pointers, call, prepacked)
+
+    def _steps(
         self, pointers: Mapping[str, int], call: InvokeParams, prepacked: Mapping[int, Buffer]
     ) -> Invocations:
         invocations = invocations_of(self._program, self._invokers, pointers, call)

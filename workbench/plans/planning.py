@@ -19,11 +19,13 @@ from workbench.plans.direct import DirectPlan
 from workbench.plans.measuring import Tuner
 from workbench.plans.plan import Plan
 from workbench.plans.shipping.saved import SETTINGS
+from workbench.plans.varying import VaryingPlan
 from workbench.solvers.settings import BENCHMARKING, BUSY_WAIT, BusyWaits
 from workbench.space.tiles import parse_one_or_many
 from workbench.tuning.measure.energy import check_meter
 from workbench.tuning.search.options import Options
 from workbench.workloads.base import Program
+from workbench.workloads.graph.varying import VaryingProgram
 from workbench.workloads.search_spaces import Request, SearchSpace, Task
 from workbench.workloads.user.tunable import Tunable
 
@@ -76,7 +78,10 @@ def assemble(program: Program, chosen: list[Decision], device: Device, values: V
             warn(decision.doubt, UncheckedWarning)
     parts = program, chosen, open_engine(device), BusyWaits.of(values).usual_us
     call = program.direct_call([decision.config for decision in chosen], device)
-    made = DirectPlan(*parts, call) if call else Plan(*parts)
+    if isinstance(program, VaryingProgram):
+        made: Plan = VaryingPlan(program, *parts[1:])
+    else:
+        made = DirectPlan(*parts, call) if call else Plan(*parts)
     made.settings = {id: values[id][0] for id in SETTINGS if id in values}
     return made
 

@@ -105,6 +105,8 @@ class Solver(ABC):
     is_deterministic: bool = False
     # Whether it honours each tensor's `strides` and `offset`. If not, it is given only dense problems.
     takes_views: bool = False
+    # Whether it honours `InvokeParams.actual_size`. If not, it is given no problem with a `varying_axis`.
+    takes_varying_sizes: bool = False
     # The knobs, by short name, that decide the workspace. None: any of them may.
     workspace_knobs: tuple[str, ...] | None = None
     # Knobs that older histories lack, each with the value that those older trials effectively used.
@@ -170,6 +172,7 @@ class ShippedSolver(Solver):
     scope: str  # completes its refusal, "it solves only ..."
     is_deterministic = True
     takes_views = True  # its Op says which views reach it
+    takes_varying_sizes = True  # `can_vary` says which reach it
     workspace_knobs: tuple[str, ...] | None = ()
 
     def takes(self, problem: Any) -> bool:

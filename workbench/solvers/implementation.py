@@ -28,6 +28,7 @@ class InvokeParams:
     dependent_launch: bool = False
     # The positions of the inputs that no step of the plan writes, which it may read even before `pdl_wait`.
     ready_inputs: tuple[int, ...] = ()
+    actual_size: int | None = None  # of the problem's `varying_axis`, from 1 up; None is its capacity
 
 
 @dataclass(frozen=True, eq=False)

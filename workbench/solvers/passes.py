@@ -24,7 +24,8 @@ def pointer_to(tensor: Access, params: InvokeParams) -> int:
 def pack_tensors(gemm: GemmDescriptor, params: InvokeParams) -> bytes:
     """The `Tensors` struct of problem.h."""
     pointers = [pointer_to(tensor, params) for tensor in gemm.tensors]
-    return struct.pack(f"{len(pointers)}Q", *pointers)
+    actual = [gemm.actual(axis, params.actual_size)] if (axis := gemm.varying_axis) else []
+    return struct.pack(f"{len(pointers) + len(actual)}Q", *pointers, *actual)
 
 
 def shared_for_one_block_each(shared: int, blocks: int, cluster: int, device: Device) -> int:

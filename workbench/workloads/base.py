@@ -50,6 +50,7 @@ class Workload(ABC):
     takes_tiles = False
     is_plain_copy = False  # whether it would change nothing if its input and output were the same memory
     has_views = False  # whether a tensor of its problem is not dense
+    has_varying_size = False  # whether each call gives the actual size of an axis
     needs_fp16_alt = True  # False if the FP16_ALT mode cannot change its result
     needs_reference_config = (
         False  # it has no expected results, so its configs are checked against one another

@@ -8,6 +8,7 @@ from workbench.graph.graph import Graph
 from workbench.workloads.base import Program, Workload
 from workbench.workloads.function.function import Function
 from workbench.workloads.function.workload import FunctionProgram, FunctionWorkload
+from workbench.workloads.graph.varying import VaryingProgram
 from workbench.workloads.graph.workload import GraphProgram, GraphWorkload
 from workbench.workloads.source.kernel import Kernel
 from workbench.workloads.source.workload import KernelProgram, KernelWorkload
@@ -15,7 +16,7 @@ from workbench.workloads.triton.kernel import TritonKernel
 from workbench.workloads.triton.program import TritonProgram
 
 PROGRAMS: dict[type, Callable[[Any], Program]] = {
-    Graph: GraphProgram,
+    Graph: lambda graph: VaryingProgram(graph) if graph.dims else GraphProgram(graph),
     TritonKernel: TritonProgram,
     Kernel: KernelProgram,
     Function: FunctionProgram,

@@ -269,6 +269,8 @@ def _refusal(solver: Solver, workload: Workload, device: Device) -> str | None:
         return f"it is for the {solver.engine} engine"
     if workload.has_views and not solver.takes_views:
         return "it takes only dense tensors, and one here is a view of a larger buffer"
+    if workload.has_varying_size and not solver.takes_varying_sizes:
+        return "it takes only fixed sizes, and one here is a Dim"
     return solver.refusal(workload.problem, device)
 
 

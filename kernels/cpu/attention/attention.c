@@ -161,5 +161,5 @@ static void attend_block(const void* context, long task, int thread) {
 
 void attention(const Tensors* tensors, RunTasks run_tasks, char* workspace) {
   const Job job = {tensors, workspace + -(uintptr_t)workspace % 64};
-  run_tasks(attend_block, &job, ROW_TILES * BATCH * KV_HEADS, THREADS);
+  run_tasks(attend_block, &job, ROW_TILES * ACTUAL_BATCH(*tensors) * KV_HEADS, THREADS);
 }

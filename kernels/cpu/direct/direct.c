@@ -37,7 +37,8 @@ static void compute_block(const void* tensors, long task, int thread) {
   (void)thread;
   const long batch = task / (ROW_BLOCKS * COLUMN_BLOCKS);
   const long first_m = task % ROW_BLOCKS * BLOCK_M, first_n = task / ROW_BLOCKS % COLUMN_BLOCKS * BLOCK_N;
-  for (long m = first_m; m < SMALLER(first_m + BLOCK_M, M); m++) compute_row(tensors, batch, m, first_n, SMALLER(BLOCK_N, N - first_n));
+  const long end = SMALLER(first_m + BLOCK_M, ACTUAL_M(*(const Tensors*)tensors));
+  for (long m = first_m; m < end; m++) compute_row(tensors, batch, m, first_n, SMALLER(BLOCK_N, N - first_n));
 }
 
 void direct(const Tensors* tensors, RunTasks run_tasks, char* workspace) {

@@ -130,10 +130,10 @@ __attribute__((noinline)) static void multiply_tile(Accumulator* restrict acc, c
 
 static void multiply_block(const void* context, long task, int thread) {
   const Job* job = context;
-  const long block_rows = CEIL_DIV(M, BLOCK_M), block_columns = CEIL_DIV(B_COLUMNS, BLOCK_N);
+  const long all_rows = ACTUAL_M(*job->tensors), block_rows = CEIL_DIV(all_rows, BLOCK_M), block_columns = CEIL_DIV(B_COLUMNS, BLOCK_N);
   const long batch = task / (block_rows * block_columns);
   const long first_m = task % block_rows * BLOCK_M, first_n = task / block_rows % block_columns * BLOCK_N;
-  const long rows = SMALLER(BLOCK_M, M - first_m), columns = SMALLER(BLOCK_N, B_COLUMNS - first_n);
+  const long rows = SMALLER(BLOCK_M, all_rows - first_m), columns = SMALLER(BLOCK_N, B_COLUMNS - first_n);
   Accumulator* packed_a = job->scratch + thread * (long)SCRATCH_ELEMENTS;
   Accumulator *packed_b = packed_a + PACKED_B_AT, *acc = packed_a + ACC_AT;
 
@@ -155,5 +155,6 @@ static void multiply_block(const void* context, long task, int thread) {
 
 void matmul(const Tensors* tensors, RunTasks run_tasks, char* workspace) {
   const Job job = {tensors, (Accumulator*)(workspace + -(uintptr_t)workspace % 64)};
-  run_tasks(multiply_block, &job, BATCH * CEIL_DIV(M, BLOCK_M) * CEIL_DIV(B_COLUMNS, BLOCK_N), THREADS);
+  const long block_rows = CEIL_DIV(ACTUAL_M(*tensors), BLOCK_M);
+  run_tasks(multiply_block, &job, ACTUAL_BATCH(*tensors) * block_rows * CEIL_DIV(B_COLUMNS, BLOCK_N), THREADS);
 }

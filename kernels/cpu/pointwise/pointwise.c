@@ -12,11 +12,11 @@
 static void compute_block(const void* tensors, long task, int thread) {
   (void)thread;
   const long first_row = task / BLOCKS_PER_ROW * ROWS, first = task % BLOCKS_PER_ROW * COLUMNS;
-  for (long row = first_row; row < SMALLER(first_row + ROWS, BATCH); row++)
+  for (long row = first_row; row < SMALLER(first_row + ROWS, ACTUAL_BATCH(*(const Tensors*)tensors)); row++)
     store_row_with_epilogue(tensors, NULL, row, 0, first, SMALLER(COLUMNS, N - first));
 }
 
 void pointwise(const Tensors* tensors, RunTasks run_tasks, char* workspace) {
   (void)workspace;
-  run_tasks(compute_block, tensors, CEIL_DIV(BATCH, ROWS) * BLOCKS_PER_ROW, THREADS);
+  run_tasks(compute_block, tensors, CEIL_DIV(ACTUAL_BATCH(*tensors), ROWS) * BLOCKS_PER_ROW, THREADS);
 }

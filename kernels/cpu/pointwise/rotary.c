@@ -29,13 +29,15 @@ static void turn_row(const Tensors* tensors, long batch, long m) {
   }
 }
 
-static void turn_rows(const void* tensors, long task, int thread) {
+static void turn_rows(const void* context, long task, int thread) {
   (void)thread;
-  for (long row = task * ROWS; row < SMALLER((task + 1) * ROWS, BATCH * M); row++)
-    turn_row(tensors, M_FIRST ? row / M : row % BATCH, M_FIRST ? row % M : row / BATCH);
+  const Tensors* tensors = context;
+  const long batch = ACTUAL_BATCH(*tensors), m = ACTUAL_M(*tensors);
+  for (long row = task * ROWS; row < SMALLER((task + 1) * ROWS, batch * m); row++)
+    turn_row(tensors, M_FIRST ? row / m : row % batch, M_FIRST ? row % m : row / batch);
 }
 
 void rotary(const Tensors* tensors, RunTasks run_tasks, char* workspace) {
   (void)workspace;
-  run_tasks(turn_rows, tensors, CEIL_DIV(BATCH * M, ROWS), THREADS);
+  run_tasks(turn_rows, tensors, CEIL_DIV(ACTUAL_BATCH(*tensors) * ACTUAL_M(*tensors), ROWS), THREADS);
 }

@@ -19,6 +19,7 @@
 #define LENGTH (REDUCES_N ? N : M)
 #define SLAB (REDUCES_N ? 1 : SMALLER(BLOCK, N))  // the rows that are processed together
 #define SLABS CEIL_DIV(ROWS, SLAB)
+#define ACTUAL_SLABS(tensors) (REDUCES_N ? CEIL_DIV(ACTUAL_M(*(tensors)), SLAB) : SLABS)
 #define LANES (REDUCES_N ? SMALLER(BLOCK, N + !N) : SLAB)  // the columns of a piece, each with its own total
 #define PER_SPLIT CEIL_DIV(LENGTH, SPLIT)
 // Short rows are handed out several at a time, so that a task is worth its scheduling.
@@ -132,7 +133,7 @@ INLINE void last_pass(const Tensors* tensors, Work work, const Totals* parts) {
 
 static void whole_rows(const void* context, long task, int thread) {
   const Job* job = context;
-  for (long slab = task * SLABS_PER_TASK; slab < SMALLER((task + 1) * SLABS_PER_TASK, SLABS); slab++) {
+  for (long slab = task * SLABS_PER_TASK; slab < SMALLER((task + 1) * SLABS_PER_TASK, ACTUAL_SLABS(job->tensors)); slab++) {
     const Work work = work_of(slab, 0, job->kept + NORMALISES * thread * LENGTH * SLAB);
     Totals totals[SPLIT];
     first_pass(job->tensors, work, totals);
@@ -157,11 +158,12 @@ SPLIT_PASS(last_of_part, if (NORMALISES || split == 0) last_pass(job->tensors, w
 void rows(const Tensors* tensors, RunTasks run_tasks, char* workspace) {
   Totals* totals = (Totals*)(workspace + -(uintptr_t)workspace % 64);
   const Job job = {tensors, totals, (float*)(totals + (SPLIT > 1) * SLABS * SPLIT)};
+  const long slabs = ACTUAL_SLABS(tensors);
   if (SPLIT == 1) {
-    run_tasks(whole_rows, &job, CEIL_DIV(SLABS, SLABS_PER_TASK), THREADS);
+    run_tasks(whole_rows, &job, CEIL_DIV(slabs, SLABS_PER_TASK), THREADS);
   } else {
-    run_tasks(first_of_part, &job, SLABS * SPLIT, THREADS);
-    if (HAS_SECOND_SUM) run_tasks(second_of_part, &job, SLABS * SPLIT, THREADS);
-    run_tasks(last_of_part, &job, SLABS * SPLIT, THREADS);
+    run_tasks(first_of_part, &job, slabs * SPLIT, THREADS);
+    if (HAS_SECOND_SUM) run_tasks(second_of_part, &job, slabs * SPLIT, THREADS);
+    run_tasks(last_of_part, &job, slabs * SPLIT, THREADS);
   }
 }

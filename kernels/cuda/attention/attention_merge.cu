@@ -3,10 +3,9 @@
 #include "partials.cuh"
 #include "dependent_launch.cuh"
 
-constexpr long long ALL_QUADS = (long long)BATCH * HEADS * QUERIES * QUADS;
-
 extern "C" __global__ void __launch_bounds__(THREADS) attention_merge(const Tensors tensors, const PartialRow* workspace) {
-  const long long wanted = ((long long)blockIdx.x * THREADS + threadIdx.x) / MERGE_LANES, index = min(wanted, ALL_QUADS - 1);
+  const long long all_quads = (long long)ACTUAL_BATCH(tensors) * HEADS * QUERIES * QUADS;
+  const long long wanted = ((long long)blockIdx.x * THREADS + threadIdx.x) / MERGE_LANES, index = min(wanted, all_quads - 1);
   const long long row = index / QUADS, kv_head = row / (QUERIES * GROUP);
   TypeOut* const target = tensors.out + OUT_OFFSET(kv_head / KV_HEADS, kv_head % KV_HEADS * GROUP + row % GROUP, row / GROUP % QUERIES, 0);
   pdl_launch_dependents();

@@ -40,8 +40,9 @@ static_assert(STORE_BUFFERS + 4 * CONSUMERS * STORE_BOXES * STORE_BOX_BYTES == B
 
 // The blocks of a cluster share K and V. They take heads of one group if they can, since those have the same mask.
 constexpr int CLUSTER_HEADS = GROUP % CLUSTER == 0 ? CLUSTER : 1, CLUSTER_ROWS = CLUSTER / CLUSTER_HEADS * BLOCK_M;
-constexpr unsigned ROW_TILES = ceil_div(QUERIES, CLUSTER_ROWS), HEAD_TILES = BATCH * (HEADS / CLUSTER_HEADS);
-constexpr unsigned TILES = ROW_TILES * HEAD_TILES, SECTIONS = ceil_div(HEAD_TILES, SECTION_HEADS);
+constexpr unsigned ROW_TILES = ceil_div(QUERIES, CLUSTER_ROWS);
+INLINE unsigned head_tiles(const Tensors& tensors) { return ACTUAL_BATCH(tensors) * (HEADS / CLUSTER_HEADS); }
+INLINE unsigned tile_count(const Tensors& tensors) { return ROW_TILES * head_tiles(tensors); }
 
 // A block's queries start at `query`. It takes `steps` tiles of keys, from `key` on.
 struct Work { int batch, head, query, length, key, steps; };
@@ -58,11 +59,11 @@ INLINE unsigned tile_of_round(unsigned round) {
 // workbench/solvers/attention/schedule.py follows the same order.
 INLINE Work work_of(unsigned tile, const Tensors& tensors) {
   const unsigned section = tile / (SECTION_HEADS * ROW_TILES), within = tile % (SECTION_HEADS * ROW_TILES);
-  constexpr unsigned LAST_HEADS = HEAD_TILES - (SECTIONS - 1) * SECTION_HEADS;
-  const bool is_last = section == SECTIONS - 1;
-  const unsigned rank = is_last ? within / LAST_HEADS : within / SECTION_HEADS;
-  const unsigned head = (section * SECTION_HEADS + (is_last ? within % LAST_HEADS : within % SECTION_HEADS)) * CLUSTER_HEADS;
-  const int top = ((SECTIONS - 1 - section) % 2 ? rank : ROW_TILES - 1 - rank) * CLUSTER_ROWS;
+  const unsigned last_section = (head_tiles(tensors) - 1) / SECTION_HEADS, last_heads = head_tiles(tensors) - last_section * SECTION_HEADS;
+  const bool is_last = section == last_section;
+  const unsigned rank = is_last ? within / last_heads : within / SECTION_HEADS;
+  const unsigned head = (section * SECTION_HEADS + (is_last ? within % last_heads : within % SECTION_HEADS)) * CLUSTER_HEADS;
+  const int top = ((last_section - section) % 2 ? rank : ROW_TILES - 1 - rank) * CLUSTER_ROWS;
 
   Work work;
   work.batch = head / HEADS;

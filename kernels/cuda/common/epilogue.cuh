@@ -74,7 +74,7 @@ INLINE void store_outputs(const Value (&values)[COUNT], const Tensors& tensors, 
 template <class Value, int COUNT>
 INLINE void store_with_epilogue(const Value (&values)[COUNT], const Tensors& tensors, Index batch, Index m, Index n,
                                 const Value* seconds = nullptr) {
-  if (m >= M) return;
+  if (m >= ACTUAL_M(tensors)) return;
   if (n + COUNT <= N) {
 #if HAS_EPILOGUE
     Real results[COUNT];

@@ -30,7 +30,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) direct(const Tensors tenso
   const Index wanted = (Index)blockIdx.x * VECTORS_PER_BLOCK + slot;
   const Count vector = min(wanted, VECTORS - 1);
   const Index batch = vector / (M * VECTORS_PER_ROW);
-  const Index m = ROWS_FIRST ? vector % M : vector / VECTORS_PER_ROW % M;
+  const Index wanted_m = ROWS_FIRST ? vector % M : vector / VECTORS_PER_ROW % M;
+  // Threads that share a sum all have to reach its barrier, so those past a varying size repeat the last row.
+  if (SIZE_VARIES && K_LANES == 1 && wanted_m >= ACTUAL_M(tensors)) return;
+  const Index m = SIZE_VARIES ? min(wanted_m, ACTUAL_M(tensors) - 1) : wanted_m;
   const Index n = (ROWS_FIRST ? vector / M % VECTORS_PER_ROW : vector % VECTORS_PER_ROW) * VECTOR;
 
   const Accumulator identity = COMBINE == MAXIMUM ? (Accumulator)-INFINITY : 0;
@@ -75,5 +78,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) direct(const Tensors tenso
 #pragma unroll
     for (int i = 0; i < VECTOR; i++) acc[i] /= COMBINE == MEAN ? (float)K : count;
   }
-  if (wanted < VECTORS) store_with_epilogue(acc, tensors, batch, m, n);
+  if (wanted < VECTORS) store_with_epilogue(acc, tensors, batch, wanted_m, n);
 }

@@ -72,7 +72,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) stencil(const Tensors tens
   load_weights(weights, tensors, batch, n);
 
 #pragma unroll 1
-  for (Index row = first_row; row < min(first_row + ROWS, OUTPUT_ROWS); row++) {
+  for (Index row = first_row; row < min(first_row + ROWS, ACTUAL_M(tensors) / OUTPUTS); row++) {
     float acc[TILE][VECTOR] = {};
 #pragma unroll
     for (int k = 0; k < K; k += TAPS)

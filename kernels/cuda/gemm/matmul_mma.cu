@@ -34,7 +34,7 @@ template <class Operand, int ROWS> struct Slice {
       const int line = chunk / CHUNKS_PER_LINE, along = chunk % CHUNKS_PER_LINE * CHUNK;
       const Index row = first_row + (K_MAJOR ? line : along), k = (Index)step * BLOCK_K + (K_MAJOR ? along : line);
       const Place place = Operand::at(batch, row, k);
-      const bool inside = (Operand::ROWS % ROWS == 0 || row < Operand::ROWS) && (K % BLOCK_K == 0 || k < K) && place.inside;
+      const bool inside = (Operand::ROWS_MULTIPLE % ROWS == 0 || row < Operand::actual_rows(tensors)) && (K % BLOCK_K == 0 || k < K) && place.inside;
       // A source size of 0 fills the chunk with zeros, which pads every ragged edge and every image.
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared + line * PITCH + along * (16 / CHUNK)),
                    "l"(Operand::tensor(tensors, row) + (inside ? place.offset : 0)), "r"(inside ? 16 : 0) : "memory");
@@ -68,6 +68,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) matmul_mma(const Tensors t
   constexpr int STAGE = SliceA::BYTES + SliceB::BYTES;
 
   const Tile tile = tile_at<ceil_div(M, BLOCK_M), ceil_div(B_COUNT * N, BLOCK_N), 8>(blockIdx.x);
+  if (is_past_actual_size(tile, BLOCK_M, tensors)) return;
   const Index first_m = (Index)tile.row * BLOCK_M, first_n = (Index)tile.column * BLOCK_N;
   const KRange steps = k_range_of(tile.batch, BLOCK_K);
   const int step_count = steps.end - steps.first;

@@ -17,13 +17,13 @@ __host__ __device__ constexpr int vector_width(int count) { return count % 4 == 
 // global layout, so that a thread reads its rows with one wide load.
 template <class Operand, int ROWS> struct Slice {
   using T = typename Operand::Type;
-  static constexpr Index EXTENT = Operand::ROWS;
+  static constexpr Index MULTIPLE = Operand::ROWS_MULTIPLE;
   // The padding spreads a transposing store over the banks.
   static constexpr int PITCH = (ROWS + 3) / 4 * 4 + 4, ELEMENTS = BLOCK_K * PITCH;
   static constexpr bool ALONG_K = Operand::K_MAJOR;
   static constexpr int LENGTH = ALONG_K ? BLOCK_K : ROWS;
   // A vector must not cross the edge of the operand.
-  static constexpr int WIDTH = smaller(smaller(vector_width(LENGTH), Operand::VECTOR_WIDTH), vector_width((ALONG_K ? K : EXTENT) % 4));
+  static constexpr int WIDTH = smaller(smaller(vector_width(LENGTH), Operand::VECTOR_WIDTH), vector_width((ALONG_K ? K : MULTIPLE) % 4));
   static constexpr int VECTORS = ROWS * BLOCK_K / WIDTH, PER_THREAD = ceil_div(VECTORS, THREADS);
   // Loading the next step into registers hides the memory's latency, but only pays while it takes few registers.
   static constexpr bool PREFETCH = PER_THREAD * WIDTH * sizeof(Accumulator) <= 128;
@@ -37,7 +37,8 @@ template <class Operand, int ROWS> struct Slice {
 
   INLINE void read(Accumulator (&values)[WIDTH], int vector, int step) const {
     const Index row = first_row + row_of(vector), k = (Index)step * BLOCK_K + k_of(vector);
-    const bool inside = (VECTORS % THREADS == 0 || vector < VECTORS) && (EXTENT % ROWS == 0 || row < EXTENT) && (K % BLOCK_K == 0 || k < K);
+    const bool inside = (VECTORS % THREADS == 0 || vector < VECTORS) && (MULTIPLE % ROWS == 0 || row < Operand::actual_rows(tensors)) &&
+                        (K % BLOCK_K == 0 || k < K);
     const Place place = Operand::at(batch, row, k);
     load_vector<Operand::STRIDE, Operand::ALIGN, WIDTH>(values, Operand::tensor(tensors, row) + place.offset, inside && place.inside);
     if constexpr (DEQUANTISES && same_type<Operand, OperandB>) {
@@ -101,6 +102,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) matmul_simt(const Tensors 
   constexpr int STAGE = SliceA::ELEMENTS + SliceB::ELEMENTS;
 
   const Tile tile = tile_at<ceil_div(M, BLOCK_M), ceil_div(B_COUNT * N, BLOCK_N), 8>(blockIdx.x);
+  if (is_past_actual_size(tile, BLOCK_M, tensors)) return;
   SliceA a{tensors, tile.batch, (Index)tile.row * BLOCK_M};
   SliceB b{tensors, tile.batch, (Index)tile.column * BLOCK_N};
   const int lane_m = threadIdx.x / THREADS_N, lane_n = threadIdx.x % THREADS_N;

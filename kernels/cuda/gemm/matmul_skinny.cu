@@ -113,7 +113,7 @@ struct Stage {
     for (int i = 0; i < TOKEN_TILES * CHUNKS; i++) {
       const Index m = i / CHUNKS * 8 + lane.row, k = lane.k_of(step, i % CHUNKS);
       load_bits(tokens[i / CHUNKS][i % CHUNKS], tensors.A_TENSOR + A_OFFSET(lane.batch, m, 0, k),
-                (M % 8 == 0 || m < M) && is_inside(i % CHUNKS));
+                (M_MULTIPLE % 8 == 0 || m < ACTUAL_M(tensors)) && is_inside(i % CHUNKS));
     }
   }
 
@@ -164,6 +164,7 @@ extern "C" __global__ void BOUNDS matmul_skinny(const Tensors tensors) {
   pdl_launch_dependents();
   const int warp = threadIdx.x / 32;
   const Lane lane = {Index(blockIdx.x / COLUMNS), Index(blockIdx.x % COLUMNS) * TILE_N, int(threadIdx.x % 32 / 4), int(threadIdx.x % 4)};
+  if (SIZE_VARIES && lane.batch >= ACTUAL_BATCH(tensors)) return;
   const KRange steps = k_range_of(lane.batch, STEP);
 
   Stage stages[STAGES];
@@ -188,7 +189,7 @@ extern "C" __global__ void BOUNDS matmul_skinny(const Tensors tensors) {
       if (const int m = i / 4 * 8 + 2 * lane.quarter + i % 2; m < M)
         shared[(warp * M + m) * PITCH + 16 * tile + i % 4 / 2 * 8 + lane.row] = acc[tile][i / 4][i % 4];
   __syncthreads();
-  for (int i = threadIdx.x; i < M * TILE_N; i += 32 * WARPS) {
+  for (int i = threadIdx.x; i < ACTUAL_M(tensors) * TILE_N; i += 32 * WARPS) {
     const int m = i / TILE_N, n = i % TILE_N, column = B_COUNT == 2 ? n / 8 * 16 + n % 8 : n;
     float totals[B_COUNT][1] = {};
 #pragma unroll

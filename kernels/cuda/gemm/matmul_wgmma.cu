@@ -104,33 +104,33 @@ INLINE void multiply_and_promote(Accumulators& acc, unsigned shared, PipelineSta
   }
 }
 
-INLINE int step_count_of(unsigned index) {
-  const KRange steps = own_k_range(work_of(index).own.batch);
+INLINE int step_count_of(unsigned index, const Tensors& tensors) {
+  const KRange steps = own_k_range(work_of(index, tensors).own.batch);
   return steps.end - steps.first;
 }
 
 INLINE void consume(unsigned shared, const Tensors& tensors, const TensorMap& out, int warp) {
   const int first_strip = warp / 4 % CONSUMERS_PER_TILE * STRIPS, consumer = warp / 4 / CONSUMERS_PER_TILE;
-  const unsigned clusters = gridDim.x / CLUSTER_SIZE;
+  const unsigned clusters = gridDim.x / CLUSTER_SIZE, tiles = tile_count(tensors);
   PipelineState pipeline;
   unsigned buffer_index = 0;
   Accumulators acc;
-  for (unsigned index = blockIdx.x / CLUSTER_SIZE + consumer * clusters; index < TILES; index += (1 + PINGPONG) * clusters) {
-    const Work work = work_of(index);
+  for (unsigned index = blockIdx.x / CLUSTER_SIZE + consumer * clusters; index < tiles; index += (1 + PINGPONG) * clusters) {
+    const Work work = work_of(index, tensors);
     const Origin origin = work.start;
     auto rows_of = [&](int strip) {
       return Origin{origin.batch, origin.m + 64 * (first_strip + strip) + warp % 4 * 16, origin.n + AlongK::index() * OWN_COLUMNS};
     };
     prefetch_epilogue_inputs(tensors, origin.batch, rows_of(0).m, min(Index(rows_of(0).n + threadIdx.x % 32 * OWN_COLUMNS / 32), N - 1));
-    const int step_count = step_count_of(index);
+    const int step_count = step_count_of(index, tensors);
     // An mbarrier's parity distinguishes only two consecutive phases. A ping-pong consumer that waited on a stage too
     // early could mistake an older phase for its own, so it first waits for the other consumer to issue its last step.
     if (PINGPONG && index >= clusters) {
-      pipeline.skip(step_count_of(index - clusters));
+      pipeline.skip(step_count_of(index - clusters, tensors));
       asm volatile("bar.sync %0, 256;" ::"r"(PINGPONG_BARRIERS + consumer) : "memory");
     }
     auto start_other_consumer = [&] {
-      if (PINGPONG && index + clusters < TILES) asm volatile("bar.arrive %0, 256;" ::"r"(PINGPONG_BARRIERS + !consumer) : "memory");
+      if (PINGPONG && index + clusters < tiles) asm volatile("bar.arrive %0, 256;" ::"r"(PINGPONG_BARRIERS + !consumer) : "memory");
     };
     if constexpr (PROMOTES) multiply_and_promote(acc, shared, pipeline, first_strip, step_count);
     else multiply(acc, shared, pipeline, first_strip, step_count, start_other_consumer);
@@ -138,13 +138,13 @@ INLINE void consume(unsigned shared, const Tensors& tensors, const TensorMap& ou
 #if CLUSTER_K == 1
     Accumulators& own = acc;
 #else
-    if (rows_of(0).m >= M) break;
+    if (rows_of(0).m >= ACTUAL_M(tensors)) break;
     OwnAccumulators own[STRIPS];
     reduce_across_cluster(own, acc, is_empty, shared + DSMEM_BUFFERS + warp * DSMEM_BUFFER_BYTES, shared + DSMEM_BARRIERS + 8 * warp);
 #endif
 #pragma unroll
     for (int strip = 0; strip < STRIPS; strip++)
-      if (M % (BLOCK_M * CLUSTER_M) == 0 || (rows_of(strip).m >= work.own.m && rows_of(strip).m < M))
+      if (M_MULTIPLE % (BLOCK_M * CLUSTER_M) == 0 || (rows_of(strip).m >= work.own.m && rows_of(strip).m < ACTUAL_M(tensors)))
         store_rows<STORE_COLUMNS>(own[strip], CLUSTER_K == 1 && is_empty, tensors, out, rows_of(strip), work.own.n,
                                   shared + STORE_BUFFERS + warp * 2 * STORE_BUFFER_BYTES, buffer_index);
     if (CLUSTER_K > 1) break;  // the DSMEM buffers are not reused, so the grid has one cluster for each tile
@@ -183,7 +183,7 @@ matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ MapsOf
 
   if (warp < 4) {
     if constexpr (REALLOCATES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x == 0) produce(shared, a, b, b_is_ready);
+    if (threadIdx.x == 0) produce(shared, a, b, tensors, b_is_ready);
   } else {
     if constexpr (REALLOCATES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     if constexpr (DEPENDENT_LAUNCH) pdl_wait();

@@ -12,7 +12,7 @@ template <int COLUMNS> INLINE void store_from_shared(unsigned buffer, const Tens
   for (int chunk = threadIdx.x % 32, i = 0; i < COLUMNS / 16; i++, chunk += 32) {
     const Index m = origin.m + chunk / (COLUMNS / 8), n = origin.n + chunk % (COLUMNS / 8) * 8;
     const uint4 words = *(const uint4*)__cvta_shared_to_generic(buffer + swizzle<2 * COLUMNS>(16 * chunk));
-    if (m < M && n < N && OUT_INSIDE(origin.batch, m, n)) *(uint4*)(tensors.out + OUT_OFFSET(origin.batch, m, n)) = words;
+    if (m < ACTUAL_M(tensors) && n < N && OUT_INSIDE(origin.batch, m, n)) *(uint4*)(tensors.out + OUT_OFFSET(origin.batch, m, n)) = words;
   }
 }
 
@@ -54,7 +54,7 @@ INLINE void store_rows(OwnAccumulators& acc, bool is_empty, const Tensors& tenso
           Real pair[2] = {(Real)value(2 * p), (Real)value(2 * p + 1)};
           const Accumulator seconds[2] = {second(2 * p), second(2 * p + 1)};
           // The store skips whatever lies outside the output, but the epilogue's loads do not, so they are clamped.
-          apply_epilogue(pair, tensors, origin.batch, M % 16 ? min(row_of(p), int(M) - 1) : row_of(p),
+          apply_epilogue(pair, tensors, origin.batch, M_MULTIPLE % 16 ? min(row_of(p), int(ACTUAL_M(tensors)) - 1) : row_of(p),
                          N % (TILE_N * CLUSTER_N) ? min(column_of(p), int(N) - 2) : column_of(p), seconds);
           packed[i] = narrow_pair<TypeOut>(pair[0], pair[1]);
         }

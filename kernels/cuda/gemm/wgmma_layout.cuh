@@ -13,7 +13,6 @@ constexpr int MULTICAST_SIZE = CLUSTER_M * CLUSTER_N, CLUSTER_SIZE = MULTICAST_S
 // so that one wgmma computes both products, and a thread finds an output's two in its own accumulators.
 constexpr int TILE_N = BLOCK_N / B_COUNT;
 constexpr int CLUSTER_ROWS = ceil_div(M, BLOCK_M * CLUSTER_M), CLUSTER_COLUMNS = ceil_div(N, TILE_N * CLUSTER_N);
-constexpr unsigned TILES = BATCH * CLUSTER_ROWS * CLUSTER_COLUMNS;
 constexpr int OWN_COLUMNS = TILE_N / CLUSTER_K;  // the columns of the tile that this block stores
 using AlongM = Peers<CLUSTER_M, 1, CLUSTER_SIZE>;
 using AlongN = Peers<CLUSTER_N, CLUSTER_M, CLUSTER_SIZE>;
@@ -67,17 +66,24 @@ struct Work { Origin start, own; };
 
 // TMA takes longer to zero-fill a row than to load one. A tile that would cross the edge is therefore shifted back
 // inside, where it overlaps its neighbour.
-template <Index SIZE, int TILE, int CLUSTERED, int MULTIPLE> INLINE int shifted_inside(int start) {
-  constexpr int LAST = ceil_div(SIZE, MULTIPLE) * MULTIPLE - TILE;
-  return SIZE % (TILE * CLUSTERED) && LAST >= 0 ? min(start, LAST) : start;
+template <int TILE, int CLUSTERED, int MULTIPLE> INLINE int shifted_inside(int start, unsigned size) {
+  const int last = (size + MULTIPLE - 1) / MULTIPLE * MULTIPLE - TILE;
+  return size % (TILE * CLUSTERED) && last >= 0 ? min(start, last) : start;
 }
 
-INLINE Work work_of(unsigned index) {
-  const Tile tile = tile_at<CLUSTER_ROWS, CLUSTER_COLUMNS, ceil_div(GROUP_M, CLUSTER_M)>(index);
+INLINE unsigned cluster_rows(const Tensors& tensors) {
+  return ((unsigned)ACTUAL_M(tensors) + BLOCK_M * CLUSTER_M - 1) / (BLOCK_M * CLUSTER_M);
+}
+
+INLINE unsigned tile_count(const Tensors& tensors) { return ACTUAL_BATCH(tensors) * cluster_rows(tensors) * CLUSTER_COLUMNS; }
+
+INLINE Work work_of(unsigned index, const Tensors& tensors) {
+  const Tile tile = tile_at<CLUSTER_ROWS, CLUSTER_COLUMNS, ceil_div(GROUP_M, CLUSTER_M)>(index, cluster_rows(tensors));
   const int m = (tile.row * CLUSTER_M + AlongM::index()) * BLOCK_M, n = (tile.column * CLUSTER_N + AlongN::index()) * TILE_N;
   // A shift is a multiple of what the epilogue stores at a time, and keeps an MN-major tile aligned to cache lines.
   constexpr int MULTIPLE_M = A_K_MAJOR ? 16 : 64, MULTIPLE_N = !B_K_MAJOR ? 64 : STORE_COLUMNS ? STORE_COLUMNS : 16;
-  return {{tile.batch, shifted_inside<M, BLOCK_M, CLUSTER_M, MULTIPLE_M>(m), shifted_inside<N, TILE_N, CLUSTER_N, MULTIPLE_N>(n)},
+  return {{tile.batch, shifted_inside<BLOCK_M, CLUSTER_M, MULTIPLE_M>(m, ACTUAL_M(tensors)),
+           shifted_inside<TILE_N, CLUSTER_N, MULTIPLE_N>(n, N)},
           {tile.batch, m, n}};
 }
 

@@ -62,8 +62,8 @@ INLINE void load_b(unsigned stage, const MapsOfB& b, unsigned full, Origin origi
 
 // Fills the pipeline with weights while the previous kernel is still running, so that memory does not idle between the
 // two. Only A has to wait for that kernel. Returns the number of steps that it has loaded.
-INLINE int load_b_before_waiting(unsigned shared, const TensorMap& a, const MapsOfB& b) {
-  const Origin origin = work_of(blockIdx.x / CLUSTER_SIZE).start;
+INLINE int load_b_before_waiting(unsigned shared, const TensorMap& a, const MapsOfB& b, const Tensors& tensors) {
+  const Origin origin = work_of(blockIdx.x / CLUSTER_SIZE, tensors).start;
   const KRange steps = own_k_range(origin.batch);
   const int count = min(EARLY_STAGES, int(steps.end - steps.first));
 #pragma unroll 1
@@ -79,15 +79,15 @@ INLINE int load_b_before_waiting(unsigned shared, const TensorMap& a, const Maps
   return count;
 }
 
-INLINE void produce(unsigned shared, const TensorMap& a, const MapsOfB& b, bool b_is_ready) {
+INLINE void produce(unsigned shared, const TensorMap& a, const MapsOfB& b, const Tensors& tensors, bool b_is_ready) {
   PipelineState pipeline;
   int loaded = 0;
   if constexpr (DEPENDENT_LAUNCH) {
-    if (b_is_ready) pipeline.skip(loaded = load_b_before_waiting(shared, a, b));
+    if (b_is_ready) pipeline.skip(loaded = load_b_before_waiting(shared, a, b, tensors));
     else pdl_wait();
   }
-  for (unsigned index = blockIdx.x / CLUSTER_SIZE; index < TILES; index += gridDim.x / CLUSTER_SIZE, loaded = 0) {
-    const Origin origin = work_of(index).start;
+  for (unsigned index = blockIdx.x / CLUSTER_SIZE; index < tile_count(tensors); index += gridDim.x / CLUSTER_SIZE, loaded = 0) {
+    const Origin origin = work_of(index, tensors).start;
     const KRange steps = own_k_range(origin.batch);
 #pragma unroll 1
     for (int step = steps.first + loaded; step < steps.end; step++, pipeline.advance()) {

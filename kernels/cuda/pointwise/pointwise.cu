@@ -17,7 +17,8 @@ static_assert(M == 1 && !READS_ANCHOR, "the rows are the batch, and every value 
 extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const Tensors tensors) {
   pdl_launch_dependents();
   if constexpr (!IS_COPY) pdl_wait();
-  if constexpr (VECTORS > 0) {
+  const Index rows = ACTUAL_BATCH(tensors);
+  if (VECTORS > 0 && (!SIZE_VARIES || (Count)blockIdx.x * THREADS * UNROLL < rows * VECTORS_PER_ROW)) {
     const Count first = (Count)blockIdx.x * THREADS * UNROLL + threadIdx.x;
     // If a thread stays in one column, the compiler loads an input that the rows share, such as a bias, only once.
     constexpr Count PER_ROW = VECTORS_PER_ROW + !VECTORS_PER_ROW;
@@ -26,13 +27,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const Tensors te
     Real values[UNROLL][VECTOR];
     // Clamping instead of branching lets every load be in flight before the first store.
 #pragma unroll
-    for (int u = 0; u < UNROLL; u++) apply_epilogue(values[u], tensors, min(row_of(u), BATCH - 1), 0, column_of(u));
+    for (int u = 0; u < UNROLL; u++) apply_epilogue(values[u], tensors, min(row_of(u), rows - 1), 0, column_of(u));
 #pragma unroll
     for (int u = 0; u < UNROLL; u++)
-      if (row_of(u) < BATCH) store_outputs(values[u], tensors, row_of(u), 0, column_of(u));
+      if (row_of(u) < rows) store_outputs(values[u], tensors, row_of(u), 0, column_of(u));
   }
   if constexpr (TAIL > 0) {
-    for (Index i = (Index)blockIdx.x * THREADS + threadIdx.x; i < BATCH * TAIL; i += (Index)gridDim.x * THREADS) {
+    for (Index i = (Index)blockIdx.x * THREADS + threadIdx.x; i < rows * TAIL; i += (Index)gridDim.x * THREADS) {
       const Real one[1] = {};
       store_with_epilogue(one, tensors, i / TAIL, 0, N - TAIL + i % TAIL);
     }

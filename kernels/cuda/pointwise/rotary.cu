@@ -32,11 +32,12 @@ template <long long STRIDE, int ALIGN, class Locator> INLINE void load_angles(Co
 }
 
 INLINE void turn(const Tensors& tensors, Index batch, Index first_m, Index pair) {
+  const Index last_m = ACTUAL_M(tensors) - 1;
   Columns cos, sin;
   Accumulator x[ROWS][2][VECTOR];
   // Clamping instead of branching lets every load be in flight before the first store.
 #pragma unroll
-  for (int i = 0; i < 2 * ROWS; i++) LOAD_OPERAND(A, x[i / 2][i % 2], batch, min(first_m + i / 2, M - 1), start_of(i % 2, pair), 0);
+  for (int i = 0; i < 2 * ROWS; i++) LOAD_OPERAND(A, x[i / 2][i % 2], batch, min(first_m + i / 2, last_m), start_of(i % 2, pair), 0);
   load_angles<COS_ALONG_N>(cos, pair, [&](Index n) { return tensors.COS_TENSOR + COS_OFFSET(batch, n); });
   load_angles<SIN_ALONG_N>(sin, pair, [&](Index n) { return tensors.SIN_TENSOR + SIN_OFFSET(batch, n); });
 #pragma unroll
@@ -57,7 +58,7 @@ INLINE void turn(const Tensors& tensors, Index batch, Index first_m, Index pair)
 INLINE void pass_through(const Tensors& tensors, Index batch, Index first_m, Index n) {
   Accumulator x[ROWS][VECTOR];
 #pragma unroll
-  for (int row = 0; row < ROWS; row++) LOAD_OPERAND(A, x[row], batch, min(first_m + row, M - 1), n, 0);
+  for (int row = 0; row < ROWS; row++) LOAD_OPERAND(A, x[row], batch, min(first_m + row, ACTUAL_M(tensors) - 1), n, 0);
 #pragma unroll
   for (int row = 0; row < ROWS; row++) store_with_epilogue(x[row], tensors, batch, first_m + row, n);
 }
@@ -66,13 +67,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) rotary(const Tensors tenso
   pdl_launch_dependents();
   const Count thread = (Count)blockIdx.x * THREADS + threadIdx.x, in_row = thread % PER_ROW, group = thread / PER_ROW;
   const Index batch = M_FIRST ? group / ROW_GROUPS : group % BATCH, first_m = (M_FIRST ? group % ROW_GROUPS : group / BATCH) * ROWS;
+  const bool is_real = group < BATCH * ROW_GROUPS && (!SIZE_VARIES || (batch < ACTUAL_BATCH(tensors) && first_m < ACTUAL_M(tensors)));
   // A small problem's time is its latency, so the angles start on their way from DRAM while the previous kernel runs.
-  if (BATCH * M <= 4096 && group < BATCH * ROW_GROUPS && in_row < TURNING) {
+  if (BATCH * M <= 4096 && is_real && in_row < TURNING) {
     prefetch_to_l2(tensors.COS_TENSOR + COS_OFFSET(batch, in_row * VECTOR * (TABLE_WIDTH / PAIRS)));
     prefetch_to_l2(tensors.SIN_TENSOR + SIN_OFFSET(batch, in_row * VECTOR * (TABLE_WIDTH / PAIRS)));
   }
   pdl_wait();
-  if (group >= BATCH * ROW_GROUPS) return;
+  if (!is_real) return;
   if (ROTARY_DIM == N || in_row < TURNING) turn(tensors, batch, first_m, in_row * VECTOR);
   else pass_through(tensors, batch, first_m, in_row * VECTOR + PAIRS);
 }

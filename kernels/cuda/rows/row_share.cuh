@@ -2,7 +2,7 @@
 #pragma once
 #include "pieces.cuh"
 
-constexpr Index ROWS = REDUCES_N ? M : N, LENGTH = REDUCES_N ? N : M;
+constexpr Index LENGTH = REDUCES_N ? N : M;
 constexpr int WIDTH = REDUCES_N ? 1 : VECTOR;  // the rows of one thread
 constexpr int GROUPS = THREADS / LANES;        // a group is the LANES threads of a block that have the same rows
 // A group has LANES_IN_WARP threads in each of WARPS warps, and they are LANE_STRIDE apart.
@@ -39,8 +39,8 @@ struct Share {
   Index row, first, head;
   bool is_real;  // a thread past the last row repeats that row, because the shuffles need the whole warp
 
-  INLINE Share(Index wanted_row, Index first) : row(min(wanted_row, ROWS - WIDTH)), first(first), head(0) {
-    is_real = ROWS % (GROUPS * WIDTH) == 0 || wanted_row < ROWS;
+  INLINE Share(Index wanted_row, Index first, Index rows) : row(min(wanted_row, rows - WIDTH)), first(first), head(0) {
+    is_real = (REDUCES_N ? M_MULTIPLE : N) % (GROUPS * WIDTH) == 0 || wanted_row < rows;
 #if PEELS
     head = -ROW_START(row) & (VECTOR - 1);
 #endif

@@ -180,7 +180,9 @@ rows(const Tensors tensors, Parts<SPLIT>* workspace) {
   // With one output for each row, the FINAL launch needs only one block for each.
   constexpr int BLOCKS_PER_ROW = PASS == FINAL && !NORMALISES ? 1 : SPLIT;
   const Index slab = blockIdx.x / BLOCKS_PER_ROW, split = blockIdx.x % BLOCKS_PER_ROW;
-  const Share share((slab * GROUPS + group_index()) * WIDTH, split * LANES + lane_index());
+  const Index row_count = REDUCES_N ? ACTUAL_M(tensors) : N;
+  if (SIZE_VARIES && slab * GROUPS * WIDTH >= row_count) return;
+  const Share share((slab * GROUPS + group_index()) * WIDTH, split * LANES + lane_index(), row_count);
   Round<true> last(share, EARLY_ROUNDS);
   Statistics statistics[WIDTH];
 #if USES_CLUSTER

@@ -14,7 +14,7 @@ class AttentionSolver(ShippedSolver):
 
 def tensors_of(attention: AttentionDescriptor, params: InvokeParams) -> bytes:
     """The `Tensors` struct of problem.h."""
-    return attention.pack_tensors(params.inputs, params.outputs[0])
+    return attention.pack_tensors(params.inputs, params.outputs[0], params.actual_size)
 
 
 def tensor_core_refusal(attention: AttentionDescriptor) -> str | None:

@@ -72,7 +72,10 @@ class GemmSolver(ShippedSolver):
         return super().refusal(problem, device) or self.why_not_packed(problem, device)
 
     def why_not_packed(self, problem: Problem, device: Device) -> str | None:
-        return self.why_not(self.packed(problem, device).gemm, device)
+        packed = self.packed(problem, device)
+        if any(each.varying and not each.varying_axis for each in (packed.gemm, *packed.copies)):
+            return "its copies would not keep the axis that varies outermost"
+        return self.why_not(packed.gemm, device)
 
     def space(self, problem: Problem, device: Device) -> Space:
         return self.space_of(self.packed(problem, device).gemm, device)
@@ -134,6 +137,8 @@ class GemmSolver(ShippedSolver):
 
     def split_knob(self, gemm: GemmDescriptor, values: tuple[int, ...], least_depth: int) -> Knob:
         useful = [value for value in values if value == 1 or value * least_depth <= gemm.k]
+        if gemm.varying_axis == "batch":  # the splits would come before it
+            values, useful = (1,), [1]
         return self.knob("split_k", values, "Parts that K is cut into, and summed from", choices=useful)
 
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import Error
+from workbench.core.units import ceil_div
 from workbench.engines.base import Function, Launch
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
 from workbench.lowering.codegen import specialised_source
 from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.registry import descriptor_of
-from workbench.lowering.tma import BOX_BYTES, step_of, tiled_map, tma_load_plan
+from workbench.lowering.tma import BOX_BYTES, step_of, tiled_map, tma_load_plan, with_rows
 from workbench.solvers.base import InvokeParams, Invoker, Solution
 from workbench.solvers.gemm import common, tensor_cores, wgmma_costs
 from workbench.solvers.gemm.common import GemmSolver, Settings
@@ -162,27 +163,28 @@ class CudaWgmma(GemmSolver):
         defines |= {"STREAMS_B": int(streams_b)}
         defines |= {"STORES_BY_TMA": int(stores_by_tma), "OUT_OUTER_STRIDE": out_stride}
         cluster, threads = cluster_m * cluster_n * cluster_k, 128 * (layout["CONSUMERS"] + 1)
-        tiles = common.tile_count(gemm, block_m * cluster_m, block_n * cluster_n)
+        columns = ceil_div(gemm.b_columns, block_n * cluster_n)
 
         def factory(kernels: Sequence[Function]) -> Invoker:
             resident = device.sm_count // cluster
             # A cluster must fit within one GPC, and GPCs have different numbers of SMs from card to card.
             if cluster > 2:
                 resident = max(kernels[0].most_clusters(cluster, threads, shared), 1)
-            grid = (cluster * (tiles if cluster_k > 1 else min(tiles, resident)),)
-            geometry: dict[str, Any] = {"grid": grid, "block": (threads,), "shared": shared}
-            apart = geometry | {"shared": shared_for_one_block_each(shared, grid[0], cluster, device)}
 
             def launches(params: InvokeParams) -> list[Launch]:
-                a, *bs = gemm.factors
+                (a, *bs), size = gemm.factors, params.actual_size
+                rows = gemm.actual("m", size)
+                tiles = gemm.actual("batch", size) * ceil_div(rows, block_m * cluster_m) * columns
+                blocks = cluster * (tiles if cluster_k > 1 else min(tiles, resident))
                 maps = (
-                    map_a.encode(pointer_to(a, params)),
+                    with_rows(map_a, rows, gemm).encode(pointer_to(a, params)),
                     b"".join(map_b.encode(pointer_to(b, params)) for b in bs),
-                    map_out.encode(pointer_to(out, params)) if map_out else bytes(128),
+                    with_rows(map_out, rows, gemm).encode(pointer_to(out, params)) if map_out else bytes(128),
                 )
                 arguments = (*maps, pack_tensors(gemm, params), np.bool_(common.b_is_ready(gemm, params)))
                 early = is_dependent and (follows_copies or params.dependent_launch)
-                sizes = apart if early and streams_b else geometry
+                apart = early and streams_b and shared_for_one_block_each(shared, blocks, cluster, device)
+                sizes: dict[str, Any] = {"grid": (blocks,), "block": (threads,), "shared": apart or shared}
                 return [kernels[0].bind(*arguments, stream=params.stream, dependent_launch=early, **sizes)]
 
             return Invoker(launches)

@@ -45,6 +45,8 @@ def refusal(gemm: GemmDescriptor, *, has_fp8: bool) -> str | None:
             return (
                 f"it copies 16 bytes at a time, and input {operand.name[1:]}'s {lines} not multiples of that"
             )
+        if gemm.varying in gemm.lines(index):
+            return f"input {operand.name[1:]} has a size that varies, so it must be contiguous along K"
         if a not in HALVES and not gemm.is_k_major(index):
             return f"input {operand.name[1:]} is {operand.dtype}, so it must be contiguous along K"
     return None

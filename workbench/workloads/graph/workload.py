@@ -39,6 +39,7 @@ class GraphWorkload(Workload):
         self.leaves_state = not type(problem.op).__module__.startswith("workbench.")
         self.is_plain_copy = not problem.steps and problem.inputs == problem.outputs
         self.has_views = any(spec.is_view for spec in (*problem.inputs, *problem.outputs))
+        self.has_varying_size = problem.varying_axis is not None
 
     def columns(self, reference_config: str | None = None) -> Row:
         # Each sweep draws new inputs, and a verdict is taken to hold for any, so no data is hashed.
@@ -63,8 +64,12 @@ class GraphWorkload(Workload):
 
 
 class GraphProgram(Program):
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self.name, stages = copy.copy(graph), graph.name, fuse(graph)
+    def __init__(self, graph: Graph, stages: Sequence[Stage] | None = None) -> None:
+        self._graph, self.name, stages = (
+            copy.copy(graph),
+            graph.name,
+            fuse(graph) if stages is None else stages,
+        )
         # The user may go on adding to the graph, and a plan is saved as it was made.
         self._graph.nodes, self._graph.outputs = dict(graph.nodes), dict(graph.outputs)
         workloads = {stage.problem: GraphWorkload(stage.problem) for stage in stages}
@@ -79,14 +84,14 @@ class GraphProgram(Program):
 
     def ports(self) -> dict[str, Port]:
         inputs, outputs = self._graph.inputs, self._graph.outputs
-        ports = {name: _port(name, tensor.spec, is_output=False) for name, tensor in inputs.items()}
+        ports = {name: port_for(name, tensor.spec, is_output=False) for name, tensor in inputs.items()}
         for workload, sources, targets in self.steps:
             (source, *_), (whole, start) = sources, as_part(targets[0])
             if workload.is_plain_copy and source in inputs and isinstance(whole, str):
                 ports[str(source)] = replace(ports[str(source)], copied_to=(whole, start))
         for name, longest in self._longest.items():
             ports[name] = replace(ports[name], limits=Limits(0, longest, "the lengths of sequences"))
-        return ports | {name: _port(name, output.spec, is_output=True) for name, output in outputs.items()}
+        return ports | {name: port_for(name, output.spec, is_output=True) for name, output in outputs.items()}
 
     def graph_json(self) -> str:
         return self._graph.to_json()
@@ -103,7 +108,7 @@ def _length_limits(graph: Graph, stages: Sequence[Stage]) -> dict[str, int]:
     return limits
 
 
-def _port(name: str, spec: TensorSpec, *, is_output: bool) -> Port:
+def port_for(name: str, spec: TensorSpec, *, is_output: bool) -> Port:
     limits = (
         Limits(*INTEGERS[spec.dtype], "4-bit values, one in each byte") if spec.dtype in NIBBLES else None
     )
