@@ -384,3 +384,28 @@ def test_on_a_busy_cpu_the_fastest_turn_counts_and_a_note_says_so(share, time_us
     monkeypatch.setattr(stopwatch.Stopwatch, "_device_us", lambda *_: next(times))
     record = wb.profile_model(*linear())
     assert record.parts[0].pytorch_us == time_us and ("kept the CPU busy" in str(record)) == (share < 1)
+
+
+def test_a_model_that_wins_only_in_a_cuda_graph_runs_the_original_outside_one(
+    engine, verdicts, launched, monkeypatch, tmp_path
+):
+    timings = [Timing("original", 30, 20), Timing("inductor", 40, 15), Timing("tuned", 50, 10)]
+    monkeypatch.setattr(stopwatch.Stopwatch, "models", lambda *_: timings)
+    model, x = (each.to(engine) for each in linear())
+    tuned = tune(model, x)
+    assert tuned.speedup == 1.5 and "only in a CUDA graph" in str(tuned)
+    tuned.save(tmp_path / "choices.json")
+    for each in (tuned.model, wb.TunedModel.load(tmp_path / "choices.json", model).model):
+        each(x)
+        launched.clear()
+        assert torch.equal(each(x), model(x)) and not launched
+        if engine == "cuda":
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                y = each(x)
+            graph.replay()
+        else:
+            with monkeypatch.context() as patch:
+                patch.setattr("workbench.models.running.twin._is_capturing", lambda: True)
+                y = each(x)
+        assert len(launched) == 1
+        torch.testing.assert_close(y, model(x))

@@ -81,6 +81,13 @@ class ModelRecord:
         return bool(self.timings) and all(each.graph_us for each in self.timings)
 
     @property
+    def is_host_bound(self) -> bool:
+        """Whether the chosen model wins only in a CUDA graph."""
+        called = {each.contender: each.called_us for each in self.timings}
+        has_won = self.chosen != "original" and self.is_timed_in_graphs
+        return has_won and called.get(self.chosen, 0) >= called.get("original", _LARGEST_NUMBER)
+
+    @property
     def speedup(self) -> float:
         """Over the faster of the original and `torch.compile`, so 1 unless our kernels run."""
         times = self.times_us

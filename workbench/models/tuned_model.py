@@ -73,7 +73,8 @@ class TunedModel:
         backend = partial(
             compile_with, Choices(None if history is False else History(history).folder, record)
         )
-        return TunedModel(compiled_twin(model, record.inputs, backend, backend), record)
+        twin = compiled_twin(model, record.inputs, backend, backend, is_host_bound=record.is_host_bound)
+        return TunedModel(twin, record)
 
 
 def tune_model(

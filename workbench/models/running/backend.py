@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from torch._inductor.compile_fx import compile_fx
 from torch.fx import GraphModule
 
 from workbench.core.errors import Error, unknown
 from workbench.history.history import History
 from workbench.models.aten.nodes import layer_of
 from workbench.models.record import ModelRecord
-from workbench.models.running.capture import Capture, why_failed
+from workbench.models.running.capture import Capture, compile_fx, why_failed
 from workbench.models.running.choices import Choices
 from workbench.plans.choosing import Decision
 
@@ -52,11 +51,11 @@ def compile_with(
             capture.inner = capture.compiled(chosen)
     except Exception as error:  # PyTorch may fail in any way, and its own route must then still be tried
         explain(f"PyTorch runs a whole graph. {why_failed(error)}")
-        return compile_fx(graph, list(example_inputs))
+        return compile_fx(graph, example_inputs)
     for part in capture.parts:
         decision, name = decisions[part.key], layer_of(part.nodes[0]) or part.nodes[0].name
         who = f"PyTorch. {decision}" if isinstance(decision, str) else decision.search_space.solver.id
         explain(f"{name} ({part.operation}): {who}")
     for (target, reason), count in Counter((node.target, why) for node, why in capture.left.items()).items():
         explain(f"{count} × {target}: PyTorch. {reason}")
-    return capture.call if chosen else compile_fx(graph, list(example_inputs))
+    return capture.call if chosen else compile_fx(graph, example_inputs)

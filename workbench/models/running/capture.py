@@ -1,12 +1,12 @@
 """One graph that Dynamo hands to a back end."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
-from torch._inductor.compile_fx import compile_fx
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
@@ -15,7 +15,7 @@ from workbench.models.aten.fused_layers import DECOMPOSITIONS, with_batches_firs
 from workbench.models.aten.nodes import is_training, value_of
 from workbench.models.aten.normalising import normalise
 from workbench.models.aten.parts import Part, cut
-from workbench.models.running.rewriting import rewritten
+from workbench.models.running.rewriting import needs_inductor, rewritten
 from workbench.plans.choosing import Decision
 
 TRAINING = "The model is in training mode. Call model.eval() first."
@@ -60,17 +60,31 @@ class Capture:
 
     def compiled(self, chosen: Mapping[Part, Decision]) -> Callable[..., Any]:
         """An `inner` that runs these parts on our kernels, and the rest through Inductor."""
-        return by_inductor(self.rewritten(chosen), self._inputs)
+        module = self.rewritten(chosen)
+        return by_inductor(module, self._inputs) if needs_inductor(module) else partial(_as_it_is, module)
 
     def _keep(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         self.module, self._inputs, self.inner = module, list(inputs), module
         return make_boxed_func(lambda *arguments: self.inner(*arguments))
 
 
+def compile_fx(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    """What `torch.compile` does by default. Inductor takes a second to import, and may not be needed."""
+    from torch._inductor import compile_fx as inductor
+
+    return inductor.compile_fx(module, list(inputs))
+
+
 def by_inductor(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
     """Compiles an ATen graph on its own, even in the middle of another compile. Its casts are explicit."""
     with torch._guards.tracing(None), torch._C._DisableAutocast(), torch.no_grad():
-        return compile_fx(module, list(inputs))
+        return compile_fx(module, inputs)
+
+
+def _as_it_is(module: GraphModule, *arguments: Any) -> Any:
+    # Like Inductor's results, these must have no `_base`, for which the next graph would be compiled again.
+    with torch._C._AutoDispatchBelowADInplaceOrView():
+        return module.forward(*arguments)
 
 
 def _refuse_gradients(module: GraphModule, inputs: Sequence[Any]) -> None:

@@ -4,8 +4,8 @@ They are worked out on every call, so no copy of a parameter can go stale. All o
 few launches, where Inductor would make one for each.
 """
 
+import operator
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 
 import torch
 from torch.fx import Graph, Node
@@ -47,10 +47,9 @@ def fold_in(graph: Graph, batchnorms: Sequence[Node], copies: Mapping[Node, Node
         rows = graph.call_function(_FOLD, (parameters, eps))
         for index in (0, 1):
             row = graph.call_function(aten.select.int, (rows, 0, index))
-            for node, end in zip(nodes, accumulate(map(_channels, nodes)), strict=True):
-                folded[Folded(node, index)] = graph.call_function(
-                    aten.slice.Tensor, (row, 0, end - _channels(node), end)
-                )
+            pieces = graph.call_function(aten.split_with_sizes.default, (row, list(map(_channels, nodes))))
+            for position, node in enumerate(nodes):
+                folded[Folded(node, index)] = graph.call_function(operator.getitem, (pieces, position))
     return folded
 
 

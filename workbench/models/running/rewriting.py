@@ -6,7 +6,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from workbench.engines.compiling import compile_all
 from workbench.models.aten.builder import Folded
-from workbench.models.aten.nodes import source_of
+from workbench.models.aten.nodes import is_view, source_of
 from workbench.models.aten.parts import Part
 from workbench.models.running.folding import fold_in
 from workbench.models.running.operator import register, run
@@ -42,6 +42,14 @@ def rewritten(module: GraphModule, chosen: Mapping[Part, Decision], weights: Col
     graph.eliminate_dead_code()
     result.recompile()
     return result
+
+
+def needs_inductor(module: GraphModule) -> bool:
+    """Whether a rewritten graph holds more than our operations and views."""
+    calls = (node for node in module.graph.nodes if node.op == "call_function")
+    return not all(
+        is_view(node) or getattr(node.target, "namespace", None) == run.namespace for node in calls
+    )
 
 
 def _downstream(starts: Collection[Node], graph: Graph) -> set[Node]:

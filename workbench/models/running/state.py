@@ -1,26 +1,30 @@
 """Finds the tensors inside a model's inputs and results, such as those of a KV cache."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 import torch
 
+_LEAVES = (torch.Tensor, int, float, str, type(None), ModuleType)
 
-def reachable(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
-    """The value, and all that it holds in containers and attributes, each once."""
-    seen = set() if seen is None else seen
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    yield value
-    if isinstance(value, Mapping | list | tuple):
-        held = list(value.values() if isinstance(value, Mapping) else value)
-    else:
-        is_opaque = callable(value) or isinstance(value, torch.Tensor | ModuleType)
-        held = [] if is_opaque or not hasattr(value, "__dict__") else [vars(value)]
-    for each in held:
-        yield from reachable(each, seen)
+
+def reachable(value: Any) -> list[Any]:
+    """The value, and all that it holds in containers and attributes, each once. Every tuned call runs it."""
+    found, waiting = {}, [value]
+    while waiting:
+        if id(each := waiting.pop()) in found:
+            continue
+        found[id(each)] = each
+        if isinstance(each, _LEAVES):
+            continue
+        if isinstance(each, (list, tuple)):
+            waiting += each[::-1]
+        elif isinstance(each, (dict, Mapping)):
+            waiting += list(each.values())[::-1]
+        elif not callable(each) and hasattr(each, "__dict__"):
+            waiting.append(vars(each))
+    return list(found.values())
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

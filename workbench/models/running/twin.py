@@ -15,16 +15,24 @@ from workbench.models.running.state import reachable
 _numbers = itertools.count()
 # After a graph break Dynamo compiles the class's own code, for which the graphs of all twins count together.
 _GRAPHS_PER_TWIN = 4
+_HOST_BOUND = "_workbench_is_host_bound"  # of the twin's class, as its instance has no attributes of its own
 
 
 def compiled_twin(
-    model: torch.nn.Module, shapes: list[list[int]], backend: Callable[..., Any], fallback: Callable[..., Any]
+    model: torch.nn.Module,
+    shapes: list[list[int]],
+    backend: Callable[..., Any],
+    fallback: Callable[..., Any],
+    *,
+    is_host_bound: bool = False,
 ) -> torch.nn.Module:
     """It is an instance of the model's class, and shares its parameters, buffers, hooks and mode.
 
     Inputs of these shapes go to `backend`, if they hold the same Python numbers as the first such call.
     Others go to `fallback`, where PyTorch may make one graph for sizes and numbers that vary. Dynamo would
     otherwise take that graph for these inputs too.
+
+    If it `is_host_bound`, plain calls run the original's code, and only a CUDA graph gets the compiled one.
 
     Compiled code cannot be pickled, so a pickle holds the original class.
     """
@@ -37,6 +45,7 @@ def compiled_twin(
 
     shapes = sorted(shapes)  # keywords may come in any order
     first: dict[str, set[float]] = {}
+    compiled_modes: set[tuple[bool, ...]] = set()
 
     def is_like_example(held: list[Any]) -> bool:
         if sorted(list(each.shape) for each in held if isinstance(each, torch.Tensor)) != shapes:
@@ -44,11 +53,23 @@ def compiled_twin(
         numbers = {each for each in held if type(each) in (int, float)}
         return first.setdefault("numbers", numbers) == numbers
 
+    def for_graphs(*args: Any, **kwargs: Any) -> Any:
+        if _is_capturing():
+            with torch.compiler.set_stance("eager_on_recompile"):  # compiling would break the capture
+                return tuned(*args, **kwargs)
+        # The first call in each mode compiles it, ready for a capture.
+        mode = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.is_autocast_enabled()
+        is_first = mode not in compiled_modes
+        compiled_modes.add(mode)
+        return (tuned if is_first else kind.forward)(*args, **kwargs)
+
     @functools.wraps(kind.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return kind.forward(self, *args, **kwargs)
-        compiled = tuned if is_like_example(list(reachable((args, kwargs)))) else general
+        compiled = tuned if is_like_example(reachable((args, kwargs))) else general
+        if compiled is tuned and getattr(type(self), _HOST_BOUND):
+            compiled = for_graphs
         revert = configure()
         try:
             return compiled(self, *args, **kwargs)
@@ -64,10 +85,19 @@ def compiled_twin(
         return other
 
     members = {"forward": forward, "__module__": kind.__module__, "__reduce_ex__": as_original}
+    members[_HOST_BOUND] = is_host_bound
     members["__deepcopy__"] = getattr(kind, "__deepcopy__", deep_copy)
     twin: torch.nn.Module = object.__new__(type(kind.__name__, (kind,), members))
     object.__setattr__(twin, "__dict__", vars(model))
     return twin
+
+
+def mark_host_bound(twin: torch.nn.Module) -> None:
+    setattr(type(twin), _HOST_BOUND, True)
+
+
+def _is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def _entry_to(kind: type[torch.nn.Module], number: int) -> Callable[..., Any]:

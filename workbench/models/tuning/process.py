@@ -21,7 +21,7 @@ from workbench.models.running.backend import compile_with
 from workbench.models.running.capture import TRAINING, why_failed
 from workbench.models.running.choices import Choices, task_of
 from workbench.models.running.state import shapes_in, tensors_in
-from workbench.models.running.twin import compiled_twin
+from workbench.models.running.twin import compiled_twin, mark_host_bound
 from workbench.models.tuning.checking import disagreement
 from workbench.models.tuning.contest import Contest
 from workbench.models.tuning.example import Example
@@ -33,7 +33,10 @@ from workbench.models.tuning.sweeping import Sweeps, compiling_guesses
 from workbench.workloads.search_spaces import without_empty
 
 _SOLVERS_TRIED = 2  # the others are fallbacks, which are far slower
-_HOST_BOUND = "Our kernels won in a CUDA graph, but as called the model was slower than the original."
+_HOST_BOUND = (
+    "It wins only in a CUDA graph, as the host cannot launch its kernels fast enough. Outside a capture, "
+    "calls like the example run the original's code."
+)
 _BUSY = (
     "These times are unreliable: other programs kept the CPU busy, which slows PyTorch's threads more than "
     "ours. Tune again when the machine is quiet."
@@ -222,20 +225,21 @@ class ModelTuning:
         if lineup.decisions:
             models["tuned"] = self._lineups.model(lineup)
         self.record.timings = self._stopwatch.models(models, self._example)
-        called, times = {each.contender: each.called_us for each in self.record.timings}, self.record.times_us
+        times = self.record.times_us
 
         def wins(name: Contender) -> bool:
             rivals = names[: names.index(name)]
-            is_fastest = name in times and all(times[name] * _LEAST_GAIN < times[rival] for rival in rivals)
-            return is_fastest and called[name] < called["original"]
+            return name in times and all(times[name] * _LEAST_GAIN < times[rival] for rival in rivals)
 
         self._lineups.install(lineup if wins("tuned") else Lineup())
         if wins("tuned"):
-            return self._keep("tuned", None)
-        if "tuned" in times:
-            is_host_bound = times["tuned"] == min(times.values()) and called["tuned"] >= called["original"]
-            fault = _HOST_BOUND if is_host_bound else "The model as a whole was not faster with our kernels."
-        self._keep("inductor" if wins("inductor") else "original", fault)
+            self._keep("tuned", None)
+        else:
+            loss = "The model as a whole was not faster with our kernels." if "tuned" in times else fault
+            self._keep("inductor" if wins("inductor") else "original", loss)
+        if self.record.is_host_bound:
+            mark_host_bound(self._twin)
+            self.record.notes.append(_HOST_BOUND)
 
     def _best_lineup(self) -> tuple[Lineup, str | None]:
         """With why the parts' winners cannot be used, if so."""

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._inductor.compile_fx import compile_fx
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._pytree import tree_map_only
 
 from workbench.models.aten.parts import Part
-from workbench.models.running.capture import Capture, why_failed
+from workbench.models.running.capture import Capture, compile_fx, why_failed
 
 
 @dataclass
@@ -47,10 +46,10 @@ class Recorder:
             capture = Capture(graph, example_inputs)
         except Exception as error:  # PyTorch may fail in any way, and its own route must then still be tried
             self.refusals.append(why_failed(error))
-            return compile_fx(graph, list(example_inputs))
+            return compile_fx(graph, example_inputs)
         # A sampler holds its last inputs and results, so none is kept.
         capture.inner = lambda *arguments: _Sampler(capture, self.samples).run(*arguments)
-        self.switches.append(Switch(compile_fx(graph, list(example_inputs)), capture))
+        self.switches.append(Switch(compile_fx(graph, example_inputs), capture))
         return self.switches[-1]
 
 
