@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 import workbench as wb
 from workbench.graph.fusion import problems_of
 from workbench.graph.varying.ranges import capacities
+from workbench.panels.editor.draft import Draft
+from workbench.panels.state.reproduce import graph_python
 from workbench.tensors.dims import factors_of, product, resolved
 
 N, B = wb.Dim("n", 8), wb.Dim("b", 8)
@@ -39,6 +41,17 @@ def test_only_a_graph_with_dims_needs_the_second_version_of_the_format():
     assert json.loads(layer(2, 3).to_json())["version"] == 1
     assert json.loads(FIXTURE.read_text())["version"] == 2
     assert wb.Graph.load(FIXTURE).to_json() == layer(B, N).to_json()
+
+
+def test_the_panel_keeps_dims_in_its_fields_and_in_the_python_that_it_writes():
+    g = layer(B, N)
+    g.output("strided", g.tensor("n", (2 * N,), strides=(1,)), strides=(1,))
+    draft, names = Draft.of(g), {"wb": wb}
+    assert draft.nodes[0].attributes["shape"] == "b<=8, n<=8, 4"
+    assert draft.build().graph.to_json() == g.to_json()
+    assert "tokens<=64" in draft.set(0, "shape", "b<=8, n, 4").build().errors[0]
+    exec(graph_python(g), names)
+    assert names["g"].to_json() == g.to_json()
 
 
 def test_strides_that_are_dense_at_the_maximum_are_kept():

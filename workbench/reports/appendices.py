@@ -6,14 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from workbench.core.errors import Error
-from workbench.graph.fusion import problems_of
 from workbench.graph.graph import Graph
 from workbench.history.store.code import TrialCode
 from workbench.history.store.schema import Row
 from workbench.history.text import counted, some
 from workbench.reports.answers import Answer
 from workbench.space.knobs import config_of, format_config
-from workbench.workloads.registry import stored_workload
+from workbench.workloads.registry import program_of, stored_workload
 
 FindObject = Callable[[str], str | None]
 
@@ -150,7 +149,7 @@ def _facts(rows: Sequence[Row]) -> dict[str, str]:
 @functools.lru_cache(maxsize=8)
 def _problem_count(graph: str | None) -> int:
     try:
-        return len(problems_of(Graph.from_json(graph))) if graph else 0
+        return len(program_of(Graph.from_json(graph)).workloads) if graph else 0
     except Error:
         return 0
 

@@ -175,7 +175,7 @@ struct Consumer {
     for (unsigned round = 1;; round++) {
 #pragma unroll 1
       for (int step = 1; step < work.steps; step++) advance(work, step, step == 1, [] {});
-      if (tile_of_round(round) >= tile_count(tensors)) break;
+      if (tile_of_round(round) >= TILES(tensors)) break;
       const Work next = work_of(tile_of_round(round), tensors);
       const Softmax finished = softmax;
       softmax = {};
@@ -201,7 +201,7 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
   // The shuffle tells the compiler that the value is the same across the warp.
   const int warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
   const bool leads_warp = threadIdx.x % 32 == 0;
-  if (SIZE_VARIES && tile_of_round(0) >= tile_count(tensors)) return;
+  if (SIZE_VARIES && tile_of_round(0) >= TILES(tensors)) return;
 
   if (leads_warp && warp < 4) {
     if (warp == 0) tma_prefetch_map(q), QueryRing::initialise(shared, 4);

@@ -5,7 +5,7 @@
 
 INLINE void produce_queries(unsigned shared, const TensorMap& map, const Tensors& tensors) {
   QueryRing ring;
-  for (unsigned round = 0; tile_of_round(round) < tile_count(tensors); round++) {
+  for (unsigned round = 0; tile_of_round(round) < TILES(tensors); round++) {
     const Work work = work_of(tile_of_round(round), tensors);
     // With one stage, the load can start only a step before its tile does, which is too late to hide DRAM's latency.
     if (QUERY_STAGES == 1 && !Q_IN_REGISTERS && round > 0)
@@ -27,7 +27,7 @@ INLINE void produce_queries(unsigned shared, const TensorMap& map, const Tensors
 template <class TileRing> INLINE void produce_keys_or_values(unsigned shared, const TensorMap& map, const Tensors& tensors) {
   const int share = Cluster::index() * (BLOCK_N / CLUSTER);
   TileRing ring;
-  for (unsigned round = 0; tile_of_round(round) < tile_count(tensors); round++) {
+  for (unsigned round = 0; tile_of_round(round) < TILES(tensors); round++) {
     const Work work = work_of(tile_of_round(round), tensors);
 #pragma unroll 1
     for (int step = 0; step < work.steps; step++, ring.advance()) {

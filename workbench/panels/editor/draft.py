@@ -14,6 +14,7 @@ from workbench.core.errors import Error
 from workbench.graph.graph import Graph, Tensor
 from workbench.ops.base import Inferred, Op
 from workbench.ops.registry import find_op
+from workbench.tensors.dims import Dim, Size, Varying, dims_in, product
 from workbench.tensors.specs import TensorSpec, row_major
 
 OUTPUT = "output"
@@ -81,7 +82,7 @@ class Draft:
             ]
             operands += [None] * (len(tensor.definition.operands) - len(operands))
             attributes = {name: spell(value) for name, value in tensor.attributes.items()}
-            if not operands and tensor.layout == row_major(len(tensor.shape)):
+            if not operands and attributes["layout"] == row_major(len(tensor.shape)):
                 del attributes["layout"]  # so that it still fits after a change of rank
             nodes.append(Node(tensor.name, tensor.op, tuple(operands), attributes).with_a_free_port())
         for name, output in graph.outputs.items():
@@ -93,8 +94,8 @@ class Draft:
             attributes = {
                 key: getattr(spec, key) for key, value in usual.items() if getattr(spec, key) != value
             }
-            if spec.is_view:
-                attributes["strides"] = spell(spec.strides)
+            if output.strides:
+                attributes["strides"] = spell(output.strides)
             nodes.append(Node(name, OUTPUT, (ids[tensor.name],), attributes))
         return Draft(graph.name, dict(enumerate(nodes)))
 
@@ -166,10 +167,10 @@ class Draft:
                 attributes = {name: parse(text) for name, text in node.attributes.items()}
                 if node.op == OUTPUT:
                     graph.output(node.name, values[0], **attributes)
-                    specs[id] = graph.outputs[node.name].spec
+                    specs[id] = replace(graph.outputs[node.name].spec, shape=values[0].shape)
                 else:
                     tensors[id] = graph.node(node.op, *values, name=node.name, **attributes)
-                    specs[id] = tensors[id].spec
+                    specs[id] = replace(tensors[id].spec, shape=tensors[id].shape)
             except Error as error:  # it is shown on its node, so it need not name that
                 errors[id] = re.sub(r"^(Node .*?\)|Output .*?['\"]): ", "", str(error), flags=re.DOTALL)
         return Built(graph, specs, errors)
@@ -183,13 +184,20 @@ def operation_of(op: str) -> Op:
 
 
 def spell(value: Any) -> str:
+    if isinstance(value, Varying):
+        return "*".join(f"{f}<={f.max}" if isinstance(f, Dim) else str(f) for f in value.factors)
+    if dims_in(value):
+        return ", ".join(map(spell, value))
     if isinstance(value, tuple) and value:
         return str(value)[1:-1]
     return "" if value is None else str(value)
 
 
 def parse(text: str) -> Any:
-    """A number, a flag, sizes such as `64, 32` or `64x32`, or else the text itself."""
+    """A number, a flag, sizes such as `64, 32`, `64x32` or `tokens<=64, 32`, or else the text itself."""
+    if "<=" in text:
+        sizes = [product(map(_parse_factor, size.split("*"))) for size in text.rstrip(", ").split(",")]
+        return tuple(sizes) if "," in text else sizes[0]
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     is_sizes = re.fullmatch(r"-?\d+(\s*[x× ]\s*-?\d+)+", text)
@@ -198,6 +206,12 @@ def parse(text: str) -> Any:
     except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
         return text
     return value if isinstance(value, int | float | str | tuple | list) else text
+
+
+def _parse_factor(text: str) -> Size:
+    if not (match := re.fullmatch(r"\s*(?:(\w+)\s*<=\s*)?(-?\d{1,18})\s*", text)):
+        raise Error(f"A size is a number, or a Dim with its maximum, as in tokens<=64, not {text.strip()!r}.")
+    return Dim(match[1], int(match[2])) if match[1] else int(match[2])
 
 
 def _given_operands(node: Node) -> list[int | str]:

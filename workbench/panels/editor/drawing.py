@@ -9,6 +9,7 @@ from workbench.core.errors import Error
 from workbench.graph.graph import Graph
 from workbench.panels.editor.draft import OUTPUT, SPLIT, Built, Draft, Operand
 from workbench.panels.editor.layout import GAP, Place, arrange, free_place, node_width
+from workbench.tensors.dims import at_maximum
 
 _MOST_UNDONE = 200
 
@@ -102,7 +103,7 @@ class Drawing:
 
     def _add_halves(self, after: int | None, place: Place | None) -> int:
         spec = None if after is None else self.now.built.specs.get(after)
-        middle = str(max(spec.shape[-1] // 2, 1) if spec and spec.shape else 1)
+        middle = str(max(at_maximum(spec.shape[-1]) // 2, 1) if spec and spec.shape else 1)
         draft, places, first = self.now.draft, dict(self.now.places), self.now.draft.next_id
         for id, end in enumerate(("stop", "start"), first):
             draft = draft.add("slice", after).set(id, "axis", "-1").set(id, end, middle)

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from workbench.graph.graph import Graph, Tensor
-from workbench.tensors.specs import TensorSpec
+from workbench.tensors.dims import Dim, Varying, dims_in
+from workbench.tensors.specs import Shape
 
 IMPORT = "import workbench as wb"
 _WIDTH = 100
@@ -46,29 +47,43 @@ def script(*blocks: str) -> str:
 def graph_python(graph: Graph) -> str:
     variables: dict[str, str] = {}
     lines = [f"g = {call('wb.Graph', graph.name)}"]
+    dims: dict[Dim, str] = {}
+    for dim in graph.dims.values():
+        dims[dim] = _variable(dim.name, {*dims.values()})
+        lines.append(f"{dims[dim]} = {call('wb.Dim', dim.name, max=dim.max)}")
     for name, node in graph.nodes.items():
         operands = [Code(variables[o.name]) if isinstance(o, Tensor) else o for o in node.operands]
-        variables[name] = _variable(name, {*variables.values()})
-        lines.append(f"{variables[name]} = {_node_call(node, operands)}")
+        variables[name] = _variable(name, {*variables.values(), *dims.values()})
+        lines.append(f"{variables[name]} = {_node_call(node, operands, dims)}")
     for name, output in graph.outputs.items():
         dtype = None if output.spec.dtype == output.tensor.dtype else output.spec.dtype
         tensor = Code(variables[output.tensor.name])
-        lines.append(call("g.output", name, tensor, dtype=dtype, **_placement(output.spec)))
+        lines.append(
+            call("g.output", name, tensor, dtype=dtype, **_placement(output.spec.layout, output.strides))
+        )
     return "\n".join(lines)
 
 
-def _node_call(node: Tensor, operands: list[Any]) -> str:
-    attributes: Mapping[str, Any] = node.attributes
+def _node_call(node: Tensor, operands: list[Any], dims: Mapping[Dim, str]) -> str:
+    attributes = {name: _with_variables(value, dims) for name, value in node.attributes.items()}
     if node.op == "tensor":
-        options = {**_placement(node.spec), "constant": attributes["constant"] or None}
-        return call("g.tensor", node.name, node.shape, node.dtype, **options)
+        options = _placement(node.layout, attributes.get("strides")) | {
+            "constant": attributes["constant"] or None
+        }
+        return call("g.tensor", node.name, attributes["shape"], attributes["dtype"], **options)
     if _has_plain_shorthand(node):
         return call(f"g.{node.op}", *operands, **attributes, name=node.name)
     return call("g.node", node.op, *operands, **attributes, name=node.name)
 
 
-def _placement(spec: TensorSpec) -> dict[str, Any]:
-    return {"strides": spec.strides} if spec.is_view else {"layout": spec.layout}
+def _with_variables(value: Any, dims: Mapping[Dim, str]) -> Any:
+    if isinstance(value, Varying):
+        return Code(" * ".join(dims[f] if isinstance(f, Dim) else str(f) for f in value.factors))
+    return tuple(_with_variables(each, dims) for each in value) if dims_in(value) else value
+
+
+def _placement(layout: str, strides: Shape | None) -> dict[str, Any]:
+    return {"strides": strides} if strides else {"layout": layout}
 
 
 def _has_plain_shorthand(node: Tensor) -> bool:

@@ -44,6 +44,11 @@ class VaryingProgram(GraphProgram):
         self.intermediate_bytes = max(each.intermediate_bytes for each in self.ranges.values())
         self.steps = [step for each in self.ranges.values() for step in each.steps]
 
+    @property
+    def workloads(self) -> list[Workload]:
+        """The largest first, since default knobs and explanations are those of the first."""
+        return list(dict.fromkeys(s.workload for each in reversed(self.ranges.values()) for s in each.steps))
+
     def sizes_of(self, shapes: Mapping[str, Sequence[int]]) -> Sizes:
         """Reads each Dim from the shapes of a call's arrays, by name."""
         sizes: dict[str, int] = {}
