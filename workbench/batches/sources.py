@@ -17,6 +17,7 @@ from workbench.history.exchange.sources import read_source
 from workbench.history.history import History
 from workbench.history.store.run_records import with_reuses
 from workbench.history.store.schema import Row
+from workbench.objectives.stored import TIME, value_column
 from workbench.solvers.baselines.labels import baseline_label, baseline_name, is_superseded
 
 if TYPE_CHECKING:
@@ -91,7 +92,11 @@ def _may_be_log(path: Path) -> bool:
 
 def _series(trials: pd.DataFrame, unlabelled: str) -> list[tuple[str, pd.DataFrame]]:
     trials = trials.fillna({"label": unlabelled, "device": "", "solver": ""})
-    trials = trials.assign(is_baseline=trials["is_baseline"].eq(True))
+    trials = trials.assign(is_baseline=trials["is_baseline"].eq(True), objective=_objectives(trials))
+    # Each objective's winners are a series of their own.
+    trials["label"] = trials["label"].where(
+        trials["objective"] == TIME, trials["label"] + ", by " + trials["objective"]
+    )
     has_failed = ~trials["status"].isin(["ok", "unsupported"])
     tried = trials[(trials["status"].eq("ok") & trials["time_us"].gt(0)) | has_failed]
     # Where the newest run failed, an older one's time is no longer to be had.
@@ -108,9 +113,18 @@ def _series(trials: pd.DataFrame, unlabelled: str) -> list[tuple[str, pd.DataFra
             # A log of one library keeps its own name, unless there is a caveat to give.
             is_named = names.nunique() > 1 or library != baseline_name(rows["solver"].iloc[0])
             details = [device] * (devices.nunique() > 1) + [library] * bool(library and is_named)
-            best = rows.sort_values("time_us", kind="stable").drop_duplicates("problem").sort_index()
+            order = [
+                name
+                for name in dict.fromkeys([value_column(rows["objective"].iloc[0]), "time_us"])
+                if name in rows
+            ]
+            best = rows.sort_values(order, kind="stable").drop_duplicates("problem").sort_index()
             found.append((", ".join([str(label), *details]), best))
     return found
+
+
+def _objectives(trials: pd.DataFrame) -> pd.Series:
+    return trials.reindex(columns=["objective"])["objective"].astype(object).fillna(TIME).astype(str)
 
 
 def _distinct(candidates: list[list[str]]) -> list[str]:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench.core.errors import Error
-from workbench.core.units import format_time
 from workbench.history import text
+from workbench.objectives.stored import TIME, format_value, title_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,12 +33,14 @@ def runs(history: HistoryOption = None) -> None:
     """List the runs, newest first."""
     frame = _existing(history).runs()
     columns = {"timestamp": "min", "label": "first", "device": "first", "problem": "nunique", "trials": "sum"}
-    columns["finished"] = "all"
+    columns |= {"finished": "all", "objective": "first"}
     listed = frame.groupby("run_id", dropna=False).agg(columns).sort_values("timestamp", ascending=False)
+    has_others = (listed["objective"] != TIME).any()
     cells = [
         _run(run)
         | {"Device": run["device"], "Problems": f"{run['problem']:,}", "Trials": f"{run['trials']:,}"}
         | {"State": "finished" if run["finished"] else "unfinished"}
+        | ({"Objective": run["objective"]} if has_others else {})
         for run in _records(listed.reset_index())
     ]
     print(text.plain_table(cells) or "There are no runs.")
@@ -116,11 +118,11 @@ def steps(
     cells = [
         _run(step)
         | {
-            "Before": format_time(step["before_us"]),
-            "After": format_time(step["after_us"]),
+            "Before": format_value(step["objective"], step["before_value"]),
+            "After": format_value(step["objective"], step["after_value"]),
             "Change": text.change(step["change"]),
             "Runs since": str(step["runs_after"]),
-            "Problem": step["problem"],
+            "Problem": step["problem"] + f", by {title_of(step['objective'])}" * (step["objective"] != TIME),
             "Device": step["device"],
             "What changed": step["changed"],
         }

@@ -96,7 +96,12 @@ def tune(
     timeout: Annotated[
         float | None, typer.Option(help="Seconds for one compile or one trial. Default: 60.")
     ] = None,
-    cache: Annotated[str, typer.Option(help="cold or hot.")] = "cold",
+    cache: Annotated[
+        str | None, typer.Option(help="cold or hot. Default: cold, unless run back to back.")
+    ] = None,
+    objective: Annotated[
+        str, typer.Option(help="time, sustained, energy, or FILE.py:NAME for a function of the row.")
+    ] = "time",
     fresh: Annotated[bool, typer.Option("--fresh", help="Measure again what is already stored.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the last unfinished run.")] = False,
     resume_run: ResumeRunOption = None,
@@ -112,7 +117,7 @@ def tune(
 
     Exits 1 if a problem was skipped or had no correct config, and 130 after Ctrl-C.
     """
-    from workbench.cli.tune import Selection, tune_problems
+    from workbench.cli.tune import Selection, read_objective, tune_problems
     from workbench.tuning.search.options import Options
 
     options = Options.checked(
@@ -122,6 +127,7 @@ def tune(
         seconds=seconds,
         timeout=timeout,
         cache=cache,
+        objective=read_objective(objective),
         reuse=not fresh,
         resume=resume if resume_run is None else resume_run,
     )

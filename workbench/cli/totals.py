@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from workbench.core.units import format_time
+from workbench.core.units import format_energy, format_time
 from workbench.history.text import counted, plain_table
+from workbench.objectives.stored import ENERGY, objective_of
 
 
 class Layer(NamedTuple):
@@ -25,7 +26,7 @@ def weighted_totals(layers: Sequence[Layer], winners: Sequence[Mapping[str, Any]
         timed = [(layer, _winners_of(layer, found)) for layer in layers]
         yield from ("", plain_table([_cells(layer, rows) for layer, rows in timed]))
         weighted = [(layer.weight, row) for layer, rows in timed for row in rows]
-        figures = [format_time(sum(weight * row["time_us"] for weight, row in weighted)), _ratio(weighted)]
+        figures = [_total(weighted), _ratio(weighted)]
         if missing := sum(not rows for _, rows in timed):
             figures.append(f"without {counted(missing, 'problem')} that got no time")
         yield f"Weighted total on {device}: {', '.join(filter(None, figures))}"
@@ -36,14 +37,21 @@ def _winners_of(layer: Layer, found: Mapping[str, Mapping[str, Any]]) -> list[Ma
 
 
 def _cells(layer: Layer, rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
-    time_us = sum(row["time_us"] for row in rows)
     return {
         "Name": layer.name,
         "Weight": f"{layer.weight:,}",
-        "Best": format_time(time_us) if rows else "–",
-        "Weighted": format_time(layer.weight * time_us) if rows else "–",
+        "Best": _total([(1, row) for row in rows]) if rows else "–",
+        "Weighted": _total([(layer.weight, row) for row in rows]) if rows else "–",
         "Speed": _ratio([(1, row) for row in rows]),
     }
+
+
+def _total(weighted: Sequence[tuple[float, Mapping[str, Any]]]) -> str:
+    """Times add up, and so does energy. A function's values need not."""
+    time = format_time(sum(weight * row["time_us"] for weight, row in weighted))
+    if not any(objective_of(row) == ENERGY for _, row in weighted):
+        return time
+    return f"{format_energy(sum(weight * row['energy_j'] for weight, row in weighted))} in {time}"
 
 
 def _ratio(weighted: Sequence[tuple[float, Mapping[str, Any]]]) -> str:

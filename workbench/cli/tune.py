@@ -1,6 +1,7 @@
 """`workbench tune`: every problem of a set, as one run."""
 
 import contextlib
+import runpy
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.cli.totals import Layer, weighted_totals
-from workbench.core.errors import Error, LimitError, Unsupported
+from workbench.core.errors import Error, LimitError, Unsupported, unknown
 from workbench.engines.device import Device
 from workbench.engines.registry import why_no_gpu
 from workbench.history.text import some
@@ -130,6 +131,20 @@ def _add_problems(
                 sweeper.add(task, problem_name=entry.name, weight=weight)
                 titles.append(some(names[task.workload.key], 5))
     return titles
+
+
+def read_objective(text: str) -> Any:
+    """A name stays as it is. For FILE.py:NAME, the file is run."""
+    path, _, name = text.rpartition(":")
+    if not path.endswith(".py"):
+        return text
+    try:
+        defined = runpy.run_path(path, run_name="objective")
+    except (Exception, SystemExit) as error:
+        raise Error(f"Cannot run {path} for its objective: {type(error).__name__}: {error}") from None
+    if name not in defined:
+        raise unknown(f"function in {path}", name, [key for key in defined if callable(defined[key])])
+    return defined[name]
 
 
 def _parse_knobs(texts: Sequence[str], table: Mapping[str, Knob]) -> dict[str, list[Any]]:

@@ -20,10 +20,11 @@ from workbench.history import text
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.exchange.embedded import is_report
 from workbench.history.exchange.sources import holds_trials, read_source
-from workbench.history.store.grouping import STUDY_KEY
 from workbench.history.store.schema import Row
 from workbench.reports.appendices import own_source
 
+# A contest is won on time, whatever its entries were tuned for.
+_CONTEST_KEY = ("problem", "device", "timing_method")
 _ORDERS = {"speed-up": lambda score: -score.speedup, "time": lambda score: score.entry["time_us"]}
 _PACKAGE = Path(__file__).parent
 _OWN_PAGE = b'<!doctype html>\n<html lang="en" class="workbench-leaderboard">'
@@ -74,7 +75,7 @@ class Leaderboard:
                 "speedup": standing.score.speedup,
                 "start_us": standing.score.start["time_us"],
                 "entry_us": standing.score.entry["time_us"],
-                **{name: standing.score.entry[name] for name in (*STUDY_KEY, "trial_id")},
+                **{name: standing.score.entry[name] for name in (*_CONTEST_KEY, "trial_id")},
                 "source": standing.source,
             }
             for table in self.tables
@@ -182,7 +183,7 @@ def _why_no_score(rows: Sequence[Row]) -> str:
 def _tables(standings: Sequence[Standing], by: str) -> list[Table]:
     groups: dict[tuple[str, ...], list[Standing]] = defaultdict(list)
     for standing in standings:
-        groups[tuple(str(standing.score.entry[name]) for name in STUDY_KEY)].append(standing)
+        groups[tuple(str(standing.score.entry[name]) for name in _CONTEST_KEY)].append(standing)
     settings = Counter((problem, device) for problem, device, _ in groups)
     tables = []
     for (problem, device, method), group in sorted(groups.items()):

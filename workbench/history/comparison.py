@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.core.errors import Error
 from workbench.core.machine import is_machine_failure
-from workbench.core.units import format_time
 from workbench.history import text
 from workbench.history.analysis import noise, standings
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.naming import read_named
 from workbench.history.store.schema import Row
+from workbench.objectives.stored import TIME, format_value, is_a_time, objective_of, title_of, value_of
 from workbench.solvers.baselines.labels import baseline_label, is_superseded
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # Worst first. `failed`: the base's best config now fails, or none passes. `fixed`: none passed in the base.
 VERDICTS = ("failed", "slower", "unclear", "faster", "fixed", "same")
+# How those two read where the objective is not a time.
+OF_VALUES = {"slower": "worse", "faster": "better"}
 _REGRESSIONS = ("failed", "slower")
 # A pair is unclear, rather than the same, if its noise could hide a change this far past the threshold.
 _HIDDEN_CHANGE = 0.07
@@ -35,7 +37,7 @@ _SIDE_COLUMNS = ("device", "solver", "config", "trial_id")
 
 @dataclass(frozen=True)
 class _Standing:
-    """One side's current trials of a problem, on one device by one method."""
+    """One side's current trials of a problem, on one device by one method and objective."""
 
     trials: list[Row]
     baseline: Row | None
@@ -52,7 +54,15 @@ class _Pair:
         before, after = base.baseline, new.baseline
         # Two baselines show how the machine changed only if they made the same library call.
         if before and after and _library_call(before) == _library_call(after):
-            return _Pair(base.trials, new.trials, after["time_us"] / before["time_us"] - 1)
+            has_values = objective_of(before) == objective_of(after) and None not in map(
+                value_of, (before, after)
+            )
+            moved = (
+                noise.value_change(before, after)
+                if has_values
+                else math.log(after["time_us"] / before["time_us"])
+            )
+            return _Pair(base.trials, new.trials, math.expm1(moved))
         return _Pair(base.trials, new.trials, None)
 
     def retrial(self, row: Row) -> Row | None:
@@ -67,7 +77,7 @@ class _Pair:
 
     @property
     def setting(self) -> tuple[Any, ...] | None:
-        """The device and timing method, or None if the sides differ in one."""
+        """The device, timing method and objective, or None if the sides differ in one."""
         base, new = _setting(self.base), _setting(self.new)
         return base if base == new else None
 
@@ -106,7 +116,9 @@ class Comparison:
         import pandas as pd
 
         return pd.DataFrame(self.rows).astype(
-            dict.fromkeys(("base_us", "new_us", "change", "noise", "baseline_change"), float)
+            dict.fromkeys(
+                ("base_us", "new_us", "base_value", "new_value", "change", "noise", "baseline_change"), float
+            )
         )
 
     @property
@@ -123,13 +135,17 @@ class Comparison:
 
     @property
     def headline(self) -> str:
-        counts = Counter(row["verdict"] for row in self.rows)
-        tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
+        counts = Counter(
+            map(_spell_verdict, sorted(self.rows, key=lambda row: VERDICTS.index(row["verdict"])))
+        )
+        tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         line = f"{text.counted(len(self.rows), 'problem')}: {tally}."
         changes = [row["change"] for row in self.rows if row["is_comparable"] and row["change"] is not None]
-        if len(changes) > 1:
+        objectives = set(map(objective_of, self.rows))
+        if len(changes) > 1 and len(objectives) == 1:
+            what = "times" if is_a_time(*objectives) else "values"
             mean = statistics.geometric_mean([1 + change for change in changes]) - 1
-            line += f" The geometric mean of the times moved by {text.change(mean)}."
+            line += f" The geometric mean of the {what} moved by {text.change(mean)}."
         return line
 
     def summary(self) -> str:
@@ -166,11 +182,13 @@ class Comparison:
     def cells(self) -> list[dict[str, str]]:
         """The pairs as people read them, worst first."""
         rows = sorted(self.rows, key=lambda row: (VERDICTS.index(row["verdict"]), -abs(row["change"] or 0)))
+        has_others = any(objective_of(row) != TIME for row in rows)
         return [
             {
-                "Verdict": row["verdict"],
-                "Base": format_time(row["base_us"]) if row["base_us"] else "–",
-                "New": format_time(row["new_us"]) if row["new_us"] else "–",
+                "Verdict": _spell_verdict(row),
+                **({"Objective": title_of(objective_of(row))} if has_others else {}),
+                "Base": _spell_value(row, "base"),
+                "New": _spell_value(row, "new"),
                 "Change": "–" if row["change"] is None else text.change(row["change"]),
                 "Noise": "–" if row["noise"] is None else f"±{row['noise']:.1%}",
                 "Problem": str(row["problem"]),
@@ -188,8 +206,19 @@ class Comparison:
         return f"<p><b>{self.headline}</b></p>{text.html_table(self.cells())}{notes}"
 
 
+def _spell_verdict(row: Row) -> str:
+    return str(
+        row["verdict"] if is_a_time(objective_of(row)) else OF_VALUES.get(row["verdict"], row["verdict"])
+    )
+
+
+def _spell_value(row: Row, side: str) -> str:
+    value = row.get(f"{side}_value", row[f"{side}_us"])
+    return "–" if value is None else format_value(objective_of(row), value)
+
+
 def compare(base: Any, new: Any, *, history: Any = None, threshold: float | None = None) -> Comparison:
-    """Calls each problem's best time faster, slower, same or unclear. docs/comparing.md gives the rules.
+    """Calls each problem's best value faster, slower, same or unclear. docs/comparing.md gives the rules.
 
     Each side is a sweep's result, a history, a report, a frame of trials, or the label or id of a run in
     `history`. A change below `threshold`, by default 0.03, is never faster or slower.
@@ -212,7 +241,7 @@ def compare(base: Any, new: Any, *, history: Any = None, threshold: float | None
     rows = [_judge(pair, least, scatters[pair.kind]) for pair in pairs]
     paired = {id(pair.base) for pair in pairs}
     partly_missing = [
-        "{} ({}, {})".format(key, *_setting(standing.trials))
+        f"{key} ({', '.join(str(part) for part in _setting(standing.trials) if part != TIME)})"
         for key in before
         for standing in before[key]
         if key in after and id(standing.trials) not in paired
@@ -226,13 +255,13 @@ def _by_problem(bundle: Bundle) -> dict[str, list[_Standing]]:
     for rows in bundle.studies():
         if trials := standings.current(rows):
             baselines = [row for row in rows if row["is_baseline"] and not is_superseded(row)]
-            baseline = standings.partner(standings.fastest(trials), baselines)
+            baseline = standings.partner(standings.leader(trials), baselines)
             problems[rows[0]["problem"]].append(_Standing(trials, baseline))
     return problems
 
 
 def _setting(rows: list[Row]) -> tuple[Any, ...]:
-    return rows[0]["device"], rows[0]["timing_method"]
+    return rows[0]["device"], rows[0]["timing_method"], objective_of(rows[0])
 
 
 def _library_call(baseline: Row) -> tuple[str, bool]:
@@ -240,7 +269,7 @@ def _library_call(baseline: Row) -> tuple[str, bool]:
 
 
 def _pairs(base: list[_Standing], new: list[_Standing]) -> list[_Pair]:
-    """Pairs trials of the same device and timing method.
+    """Pairs trials of the same device, timing method and objective.
 
     Other pairs are made only if there are none of those.
     """
@@ -249,18 +278,22 @@ def _pairs(base: list[_Standing], new: list[_Standing]) -> list[_Pair]:
 
 
 def _judge(pair: _Pair, least: float, scatter: float | None) -> Row:
-    bests = standings.fastest(pair.base), standings.fastest(pair.new)
+    bests = standings.leader(pair.base), standings.leader(pair.new)
     base, new = bests[0] or pair.base[0], bests[1] or pair.new[0]
     change = margin = None
-    if all(bests):
-        change = math.log(new["time_us"] / base["time_us"])
+    is_one_objective = objective_of(base) == objective_of(new)
+    if all(bests) and not is_one_objective:
+        verdict, note = "unclear", ""
+    elif all(bests):
+        change = noise.value_change(base, new)
         margin = noise.between_runs(base, new, scatter)
         verdict, note = _verdict(pair, base, new, change, margin, least)
     elif bests[0] and standings.continues(pair.new, pair.base):
         verdict, note = "unclear", _continuation("new")
     elif any(bests):
         side, failure = ("new", new) if bests[0] else ("base", base)
-        verdict, note = "failed" if bests[0] else "fixed", f"No {side} config passed: {failure['status']}."
+        cause = "ruled out" if standings.is_timed(failure) else failure["status"]
+        verdict, note = "failed" if bests[0] else "fixed", f"No {side} config passed: {cause}."
     else:
         verdict, note = "unclear", "No config passed in either."
     if bests[0] and (retrial := pair.retrial(base)) and retrial["status"] not in ("ok", "unsupported"):
@@ -273,7 +306,10 @@ def _judge(pair: _Pair, least: float, scatter: float | None) -> Row:
         if base["device"] != new["device"]:
             verdict, note = "unclear", "Not comparable: another device."
         elif not _has_broken(pair, bests[0]):
-            verdict, note = "unclear", "Not comparable: another timing method."
+            verdict, note = (
+                "unclear",
+                f"Not comparable: another {'timing method' if is_one_objective else 'objective'}.",
+            )
         else:
             verdict, note = "failed", "The base's best config is now wrong, or does not run."
     return {
@@ -282,6 +318,10 @@ def _judge(pair: _Pair, least: float, scatter: float | None) -> Row:
         "verdict": verdict,
         "base_us": bests[0] and base["time_us"],
         "new_us": bests[1] and new["time_us"],
+        # Values under two objectives have no common unit, so such a pair has only its times.
+        "objective": objective_of(new) if is_one_objective else TIME,
+        "base_value": bests[0] and (value_of(base) if is_one_objective else base["time_us"]),
+        "new_value": bests[1] and (value_of(new) if is_one_objective else new["time_us"]),
         "change": None if change is None else math.expm1(change),
         "noise": None if margin is None else math.expm1(margin),
         "baseline_change": pair.baseline_change,
@@ -327,7 +367,7 @@ def _verdict(pair: _Pair, base: Row, new: Row, change: float, margin: float, lea
         return "unclear", "There are too few samples."
     if margin > least + _HIDDEN_CHANGE:
         return "unclear", "The noise could hide a change."
-    if abs(change) > max(least, noise.drift(base)):
+    if abs(change) > max(least, noise.value_drift(base)):
         return "unclear", "The change is within the noise."
     return "same", ""
 

@@ -29,6 +29,7 @@ from workbench.history.store.frames import to_frame
 from workbench.history.store.objects import read_object
 from workbench.history.store.schema import SCHEMA, Row
 from workbench.history.store.selection import COLUMNS, find_runs, problem_keys, select
+from workbench.objectives.stored import objective_of, value_of
 from workbench.space.knobs import config_of
 from workbench.workloads.registry import is_tunable
 from workbench.workloads.user.tunable import Tunable
@@ -102,17 +103,21 @@ class History:
         return list_unfinished(self.folder, subject)
 
     def steps(self, *, threshold: float | None = None, **where: Any) -> pd.DataFrame:
-        """A row for each lasting change in a problem's best time over the runs, under `query`'s filters."""
+        """A row for each lasting change in a problem's best value over the runs, under `query`'s filters."""
         return find_steps(select(self.folder, STEP_INPUTS, where, reused="repeated"), threshold)
 
     def winners(self) -> pd.DataFrame:
-        """The stored winner of each problem on each device."""
+        """The stored winner of each problem on each device, by each objective that it was tuned for."""
         return stored_winners(self.folder).to_pandas()
 
     def export_winners(self, path: PathLike) -> None:
         """Writes `winners()` as JSON."""
         rows = stored_winners(self.folder).to_pylist()
-        winners = [{**{key: row[key] for key in _EXPORTED}, "config": config_of(row)} for row in rows]
+        winners = [
+            {key: row[key] for key in _EXPORTED}
+            | {"config": config_of(row), "objective": objective_of(row), "objective_value": value_of(row)}
+            for row in rows
+        ]
         document = {"format": "workbench-winners", "version": 1, "winners": winners}
         write_atomically(Path(path).expanduser(), json.dumps(document, indent=1).encode())
 

@@ -53,8 +53,7 @@ class BaseObjective(ABC):
 
     def can_rank(self, row: Figures) -> bool:
         """Whether a recorded trial was measured in a way that gives what it needs."""
-        method = str(row.get("timing_method"))
-        taken = next((name for name in (SUSTAINED, ENERGY) if method.endswith(f"-{name}")), TIME)
+        taken = measure_of(row.get("timing_method"))
         return taken == self.measure or (self.measure, taken) == (SUSTAINED, ENERGY)
 
     def columns(self, row: Figures) -> dict[str, Any]:
@@ -109,6 +108,10 @@ class Measured(BaseObjective):
 
 BUILT_IN = {name: Measured(name) for name in (TIME, SUSTAINED, ENERGY)}
 BY_TIME = BUILT_IN[TIME]
+
+
+def measure_of(timing_method: str | None) -> str:
+    return next((name for name in (SUSTAINED, ENERGY) if str(timing_method).endswith(f"-{name}")), TIME)
 
 
 def _scaled(row: Figures, columns: tuple[str, ...], factor: float) -> Figures:

@@ -63,6 +63,7 @@ class Workbench(Frame):
         model: Any = None,
         example_inputs: Any = None,
         engine: str | None = None,
+        objective: Any = None,
         tabs: str | Sequence[str] | None = None,
     ) -> None:
         given, names = _given(graph, kernel), _tab_names(tabs)
@@ -71,6 +72,7 @@ class Workbench(Frame):
         named = None if named and not engine and get_backend(named).why_unusable() else named
         state = PanelState(find_device(named), open_history(history))
         state.given_model = GivenModel(model, example_inputs)
+        state.offer_objective(objective)
         runner = Runner(state)
         self._context = (state, runner, self._go_to)
         self._tabs: dict[str, Tab] = {"Graph": GraphTab(*self._context, graph=graph, kernel=kernel)}
@@ -94,6 +96,11 @@ class Workbench(Frame):
         return subject if isinstance(subject, Tunable) else None
 
     @property
+    def objective(self) -> Any:
+        """What Start would rank by, as `wb.sweep` takes it."""
+        return self._state.objective
+
+    @property
     def result(self) -> SweepResult | None:
         """The latest sweep's, once it has ended or been stopped."""
         return self._runner.result
@@ -110,12 +117,15 @@ class Workbench(Frame):
 
     @property
     def plan(self) -> Plan:
-        """The graph or kernel, ready to call, with the best configs so far."""
+        """The graph or kernel, ready to call, with the best configs so far by the Sweep tab's objective."""
         state = self._state
         subject = usable(state.subject).value
-        key = (subject, state.history_version, state.shown)
+        key = (subject, state.history_version, state.shown, state.search.objective)
         if self._plan is None or self._plan[0] != key:
-            self._plan = key, plan(subject, engine=state.device.engine, history=state.store)
+            self._plan = (
+                key,
+                plan(subject, engine=state.device.engine, objective=state.objective, history=state.store),
+            )
         return self._plan[1]
 
     def tab(self, name: str) -> ipywidgets.Widget:

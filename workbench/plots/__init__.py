@@ -2,6 +2,7 @@
 
 from workbench.plots.account import limits
 from workbench.plots.comparison import changes
+from workbench.plots.energy import energy_front
 from workbench.plots.knobs import heat_map, importance, parallel_coordinates
 from workbench.plots.model import model_parts, model_times
 from workbench.plots.resources import roofline, workspace
@@ -13,6 +14,7 @@ __all__ = [
     "Roofs",
     "above_roofs",
     "changes",
+    "energy_front",
     "heat_map",
     "importance",
     "limits",

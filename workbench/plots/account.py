@@ -4,6 +4,7 @@ Each sentence comes from a figure in its row or from the device's roofs.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -15,7 +16,8 @@ from workbench.history.analysis.host_time import host_time_note
 from workbench.history.analysis.roofs import MEASURED, Roofs, format_bandwidth
 from workbench.history.analysis.work import cached_bytes, per_second
 from workbench.history.store.schema import SCHEMA
-from workbench.plots.trials import contenders, fair_baselines, flag, rows_of
+from workbench.objectives.stored import format_value, gain, is_a_time, objective_of, title_of, value_text
+from workbench.plots.trials import best_first, contenders, fair_baselines, flag, records, rows_of
 
 _NEAR_THE_ROOF = 0.7
 _LOW_OCCUPANCY = 0.25
@@ -38,12 +40,14 @@ _DOUBTS = {
 }
 
 
-def limits(frame: pd.DataFrame, *, problem: str | None = None, roofs: Roofs | None = None) -> list[str]:
+def limits(
+    frame: pd.DataFrame, *, problem: str | None = None, roofs: Roofs | None = None, objective: Any = None
+) -> list[str]:
     """Sentences on the winner, of which the first is the verdict. `roofs` is as for `roofline`."""
-    rows = rows_of(frame, problem).reindex(columns=[*SCHEMA.names, "forgotten"])
+    rows = rows_of(frame, problem, (), objective).reindex(columns=[*SCHEMA.names, "forgotten", "value"])
     if (timed := contenders(rows)).empty:
         raise Error("No config passed, so there is no winner to account for.")
-    best = timed.loc[timed["time_us"].idxmin()]
+    best = best_first(timed).iloc[0]
     roofs = (roofs or Roofs.for_trial(best, frame)).raised_by(best)
     return [*_against_roofs(best, roofs), *_hindrances(best), *_rivals(best, timed, rows)]
 
@@ -127,6 +131,9 @@ def _hindrances(best: pd.Series) -> Iterator[str]:
 def _rivals(best: pd.Series, timed: pd.DataFrame, rows: pd.DataFrame) -> Iterator[str]:
     baselines, notes = fair_baselines(rows[rows["timing_method"].isin([best["timing_method"]])])
     yield from notes
+    if not is_a_time(objective_of(best)):
+        yield from _by_value(timed, baselines)
+        return
     for _, row in baselines.tail(1).iterrows():
         name, share = row["baseline_label"], row["time_us"] / best["time_us"]
         yield f"It runs at {share:.0%} of the speed of {name}, which takes {format_time(row['time_us'])}."
@@ -135,3 +142,14 @@ def _rivals(best: pd.Series, timed: pd.DataFrame, rows: pd.DataFrame) -> Iterato
             yield f"Tuning gained {time / best['time_us']:.2f}× over the default config."
         else:
             yield "No config that was tried beat the default."
+
+
+def _by_value(timed: pd.DataFrame, baselines: pd.DataFrame) -> Iterator[str]:
+    (best,), (fastest,) = records(best_first(timed).head(1)), records(timed.nsmallest(1, "time_us"))
+    objective = objective_of(best)
+    power = f", at {best['power_w']:.0f} W" if best["power_w"] else ""
+    yield f"It won by {title_of(objective)}, with {value_text(best)}{power}."
+    for row in records(baselines.dropna(subset="value").tail(1)):
+        yield f"That is against {format_value(objective, row['value'])} for {row['baseline_label']}."
+    if (speed := gain(fastest["time_us"], best["time_us"]) or 1) > 1:
+        yield f"The fastest config runs at {speed:.2f}× its speed, with {value_text(fastest)}."

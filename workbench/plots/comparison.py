@@ -7,7 +7,8 @@ from typing import Any
 import plotly.graph_objects as go
 
 from workbench.core.errors import Error
-from workbench.history.comparison import VERDICTS, Comparison
+from workbench.history.comparison import OF_VALUES, VERDICTS, Comparison
+from workbench.objectives.stored import is_a_time, objective_of
 from workbench.plots import style
 from workbench.plots.trials import problem_label
 
@@ -22,6 +23,7 @@ _VERDICT_MARKERS = {
     "same": {"color": style.NEUTRAL, "symbol": "circle", "size": 8},
     "unclear": style.series_marker(1) | {"symbol": "diamond-open", "size": 9},
 }
+_VERDICT_MARKERS |= {word: _VERDICT_MARKERS[verdict] for verdict, word in OF_VALUES.items()}
 
 
 def changes(comparison: Comparison) -> go.Figure:
@@ -40,7 +42,11 @@ def changes(comparison: Comparison) -> go.Figure:
         ]
         for verdict in VERDICTS
     }
-    title = "New time over base time (log scale)"
+    what = "time" if all(is_a_time(objective_of(row)) for row in rows) else "value"
+    series = {
+        name if what == "time" else OF_VALUES.get(name, name): points for name, points in series.items()
+    }
+    title = f"New {what} over base {what} (log scale)"
     title += f": {len(rows)} of {len(timed):,} problems" * (len(rows) < len(timed))
     return ratios([(row["problem_name"], row["problem"]) for row in rows], series, title)
 

@@ -1,4 +1,4 @@
-"""Plots of how a solver's knobs affect its time."""
+"""Plots of how a solver's knobs affect its time, or its value under another objective."""
 
 import json
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from workbench.core.errors import Error, unknown
 from workbench.core.randomness import random_state_kept
 from workbench.core.units import ceil_div
 from workbench.plots import style
-from workbench.plots.trials import contenders, rows_of, thinned
+from workbench.plots.trials import best_first, contenders, objective_in, rows_of, thinned
+from workbench.plots.values import ValueAxis
 from workbench.space.knobs import config_of
 
 _FEWEST_TO_FIT = 8
@@ -33,17 +34,20 @@ class KnobTable:
     """One solver's passing trials of one problem, with a column for each knob that varies among them."""
 
     solver: str
-    time_us: pd.Series
+    values: pd.Series
+    axis: ValueAxis
     knobs: pd.DataFrame  # by short name; each is an ordered categorical
-    has_winner: bool = True  # whether its fastest trial is the problem's winner, and not another solver's
+    has_winner: bool = True  # whether its best trial is the problem's winner, and not another solver's
 
     @staticmethod
-    def of(frame: pd.DataFrame, problem: str | None = None, solver: str | None = None) -> "KnobTable":
+    def of(
+        frame: pd.DataFrame, problem: str | None = None, solver: str | None = None, objective: Any = None
+    ) -> "KnobTable":
         """The solver is the winner's unless another is named."""
-        timed = contenders(rows_of(frame, problem))[["solver", "config", "time_us"]]
+        timed = contenders(rows_of(frame, problem, (), objective))
         if timed.empty:
             raise Error("No config passed, so there are no times to compare.")
-        leader = timed.at[timed["time_us"].idxmin(), "solver"]
+        leader = best_first(timed[timed["value"] == timed["value"].min()])["solver"].iloc[0]
         solver = solver or leader
         if solver not in (known := list(timed["solver"].unique())):
             raise unknown("solver", solver, known)
@@ -54,28 +58,27 @@ class KnobTable:
             for name, column in pd.DataFrame(_parsed(texts.tolist()), dtype=object).items()
             if len((levels := _levels(column)).categories) > 1
         }
-        times = timed["time_us"].reset_index(drop=True)
-        return KnobTable(solver, times, pd.DataFrame(knobs, index=times.index), solver == leader)
+        values = timed["value"].reset_index(drop=True)
+        axis = ValueAxis.of(objective_in(timed), values)
+        return KnobTable(solver, values, axis, pd.DataFrame(knobs, index=values.index), solver == leader)
 
     @cached_property
     def shares(self) -> pd.Series:
-        """Each knob's share of the variation in log time that a random forest explains, largest first."""
+        """Each knob's share of the variation in value that a random forest explains, largest first."""
         self._require_a_swept_knob()
-        if len(self.time_us) < _FEWEST_TO_FIT:
-            raise Error(
-                f"Ranking knobs takes {_FEWEST_TO_FIT} passing trials; there are {len(self.time_us)}."
-            )
+        if len(self.values) < _FEWEST_TO_FIT:
+            raise Error(f"Ranking knobs takes {_FEWEST_TO_FIT} passing trials; there are {len(self.values)}.")
         with random_state_kept():  # importing it draws a number
             from sklearn.ensemble import RandomForestRegressor
 
-        rows = np.random.default_rng(0).permutation(len(self.time_us))[:_MOST_FITTED]
+        rows = np.random.default_rng(0).permutation(len(self.values))[:_MOST_FITTED]
         forest = RandomForestRegressor(30, min_samples_leaf=2, max_depth=10, random_state=0)
-        forest.fit(self._codes.to_numpy()[rows], np.log(self.time_us.to_numpy()[rows]))
+        forest.fit(self._codes.to_numpy()[rows], self.axis.spread(self.values.to_numpy()[rows]))
         return pd.Series(forest.feature_importances_, self.knobs.columns).sort_values(ascending=False)
 
     def leading_knobs(self) -> list[str]:
         """The knobs, with the most important first if there are enough trials to tell."""
-        can_rank = len(self.time_us) >= _FEWEST_TO_FIT and len(self.knobs.columns)
+        can_rank = len(self.values) >= _FEWEST_TO_FIT and len(self.knobs.columns)
         return list(self.shares.index if can_rank else self.knobs.columns)
 
     def importance(self) -> go.Figure:
@@ -103,15 +106,17 @@ class KnobTable:
         across = self.knobs[x].cat
         down = self.knobs[y].cat if y and y != x else pd.Series([""] * len(self.knobs), dtype="category").cat
         best = np.full((len(down.categories), len(across.categories)), np.nan)
-        np.fmin.at(best, (down.codes.to_numpy(), across.codes.to_numpy()), self.time_us.to_numpy())
-        unit, size = style.time_unit(self.time_us.min())
+        np.fmin.at(best, (down.codes.to_numpy(), across.codes.to_numpy()), self.values.to_numpy())
+        unit, size = self.axis.unit, self.axis.size
         is_labelled = best.size <= _MOST_LABELLED_CELLS and best.shape[1] <= _MOST_LABELLED_COLUMNS
         rows = [
             f"<br>{style.plain(y)}={style.plain(value)}" * (y not in (None, x)) for value in down.categories
         ]
         cells = {
             "type": "heatmap",
-            "z": [[None if np.isnan(log) else log for log in row] for row in np.log(best / size).tolist()],
+            "z": [
+                [None if np.isnan(z) else z for z in row] for row in self.axis.spread(best / size).tolist()
+            ],
             "text": [["" if np.isnan(time) else _brief(time / size) for time in row] for row in best],
             "texttemplate": "%{text}" if is_labelled else None,
             "customdata": [
@@ -122,7 +127,7 @@ class KnobTable:
             "hoverongaps": False,
             "xgap": 2,
             "ygap": 2,
-            **_time_colours(f"Best time ({unit})", best / size),
+            **_colours(self.axis, best / size),
         }
         row, column = np.unravel_index(np.nanargmin(best), best.shape)
         box = {"x0": column - 0.5, "x1": column + 0.5, "y0": row - 0.5, "y1": row + 0.5}
@@ -139,10 +144,10 @@ class KnobTable:
 
     def parallel_coordinates(self) -> go.Figure:
         self._require_a_swept_knob()
-        # Later lines cover earlier ones, so the fastest go last.
-        drawn = thinned(self.time_us.to_frame(), _MOST_LINES).sort_values("time_us", ascending=False)
-        unit, size = style.time_unit(self.time_us.min())
-        times = drawn["time_us"].to_numpy() / size
+        # Later lines cover earlier ones, so the best go last.
+        drawn = thinned(self.values.to_frame(), _MOST_LINES).sort_values("value", ascending=False)
+        values = drawn["value"].to_numpy() / self.axis.size
+        spread = self.axis.spread(values).tolist()
         room = _LETTERS_ACROSS // (len(self.knobs.columns) + 1)
         longest = min(max(map(len, self.knobs.columns)), _KNOB_LETTERS)
         slant = 0 if longest < room else 30
@@ -151,11 +156,11 @@ class KnobTable:
             | _ticks(self.knobs[name].cat.categories, max(min(room, _VALUE_LETTERS), 4))
             for name, codes in self._codes.items()
         ]
-        axes.append({"label": f"Time ({unit})", "values": np.log(times).tolist(), **_log_ticks(times)})
-        line = {"color": np.log(times).tolist(), "colorscale": style.FAST_TO_SLOW}
+        axes.append({"label": self.axis.title(), "values": spread, **_value_ticks(self.axis, values)})
+        line = {"color": spread, "colorscale": style.FAST_TO_SLOW}
         looks = {"line": line, "labelangle": -slant, "rangefont": {"color": "rgba(0,0,0,0)"}}
         looks["tickfont"] = {"color": "#222222"}  # plotly gives these a white halo, on a dark page too
-        notes = style.footnotes(style.thinning_note(len(drawn), len(self.time_us)), below=16)
+        notes = style.footnotes(style.thinning_note(len(drawn), len(self.values)), below=16)
         above = 48 + (3 * longest if slant else 0)
         return style.figure(
             [{"type": "parcoords", "dimensions": axes, **looks}],
@@ -185,21 +190,24 @@ def heat_map(
     *,
     problem: str | None = None,
     solver: str | None = None,
+    objective: Any = None,
 ) -> go.Figure:
-    """The best time at each pair of values of two knobs: by default, the two that matter most."""
-    return KnobTable.of(frame, problem, solver).heat_map(x, y)
+    """The best value at each pair of values of two knobs: by default, the two that matter most."""
+    return KnobTable.of(frame, problem, solver, objective).heat_map(x, y)
 
 
 def parallel_coordinates(
-    frame: pd.DataFrame, *, problem: str | None = None, solver: str | None = None
+    frame: pd.DataFrame, *, problem: str | None = None, solver: str | None = None, objective: Any = None
 ) -> go.Figure:
-    """A line for each trial, through its knobs' values to its time."""
-    return KnobTable.of(frame, problem, solver).parallel_coordinates()
+    """A line for each trial, through its knobs' values to its own."""
+    return KnobTable.of(frame, problem, solver, objective).parallel_coordinates()
 
 
-def importance(frame: pd.DataFrame, *, problem: str | None = None, solver: str | None = None) -> go.Figure:
-    """How much of the variation in time each knob accounts for, among the configs that were tried."""
-    return KnobTable.of(frame, problem, solver).importance()
+def importance(
+    frame: pd.DataFrame, *, problem: str | None = None, solver: str | None = None, objective: Any = None
+) -> go.Figure:
+    """How much of the variation in value each knob accounts for, among the configs that were tried."""
+    return KnobTable.of(frame, problem, solver, objective).importance()
 
 
 def _parsed(texts: list[str]) -> list[dict[str, Any]]:
@@ -221,7 +229,7 @@ def _levels(column: pd.Series) -> pd.Categorical:
 
 
 def _brief(number: float) -> str:
-    return f"{number:.3g}" if number < 100 else f"{number:.0f}"
+    return f"{number:.3g}" if abs(number) < 100 else f"{number:.0f}"
 
 
 def _ticks(values: pd.Index, letters: int = _VALUE_LETTERS) -> dict[str, Any]:
@@ -234,13 +242,23 @@ def _knob_axis(name: str | None, values: pd.Index) -> dict[str, Any]:
     return {"title": {"text": style.shortened(name, _KNOB_LETTERS)}, **looks, **_ticks(values)}
 
 
-def _log_ticks(times: np.ndarray) -> dict[str, Any]:
-    marks = np.unique(np.geomspace(np.nanmin(times), np.nanmax(times), 5))
-    return {"tickvals": np.log(marks).tolist(), "ticktext": list(map(_brief, marks))}
+def _value_ticks(axis: ValueAxis, values: np.ndarray) -> dict[str, Any]:
+    marks = np.unique((np.geomspace if axis.is_log else np.linspace)(np.nanmin(values), np.nanmax(values), 5))
+    return {"tickvals": axis.spread(marks).tolist(), "ticktext": list(map(_brief, marks))}
 
 
-def _time_colours(title: str, times: np.ndarray) -> dict[str, Any]:
+def _colours(axis: ValueAxis, values: np.ndarray) -> dict[str, Any]:
     """The bar lies above the map, which needs all its width for many columns."""
-    bar = {"title": {"text": title, "side": "top", "font": {"size": 12}}, "orientation": "h", "y": 1}
-    bar |= {"thickness": 8, "outlinewidth": 0, "ypad": 4, "tickfont": {"size": 10}, **_log_ticks(times)}
+    bar = {
+        "title": {"text": axis.title("Best"), "side": "top", "font": {"size": 12}},
+        "orientation": "h",
+        "y": 1,
+    }
+    bar |= {
+        "thickness": 8,
+        "outlinewidth": 0,
+        "ypad": 4,
+        "tickfont": {"size": 10},
+        **_value_ticks(axis, values),
+    }
     return {"colorscale": style.FAST_TO_SLOW, "colorbar": bar}

@@ -13,8 +13,10 @@ from workbench.history.analysis.work import ON_WIDER_WEIGHTS, roof_dtype
 from workbench.history.store.schema import Row
 from workbench.plots import style
 from workbench.plots.trials import (
+    best_first,
     contenders,
     fair_baselines,
+    objective_in,
     passed,
     points,
     records,
@@ -23,6 +25,7 @@ from workbench.plots.trials import (
     rows_of,
     thinned,
 )
+from workbench.plots.values import ValueAxis
 
 _MOST_MARKERS = 1000
 _SIZES = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10), ("B", 1))
@@ -45,8 +48,8 @@ def roofline(frame: pd.DataFrame, *, problem: str | None = None, roofs: Roofs | 
         )
     baselines, notes = fair_baselines(rows)
     baselines = baselines[~baselines["solver"].isin(ON_WIDER_WEIGHTS)]
-    standing = (contenders(group)["time_us"] for _, group in rows.groupby("problem"))
-    winners = rows.loc[[times.idxmin() for times in standing if len(times)]]
+    standing = (best_first(contenders(group)) for _, group in rows.groupby("problem"))
+    winners = rows.loc[[ranking.index[0] for ranking in standing if len(ranking)]]
     drawn = thinned(timed, _MOST_MARKERS)
     shown = rows.loc[drawn.index.union(winners.index).union(baselines.index)]
     roofs, found = _held_against_roofs(records(shown), frame, roofs)
@@ -88,20 +91,21 @@ def roofline(frame: pd.DataFrame, *, problem: str | None = None, roofs: Roofs | 
     )
 
 
-def workspace(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
-    """Each trial's time against its workspace size, with the best time that is possible within each size."""
-    timed = passed(rows_of(frame, problem, ("workspace_bytes",))).dropna(subset="workspace_bytes")
+def workspace(frame: pd.DataFrame, *, problem: str | None = None, objective: Any = None) -> go.Figure:
+    """Each trial's value against its workspace size, with the best that is possible within each size."""
+    timed = passed(rows_of(frame, problem, ("workspace_bytes",), objective))
+    timed = timed.dropna(subset=["workspace_bytes", "value"])
     if timed.empty:
         raise Error("No passing trial records its workspace.")
-    unit, size = style.time_unit(timed["time_us"].min())
-    most = timed["workspace_bytes"].max()
+    axis = ValueAxis.of(objective_in(timed), timed["value"])
+    size, most = axis.size, timed["workspace_bytes"].max()
     bytes_unit, bytes_size = next(pair for pair in _SIZES if max(most, 1) >= pair[1])
-    ordered = timed[["workspace_bytes", "time_us"]].sort_values(["workspace_bytes", "time_us"])
-    front = ordered.assign(time_us=ordered["time_us"].cummin()).drop_duplicates("time_us")
+    ordered = timed[["workspace_bytes", "value"]].sort_values(["workspace_bytes", "value"])
+    front = ordered.assign(value=ordered["value"].cummin()).drop_duplicates("value")
     drawn = thinned(timed, _MOST_MARKERS, pd.Series(timed.index.isin(front.index)))
     traces = [
         points(
-            solver, rows, rows["workspace_bytes"] / bytes_size, rows["time_us"] / size, style.series_marker(i)
+            solver, rows, rows["workspace_bytes"] / bytes_size, rows["value"] / size, style.series_marker(i)
         )
         for i, (solver, rows) in enumerate(drawn.groupby("solver", sort=False))
     ]
@@ -109,7 +113,7 @@ def workspace(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
         "mode": "lines",
         "name": "best within",
         "x": [*(front["workspace_bytes"] / bytes_size), most / bytes_size],
-        "y": [*(front["time_us"] / size), front["time_us"].min() / size],
+        "y": [*(front["value"] / size), front["value"].min() / size],
         "line": {"color": style.BEST, "width": 2, "shape": "hv"},
         "hoverinfo": "skip",
     }
@@ -118,7 +122,7 @@ def workspace(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
         showlegend=True,
         **style.footnotes(style.thinning_note(len(drawn), len(timed))),
         xaxis={"title": {"text": f"Workspace ({bytes_unit})"}, "tickvals": None if most else [0]},
-        yaxis=style.log_axis(f"Time ({unit}, log scale)", timed["time_us"].min(), timed["time_us"].max()),
+        yaxis=axis.layout(timed["value"]),
     )
 
 

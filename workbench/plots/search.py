@@ -9,36 +9,42 @@ import plotly.graph_objects as go
 from workbench.core.errors import Error
 from workbench.plots import style
 from workbench.plots.trials import (
+    best_first,
     config_labels,
     contenders,
     fair_baselines,
     flag,
     ids,
+    objective_in,
     passed,
     points,
     rows_of,
     thinned,
 )
+from workbench.plots.values import ValueAxis
 
 _MOST_FAILURES = 1000
 
 
-def progress(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
-    """Each trial's time in the order tried, with the best so far, the vendor baseline and the failures.
+def progress(frame: pd.DataFrame, *, problem: str | None = None, objective: Any = None) -> go.Figure:
+    """Each trial's value in the order tried, with the best so far, the vendor baseline and the failures.
 
     `frame` holds trials of one device, such as `result.frame`. `problem` is needed if it holds several.
+    Of several objectives it draws time, unless `objective` names another.
     """
-    rows = rows_of(frame, problem, ("message", "is_default"))
+    rows = rows_of(frame, problem, ("message", "is_default"), objective)
     baselines, notes = fair_baselines(rows)
     trials = rows[~flag(rows, "is_baseline")].assign(number=lambda kept: np.arange(1, len(kept) + 1))
-    timed, failed = passed(trials), trials[trials["status"] != "ok"]
-    times = pd.concat([timed["time_us"], baselines["time_us"]])
-    unit, size = style.time_unit(times.min() if len(times) else 0)
-    last = max(len(trials), 5)
+    timed, baselines = (each.dropna(subset="value") for each in (passed(trials), baselines))
+    failed, values = trials[trials["status"] != "ok"], pd.concat([timed["value"], baselines["value"]])
+    if ruled_out := len(passed(trials)) - len(timed):
+        notes.append(f"The objective ruled out {ruled_out:,} of the trials that passed.")
+    axis = ValueAxis.of(objective_in(rows), values)
+    size, last = axis.size, max(len(trials), 5)
     drawn = thinned(timed, keep=flag(timed, "is_default"))
 
     def markers(name: str, group: pd.DataFrame, marker: dict[str, Any]) -> dict[str, Any]:
-        return points(name, group, group["number"], group["time_us"] / size, marker)
+        return points(name, group, group["number"], group["value"] / size, marker)
 
     traces = [
         markers(solver, group, style.series_marker(index))
@@ -59,7 +65,7 @@ def progress(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
             "range": [0.5 - last / 100, last * 1.01 + 0.5],
             "showgrid": False,
         },
-        "yaxis": _time_axis("Time", unit, times),
+        "yaxis": axis.layout(values),
     }
     if last < 10:
         layout["xaxis"]["dtick"] = 1
@@ -91,20 +97,22 @@ def samples(trial: Any) -> go.Figure:
     )
 
 
-def trend(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
-    """A problem's best time in each run, oldest first, beside the baseline's in that run."""
-    rows = rows_of(frame, problem, ("run_id", "timestamp", "label", "timing_method"))
+def trend(frame: pd.DataFrame, *, problem: str | None = None, objective: Any = None) -> go.Figure:
+    """A problem's best value in each run, oldest first, beside the baseline's in that run."""
+    rows = rows_of(frame, problem, ("run_id", "timestamp", "label", "timing_method"), objective)
     starts = rows.groupby("run_id")["timestamp"].min().sort_values()
     rows = rows.assign(run=rows["run_id"].map(pd.Series(np.arange(1, len(starts) + 1), starts.index)))
     ours, (baselines, notes) = passed(rows), fair_baselines(rows)
-    ours, baselines = (timed.loc[timed.groupby("run")["time_us"].idxmin()] for timed in (ours, baselines))
+    ours, baselines = (
+        best_first(timed).drop_duplicates("run").sort_values("run") for timed in (ours, baselines)
+    )
     if ours.empty:
         raise Error("No config of this problem has passed, so it has no best time.")
-    unit, size = style.time_unit(ours["time_us"].min())
+    axis = ValueAxis.of(objective_in(rows), ours["value"])
 
     def line(name: str, best: pd.DataFrame, index: int, dash: str) -> dict[str, Any]:
         marker = style.series_marker(index)
-        trace = points(name, best, best["run"], best["time_us"] / size, marker)
+        trace = points(name, best, best["run"], best["value"] / axis.size, marker)
         labels = zip(best["timestamp"], best["label"].fillna(""), trace["hovertext"], strict=True)
         return trace | {
             "mode": "lines+markers",
@@ -128,22 +136,18 @@ def trend(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figure:
         showlegend=True,
         **style.footnotes(notes),
         xaxis=runs | {"dtick": 1 if len(starts) < 15 else None},
-        yaxis={"title": {"text": f"Best time ({unit})"}, "rangemode": "tozero"},
+        yaxis={"title": {"text": axis.title("Best")}, "rangemode": "tozero"},
     )
 
 
-def _time_axis(what: str, unit: str, times: pd.Series) -> dict[str, Any]:
-    return style.log_axis(f"{what} ({unit}, log scale)", times.min(), times.max())
-
-
 def _best_so_far(timed: pd.DataFrame, trials: int, size: float) -> dict[str, Any]:
-    best = timed[["number"]].assign(time_us=timed["time_us"].cummin()).drop_duplicates("time_us")
-    times = (best["time_us"] / size).tolist()
+    best = timed[["number"]].assign(value=timed["value"].cummin()).drop_duplicates("value")
+    values = (best["value"] / size).tolist()
     return {
         "mode": "lines",
         "name": "best so far",
         "x": [*best["number"].tolist(), trials],
-        "y": [*times, times[-1]],
+        "y": [*values, values[-1]],
         "line": {"color": style.BEST, "width": 2, "shape": "hv"},
         "hoverinfo": "skip",
     }
@@ -154,7 +158,7 @@ def _baseline(row: pd.Series, last: int, size: float) -> dict[str, Any]:
         "mode": "lines",
         "name": style.legend_name(_baseline_name(row["baseline_label"])),
         "x": [0, last + 1],
-        "y": [row["time_us"] / size] * 2,
+        "y": [row["value"] / size] * 2,
         "line": {"color": style.NEUTRAL, "width": 1.5, "dash": "dash"},
         "hoverinfo": "skip",
     }

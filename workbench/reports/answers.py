@@ -20,6 +20,18 @@ from workbench.history.store.grouping import STUDY_KEY
 from workbench.history.store.run_records import in_order_of_use
 from workbench.history.store.schema import Row
 from workbench.history.text import counted
+from workbench.objectives.base import BUILT_IN
+from workbench.objectives.stored import (
+    TIME,
+    format_value,
+    gain,
+    is_a_time,
+    objective_of,
+    rank_key,
+    title_of,
+    value_of,
+    value_text,
+)
 from workbench.solvers.baselines.labels import (
     SUPERSEDED,
     USER_BASELINE,
@@ -34,7 +46,7 @@ _MOST_HEADLINES = 6
 
 @dataclass(frozen=True)
 class Speedup:
-    """Another trial's time over the best's.
+    """Another trial's value over the best's.
 
     `error` is half its confidence interval, if there are enough samples.
     """
@@ -43,10 +55,13 @@ class Speedup:
     error: float | None
 
     @staticmethod
-    def of(best: Row, other: Row) -> "Speedup":
+    def of(best: Row, other: Row) -> "Speedup | None":
+        """None for values that have no ratio, as a function's may not."""
         if best["trial_id"] == other["trial_id"]:
             return Speedup(1.0, 0.0)
-        ratio, error = other["time_us"] / best["time_us"], noise.interval(best, other)
+        if (ratio := gain(value_of(best), value_of(other))) is None:
+            return None
+        error = noise.interval(best, other)
         took_turns = best["run_id"] == other["run_id"] and best["sampling"] == other["sampling"] == "final"
         if error is not None and not took_turns:
             error = noise.between_runs(other, best)
@@ -64,7 +79,7 @@ class Speedup:
 
 @dataclass(frozen=True)
 class Answer:
-    """One problem on one device, timed by one method."""
+    """One problem on one device, timed by one method and ranked by one objective."""
 
     rows: list[Row]
     run_rows: list[Row]  # a trial comes once for each run that measured or reused it
@@ -85,6 +100,22 @@ class Answer:
     def lead(self) -> Row:
         """The row that describes the problem and the machine."""
         return self.best or self.rows[-1]
+
+    @property
+    def objective(self) -> str:
+        return objective_of(self.lead)
+
+    @property
+    def setting(self) -> str:
+        """Its timing method, and any objective but time."""
+        method = self.lead["timing_method"] or ""
+        return method if self.objective == TIME else f"{method}, by {title_of(self.objective)}"
+
+    @property
+    def is_ruled_out(self) -> bool:
+        """Whether configs passed, and the objective gave none of them a value."""
+        timed = [row for row in self.rows if standings.is_timed(row) and not row["is_baseline"]]
+        return bool(timed) and all(value_of(row) is None for row in timed)
 
     @property
     def name(self) -> str:
@@ -139,6 +170,7 @@ class Answer:
             "Only a library was timed" if all(r["is_baseline"] for r in self.rows) else "No config passed"
         )
         missing = "No config passes any more" if self.has_broken else missing
+        missing = "The objective ruled out every config" if self.is_ruled_out else missing
         missing = "Checked, not timed" if self.is_only_checked else missing
         missing = f"Skipped. {self.lead['message'] or ''}" if self.is_skipped else missing
         return {
@@ -148,25 +180,25 @@ class Answer:
             "rate": rate_text(best, self.roofs) if best else "",
             "host": host_time_aside(best) if best else "",
             "default": "is the default" if best and best is default else str(self.over_default or "–"),
-            "default_time": format_time(default["time_us"]) if default and best is not default else "",
+            "default_time": _value(default) if default and best is not default else "",
             "vendor": "superseded" if self.is_baseline_superseded else str(self.over_vendor or "–"),
-            "vendor_time": format_time(self.baseline["time_us"]) if self.baseline else "",
+            "vendor_time": _value(self.baseline) if self.baseline else "",
         }
 
     def by_run(self) -> list[dict[str, str]]:
-        """Each run's best, fastest first. Those that a later trial has broken or replaced come last."""
+        """Each run's best, best first. Those that a later trial has broken or replaced come last."""
         runs, codes = defaultdict(list), set(map(_code, self.standing))
         for row in self.run_rows:
             if not row["is_baseline"]:
                 runs[row["run_id"]].append(row)
-        bests = list(filter(None, map(standings.fastest, runs.values())))
-        bests.sort(key=lambda row: (_code(row) not in codes, row["time_us"]))
+        bests = list(filter(None, map(standings.leader, runs.values())))
+        bests.sort(key=lambda row: (_code(row) not in codes, rank_key(row)))
         return [
             {
                 "Run": row["label"] or str(row["run_id"]),
                 "When (UTC)": f"{row['timestamp']:%Y-%m-%d %H:%M}" if row["timestamp"] else "",
                 "Trials": f"{len(runs[row['run_id']]):,}",
-                "Best time": _time(row),
+                "Best time" if is_a_time(self.objective) else "Best value": _time(row),
                 "Best config": format_config(config_of(row), str(row["solver"])),
                 "Since then": "" if _code(row) in codes else "failed, or its code was changed",
             }
@@ -223,18 +255,27 @@ def baseline_heading(answers: Iterable[Answer]) -> str:
     return "Over baseline" if is_own else "Over vendor"
 
 
+def column_headings(answers: Iterable[Answer]) -> tuple[str, str]:
+    """Of the best config's figure, and of its ratio to the default's."""
+    are_times = all(is_a_time(answer.objective) for answer in answers)
+    return ("Time", "Speed-up over default") if are_times else ("Best", "Gain over default")
+
+
 def headlines(answers: Sequence[Answer]) -> list[str]:
-    """A sentence for each device and method, since their times are never ranked together."""
+    """A sentence for each device, method and objective, since they are never ranked together."""
     settings = defaultdict(list)
     for answer in answers:
         if not answer.is_skipped:
-            settings[answer.lead["device"], answer.lead["timing_method"]].append(answer)
-    methods = Counter(device for device, _ in settings)
+            settings[answer.lead["device"], answer.lead["timing_method"], answer.objective].append(answer)
+    methods = Counter(device for device, _, _ in settings)
+    kinds = Counter((device, objective) for device, _, objective in settings)
     lines = []
-    for (device, method), group in settings.items():
+    for (device, method, objective), group in settings.items():
         remark = stored_timing(group[0].lead["engine"]).remark
         where = f"On {device or 'an unnamed device'}" + f", with the {remark}" * bool(remark)
-        lines.append(f"{where}{f', timed by {method}' * (methods[device] > 1)}: {_outcome(group)}")
+        where += f", timed by {method}" * (kinds[device, objective] > 1)
+        is_alone = objective == TIME and kinds[device, objective] == methods[device]
+        lines.append(f"{where}{f', by {title_of(objective)}' * (not is_alone)}: {_outcome(group)}")
     if len(lines) > _MOST_HEADLINES:
         lines = [f"The table has the best configs on {counted(len(methods), 'device')}."]
     skipped = sum(answer.is_skipped for answer in answers)
@@ -251,6 +292,8 @@ def _outcome(answers: Sequence[Answer]) -> str:
         return f"{checked:,} of {counted(len(answers), 'problem')} passed a check, and none was timed."
     if not solved:
         is_library = all(row["is_baseline"] for answer in answers for row in answer.rows)
+        if any(answer.is_ruled_out for answer in answers):
+            return "the objective ruled out every config."
         if any(answer.has_broken for answer in answers):
             return "no config passes any more."
         return "only a library was timed." if is_library else "no config passed."
@@ -259,23 +302,29 @@ def _outcome(answers: Sequence[Answer]) -> str:
     for answer in solved:
         if answer.over_vendor:
             rivals.setdefault(answer.vendor, []).append(answer.over_vendor)
-    speeds = []
+    speeds, are_times = [], is_a_time(solved[0].objective)
     for name, speedups in rivals.items():
         if speedups:
             share = f" on {len(speedups):,} of them" * (len(speedups) < len(solved))
-            speeds.append(
-                f"{statistics.geometric_mean(s.ratio for s in speedups):.2f}× the speed of {name}{share}"
-            )
+            mean = statistics.geometric_mean(s.ratio for s in speedups)
+            speeds.append(f"{mean:.2f}× the {'speed' if are_times else 'efficiency'} of {name}{share}")
     if len(answers) == 1:
-        time = format_time(solved[0].lead["time_us"])
-        verdict = f"the best config takes {time}{', at ' * bool(speeds)}{' and '.join(speeds)}."
+        figure = f"{'takes' if solved[0].objective in BUILT_IN else 'scores'} {_value(solved[0].lead)}"
+        verdict = f"the best config {figure}{', at ' * bool(speeds)}{' and '.join(speeds)}."
         return " ".join(filter(None, [verdict, host_time_note(solved[0].lead)]))
     text = f"{counted(len(solved), 'problem')} timed"
     text += f"; the best configs run at {_listed(speeds)}, as a geometric mean." if speeds else "."
     return text + f" No config passed for {len(answers) - len(solved):,} more." * (len(solved) < len(answers))
 
 
+def _value(row: Row) -> str:
+    return "" if (value := value_of(row)) is None else format_value(objective_of(row), value)
+
+
 def _time(row: Row) -> str:
+    """With its uncertainty. Under an objective that is not a time, its value comes first."""
+    if not is_a_time(objective_of(row)):
+        return f"{value_text(row)} in {format_time(row['time_us'])}"
     error = noise.interval(row)
     return format_time(row["time_us"]) + ("" if error is None else f" ± {max(math.expm1(error), 0.001):.1%}")
 

@@ -10,6 +10,8 @@ from workbench.graph.graph import Graph
 from workbench.history.store.code import TrialCode
 from workbench.history.store.schema import Row
 from workbench.history.text import counted, some
+from workbench.objectives.base import BUILT_IN, measure_of
+from workbench.objectives.stored import ENERGY, SUSTAINED, TIME, objective_of
 from workbench.reports.answers import Answer
 from workbench.space.knobs import config_of, format_config
 from workbench.workloads.registry import program_of, stored_workload
@@ -23,6 +25,10 @@ _METHODS = {
     "hot-events": "Events round repeated launches, with the cache left warm",
     "cold-wall": "The wall clock round one call, with its tensors evicted from the caches first",
     "hot-wall": "The wall clock round repeated calls, with the caches left warm",
+}
+_UNDER_LOAD = {
+    SUSTAINED: "Launches back to back once the device had settled, with the cache left warm",
+    ENERGY: "Launches back to back once the card had settled, with its energy counter read from tick to tick",
 }
 _CHECKS = {
     "reference": "every element against a float64 reference",
@@ -64,18 +70,23 @@ def machines(answers: Sequence[Answer]) -> dict[str, dict[str, str]]:
 
 def reproduction(best: Row, filename: str, find_object: FindObject) -> str:
     """Python that opens the report and times the winner again. A row's values go in as literals."""
+    measure, objective = measure_of(best["timing_method"]), objective_of(best)
+    by = f", objective={measure!r}" * (measure != TIME)
+    remark = f"# It won by the function {objective!r}, which a report does not hold. Pass it as objective=."
+    remarks = [remark] * (objective not in BUILT_IN)
     if best["origin"] != "measured":
         options = f"problem={best['problem']!r}, device={best['device']!r}"
         return (
             "import workbench as wb\n\n# It was not measured by a sweep, so it can only be replayed.\n"
             f"recording = wb.Replay({filename!r}, {options})\n"
-            'print(wb.sweep(recording, strategy="exhaustive", history=False))'
+            + "".join(f"{line}\n" for line in remarks)
+            + f'print(wb.sweep(recording, strategy="exhaustive"{by}, history=False))'
         )
     knobs = pprint.pformat(config_of(best), indent=1, width=100, sort_dicts=False).replace(
         "\n", "\n" + " " * 8
     )
     cache = "hot" if str(best["timing_method"]).startswith("hot") else "cold"
-    lines = ["import workbench as wb", "", f"report = wb.History({filename!r})"]
+    lines = ["import workbench as wb", "", f"report = wb.History({filename!r})", *remarks]
     count = _problem_count(find_object(best["graph_hash"])) if best["graph_hash"] else 0
     if not count:
         kind = stored_workload(best["operation"]).made_by
@@ -83,11 +94,11 @@ def reproduction(best: Row, filename: str, find_object: FindObject) -> str:
             f"source = report.code({best['trial_id']!r}).kernels[0].text",
             f"knobs = {knobs}",
             f"# A report holds no arrays. Make `kernel`, a wb.{kind} of that source, with your own.",
-            f"print(wb.sweep(kernel, knobs=knobs, cache={cache!r}, reuse=False))",
+            f"print(wb.sweep(kernel, knobs=knobs, cache={cache!r}{by}, reuse=False))",
         ]
         return "\n".join(lines)
     lines.append(f"graph = report.graph({best['trial_id']!r})")
-    options = f"engine={best['engine']!r}, cache={cache!r}, reuse=False"
+    options = f"engine={best['engine']!r}, cache={cache!r}{by}, reuse=False"
     if count == 1:
         lines += [
             f"knobs = {knobs}",
@@ -117,6 +128,8 @@ def _facts(rows: Sequence[Row]) -> dict[str, str]:
         return some(dict.fromkeys(describe(row[column]) for row in rows if row[column]), 8)
 
     def method(name: str) -> str:
+        if words := _UNDER_LOAD.get(measure_of(name)):
+            return f"{words} ({name})"
         return f"{_METHODS[kind]} ({name})" if (kind := name.rpartition("-")[0]) in _METHODS else name
 
     def span(values: Iterable[object]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from workbench.history.comparison import Comparison
 from workbench.history.text import MOST_MARKDOWN_ROWS, markdown_table, markdown_text
 from workbench.reports import appendices
-from workbench.reports.answers import Answer, baseline_heading, headlines
+from workbench.reports.answers import Answer, baseline_heading, column_headings, headlines
 from workbench.reports.models import PARTS_METHOD, ModelAccount
 
 _FACTS = ("Compiler", "Driver", "Timing", "Checked", "Throttled", "Times are")
@@ -48,10 +48,10 @@ def _problem_blocks(answers: Sequence[Answer], comparison: Comparison | None) ->
         if len(answers) <= MOST_MARKDOWN_ROWS
         else sorted(answers, key=lambda a: -a.cost)[:MOST_MARKDOWN_ROWS]
     )
-    methods = {answer.lead["timing_method"] for answer in answers} - {None}
-    heading = baseline_heading(answers)
+    methods = {answer.setting for answer in answers} - {""}
+    headings = column_headings(answers)[0], baseline_heading(answers)
     blocks.append(
-        markdown_table([_cells(each, len(machines) > 1, len(methods) > 1, heading) for each in shown])
+        markdown_table([_cells(each, len(machines) > 1, len(methods) > 1, *headings) for each in shown])
     )
     if len(shown) < len(answers):
         blocks.append(f"These are the {len(shown)} costliest of {len(answers):,} problems.")
@@ -67,13 +67,15 @@ def _problem_blocks(answers: Sequence[Answer], comparison: Comparison | None) ->
     return blocks
 
 
-def _cells(answer: Answer, shows_device: bool, shows_method: bool, over_baseline: str) -> dict[str, str]:
+def _cells(
+    answer: Answer, shows_device: bool, shows_method: bool, figure: str, over_baseline: str
+) -> dict[str, str]:
     words = answer.words()
     return {
         "Problem": str(answer.lead["problem"]),
         "Device": str(answer.lead["device"]) * shows_device,
-        "Timing": (answer.lead["timing_method"] or "") * shows_method,
-        "Time": ", ".join(filter(None, [words["time"], words["host"]])),
+        "Timing": answer.setting * shows_method,
+        figure: ", ".join(filter(None, [words["time"], words["host"]])),
         "Over default": words["default"],
         over_baseline: words["vendor"] + f", {answer.vendor}" * (answer.has_caveat and bool(answer.best)),
         "Best config": f"{words['solver']} {words['config']}".strip(),

@@ -21,9 +21,10 @@ from workbench.history.comparison import Comparison
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.exchange.embedded import embed
 from workbench.history.store.schema import to_table
+from workbench.objectives.stored import is_a_time, title_of
 from workbench.plots.comparison import ratios
 from workbench.reports import appendices
-from workbench.reports.answers import Answer, baseline_heading, headlines
+from workbench.reports.answers import Answer, baseline_heading, column_headings, headlines
 from workbench.reports.models import PARTS_METHOD, ModelAccount
 
 _STATIC = Path(__file__).parent / "static"
@@ -81,7 +82,9 @@ def render_page(
     listed.sort(key=lambda number: answers[number].is_skipped)
     asked_for, overview = [figures.place("", figure) for figure in scatters], []
     if len(detailed) > 1:
-        overview += figures.add("Speed-up of each best config", _speedups, [answers[n] for n in detailed])
+        overview += figures.add(
+            f"{_gain(answers)} of each best config", _speedups, [answers[n] for n in detailed]
+        )
     changes = figures.add("", plots.changes, comparison) if comparison else []
     details = {n: _detail(answers[n], figures, filename, bundle) for n in detailed}
     script = (_STATIC / "report.js").read_text(encoding="utf-8")
@@ -103,10 +106,12 @@ def render_page(
         parts_method=PARTS_METHOD,
         headlines=headlines(answers) if answers else [],
         baseline_heading=baseline_heading(answers),
+        headings=column_headings(answers),
+        are_times=all(is_a_time(answer.objective) for answer in answers),
         trials=text.counted(len(bundle.table), "trial"),
         problem_count=len(answers),
         answers={number: answers[number] for number in listed},
-        shows_setting=len({(a.lead["device"], a.lead["timing_method"]) for a in answers}) > 1,
+        shows_setting=len({(a.lead["device"], a.setting) for a in answers}) > 1,
         comparison=comparison,
         changes=changes,
         most_pairs=_MOST_LISTED,
@@ -137,12 +142,14 @@ def scatter_plots(bundles: Sequence[Bundle], names: Sequence[str], specs: Sequen
 def _detail(answer: Answer, figures: _Figures, filename: str, bundle: Bundle) -> dict[str, Any]:
     frame, best, runs = to_table(answer.rows).to_pandas(), answer.best, answer.by_run()
     drawn = figures.add("Every trial, in the order tried", plots.progress, frame)
+    drawn += figures.add("Time against energy", plots.energy_front, frame)
+    what = title_of(answer.objective)
     if frame["config"][frame["status"] == "ok"].nunique() >= _FEWEST_FOR_KNOBS:
         drawn += figures.add("Which knobs matter", plots.importance, frame)
-        drawn += figures.add("Best time by the leading knobs", plots.heat_map, frame)
+        drawn += figures.add(f"Best {what} by the leading knobs", plots.heat_map, frame)
     if len(runs) > 1:
         by_run = to_table(answer.run_rows).to_pandas().dropna(subset="timestamp")
-        drawn += figures.add("Best time in each run", plots.trend, by_run)
+        drawn += figures.add(f"Best {what} in each run", plots.trend, by_run)
     if best:
         drawn += figures.add("The best config's samples", plots.samples, best)
     if best and answer.roofs and answer.roofs.source == "published":
@@ -172,7 +179,11 @@ def _speedups(answers: Sequence[Answer]) -> go.Figure:
         name: [(s.ratio, s.error or 0) if s else None for s in speedups] for name, speedups in series.items()
     }
     problems = [(answer.lead["problem_name"], answer.lead["problem"]) for answer in answers]
-    return ratios(problems, points, "Speed-up (log scale)")
+    return ratios(problems, points, f"{_gain(answers)} (log scale)")
+
+
+def _gain(answers: Sequence[Answer]) -> str:
+    return "Speed-up" if all(is_a_time(answer.objective) for answer in answers) else "Gain"
 
 
 @functools.cache

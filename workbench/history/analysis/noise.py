@@ -1,4 +1,4 @@
-"""How far apart two times may lie by chance. Every figure is a natural logarithm of a ratio."""
+"""How far apart two trials may lie by chance. Every figure is a natural logarithm of a ratio."""
 
 import math
 import statistics
@@ -8,6 +8,8 @@ from workbench.core.errors import Error, positive_number
 from workbench.core.medians import confidence_interval, log_spread
 from workbench.engines.registry import stored_timing
 from workbench.history.store.schema import Row
+from workbench.objectives.base import LEAST_TIME_ERROR
+from workbench.objectives.stored import error_of, is_a_time, objective_of, rank_key
 
 DEFAULT_THRESHOLD = 0.03
 
@@ -30,8 +32,24 @@ def spread(row: Row) -> float | None:
 
 
 def interval(*rows: Row) -> float | None:
-    """The confidence interval of a row's time, or of the ratio of two. None if there are too few samples."""
-    return confidence_interval(*(row["samples_us"] for row in rows)) if all(map(_has_samples, rows)) else None
+    """The confidence interval of a row's value, or of the ratio of two. None if there are too few samples."""
+    of_times = _time_interval(*rows)
+    return of_times if of_times is None or _is_a_time(rows[0]) else math.hypot(*map(_share, rows))
+
+
+def change(before: float, after: float) -> float:
+    """Above zero if it is worse. Values that have no ratio, as a function's may not, differ by a share."""
+    if before * after > 0:
+        return math.copysign(1, before) * math.log(after / before)
+    return (after - before) / (max(abs(before), abs(after)) or 1)
+
+
+def value_change(base: Row, new: Row) -> float:
+    return change(rank_key(base)[0], rank_key(new)[0])
+
+
+def value_drift(row: Row) -> float:
+    return drift(row) * _sensitivity(row)
 
 
 def drift(row: Row) -> float:
@@ -42,7 +60,14 @@ def drift(row: Row) -> float:
 
 def between_runs(base: Row, new: Row, scattered: float | None = None) -> float:
     """The noise between two trials. `scattered` is the `scatter` of unchanged trials of the same two runs."""
-    error = interval(base, new)
+    of_times = _between_times(base, new, scattered)
+    if _is_a_time(base):
+        return of_times
+    return max(of_times * max(map(_sensitivity, (base, new))), interval(base, new) or 0)
+
+
+def _between_times(base: Row, new: Row, scattered: float | None) -> float:
+    error = _time_interval(base, new)
     if error is None:
         return max(_UNKNOWN_NOISE, drift(base))
     # A time that varies within a trial varies between trials too, however many samples there are.
@@ -56,10 +81,10 @@ def between_runs(base: Row, new: Row, scattered: float | None = None) -> float:
 
 def firm_change(base: Row, new: Row) -> float:
     """The change of the median. Where samples can be preempted, only what the fastest ones confirm counts."""
-    change = math.log(new["time_us"] / base["time_us"])
-    if not _preemption(base) or interval(base, new) is None:
-        return change
-    return statistics.median([0, change, change + _head_start(base) - _head_start(new)])
+    moved = value_change(base, new)
+    if not (_preemption(base) and _is_a_time(base)) or interval(base, new) is None:
+        return moved
+    return statistics.median([0, moved, moved + _head_start(base) - _head_start(new)])
 
 
 def scatter(changes: Sequence[float]) -> float | None:
@@ -68,6 +93,28 @@ def scatter(changes: Sequence[float]) -> float | None:
         return None
     centre = statistics.median(changes)
     return 3 * 1.4826 * statistics.median(abs(change - centre) for change in changes)
+
+
+def _is_a_time(row: Row) -> bool:
+    return is_a_time(objective_of(row))
+
+
+def _time_interval(*rows: Row) -> float | None:
+    return confidence_interval(*(row["samples_us"] for row in rows)) if all(map(_has_samples, rows)) else None
+
+
+def _share(row: Row) -> float:
+    """The value's uncertainty, as a share of it."""
+    error = error_of(row)
+    return error and error / max(abs(rank_key(row)[0]), error)
+
+
+def _sensitivity(row: Row) -> float:
+    """How many times as much as the measured figures the value moves."""
+    if _is_a_time(row):
+        return 1.0
+    of_time = max(_time_interval(row) or 0, LEAST_TIME_ERROR)
+    return _share(row) / (row["energy_error"] or of_time)
 
 
 def _has_samples(row: Row) -> bool:

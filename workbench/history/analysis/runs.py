@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 from workbench.core.errors import Error
 from workbench.history.store import locks
 from workbench.history.store.edits import edits_of, run_path
+from workbench.history.store.grouping import grouped, with_objectives
 from workbench.history.store.run_records import RunRecord, subject_hash
 from workbench.history.store.selection import problem_keys, select
+from workbench.objectives.stored import TIME, best_of, value_of
 from workbench.solvers.baselines.labels import SUPERSEDED, baseline_label, is_superseded
 from workbench.workloads.registry import is_tunable
 
@@ -22,22 +24,27 @@ if TYPE_CHECKING:
 
 _KEYS = ["run_id", "problem", "device"]
 _BASELINE_KIND = ["solver", "dtypes", "baseline_call"]
+_RANKED_BY = ["status", "objective", "objective_value", "energy_j"]
 _UNFINISHED_COLUMNS = ["run_id", "kind", "label", "timestamp", "devices", "running", "options"]
 
 
 def list_runs(folder: Path) -> pd.DataFrame:
     names = [*_KEYS, *_BASELINE_KIND, "label", "timestamp", "is_baseline", "time_us"]
-    table = select(folder, names, reused="repeated")
+    table = with_objectives(select(folder, [*names, *_RANKED_BY], reused="repeated"))
     is_baseline = table["is_baseline"].fill_null(False)
     columns = {
         "label": (table["label"], "max"),
         "timestamp": (table["timestamp"], "min"),
         "trials": (pc.invert(is_baseline).cast(pa.int64()), "sum"),
         "best_us": (pc.if_else(is_baseline, pa.scalar(None, pa.float64()), table["time_us"]), "min"),
+        "objective": (table["objective"], "max"),
     }
     trials = pa.table({key: table[key] for key in _KEYS} | {n: column for n, (column, _) in columns.items()})
     runs = trials.group_by(_KEYS).aggregate([(name, how) for name, (_, how) in columns.items()])
     runs = runs.rename_columns([*_KEYS, *columns])
+    runs = _with_best_values(
+        runs, table.filter(pc.and_not(pc.not_equal(table["objective"], TIME), is_baseline))
+    )
     runs = runs.join(_baselines(table.filter(pc.and_(is_baseline, pc.is_valid(table["time_us"])))), _KEYS)
     stopped = pa.array([id for id, run in edits_of(folder).runs.items() if not run.finished], pa.string())
     runs = runs.append_column("finished", pc.invert(pc.is_in(runs["run_id"], stopped)))
@@ -67,6 +74,21 @@ def hash_of(subject: Any) -> str:
     if not all(hasattr(problem, "text") for problem in listed):
         raise Error(f"Expected a graph, a kernel or a list from read_problems, not {type(subject).__name__}.")
     return subject_hash(f"{problem.text} {problem.name}" for problem in listed)
+
+
+def _with_best_values(runs: pa.Table, others: pa.Table) -> pa.Table:
+    """`others` are the trials of objectives but time, where `best_us` is the winner's, not the least."""
+    times = values = runs["best_us"]
+    if len(others):
+        groups = grouped(others.select([*_KEYS, *_RANKED_BY, "time_us"]), _KEYS)
+        winners = {tuple(rows[0][key] for key in _KEYS): best_of(rows) or {} for rows in groups}
+        listed = runs.select([*_KEYS, "best_us"]).to_pylist()
+        found = [winners.get(tuple(run[key] for key in _KEYS), {"time_us": run["best_us"]}) for run in listed]
+        times = pa.array([best.get("time_us") for best in found], pa.float64())
+        values = pa.array(map(value_of, found), pa.float64())
+    return runs.set_column(runs.column_names.index("best_us"), "best_us", times).append_column(
+        "best_value", values
+    )
 
 
 def _baselines(table: pa.Table) -> pa.Table:

@@ -5,6 +5,7 @@ from typing import Any
 
 from workbench.history.analysis.versions import code_version, flags_of, unreplaced
 from workbench.history.store.schema import Row
+from workbench.objectives.stored import best_of
 
 # A GPU's clock moves by a step or two with temperature, which is not worth reporting.
 _CLOCK_TOLERANCE = 0.02
@@ -12,6 +13,7 @@ _CHECK = ("data_hash", "check_terms")
 _SETTINGS = {
     "device": "device",
     "timing_method": "timing method",
+    "objective": "objective",
     "compiler": "compiler",
     "driver": "driver",
     "workbench_version": "workbench",
@@ -23,8 +25,9 @@ def is_timed(row: Row) -> bool:
     return row["status"] == "ok" and row["time_us"] is not None
 
 
-def fastest(rows: Sequence[Row]) -> Row | None:
-    return min(filter(is_timed, rows), key=lambda row: row["time_us"], default=None)
+def leader(rows: Sequence[Row]) -> Row | None:
+    """The best by their objective, which they must share."""
+    return best_of(filter(is_timed, rows))
 
 
 def partner(best: Row | None, candidates: Sequence[Row]) -> Row | None:
@@ -48,7 +51,7 @@ def current(rows: Sequence[Row]) -> list[Row]:
 
 def continues(rows: Sequence[Row], other: Sequence[Row]) -> bool:
     """Whether `rows` only add configs to `other`. Reused trials, the default first, are not stored again."""
-    best = fastest(other)
+    best = leader(other)
     if best is None or any(row["is_default"] for row in rows) or not any(row["is_default"] for row in other):
         return False
     own = [row for row in rows if row["solver"] == best["solver"]]

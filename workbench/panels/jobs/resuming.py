@@ -11,6 +11,7 @@ from workbench.history.analysis.runs import hash_of, is_running
 from workbench.history.store.edits import edits_of
 from workbench.history.store.run_records import RunRecord
 from workbench.history.text import counted
+from workbench.objectives.stored import TIME, title_of
 from workbench.panels.jobs.collect_job import collect_job
 from workbench.panels.jobs.sweep_job import COLLECTION, SWEEP, Job, choice_of, is_side_run, sweep_job
 from workbench.panels.state.knob_menu import as_choices
@@ -18,6 +19,7 @@ from workbench.panels.state.problem_sets import ProblemSet
 from workbench.panels.state.reproduce import call
 from workbench.panels.state.settings import CollectSettings, SearchSettings
 from workbench.panels.state.shared import FROM_RECORDING, FROM_TILES, PanelState, Subject
+from workbench.tuning.resuming import objective_of_run
 from workbench.tuning.search.options import DEFAULT_BUDGET
 from workbench.tuning.strategies.registry import STRATEGIES
 
@@ -77,6 +79,8 @@ class Resumer:
         words = f"Resume continues the {kind}{name} of {run.timestamp.astimezone():%Y-%m-%d %H:%M}"
         if run.call.subject != self._hash_on_show(kind):
             words += f", opening its {'graph' if kind == SWEEP else 'set'}"
+        if (objective := objective_of_run(run)) != TIME or (kind == SWEEP and state.search.objective != TIME):
+            words += f", by {title_of(objective)}"
         if settings.has_budget:
             words += f", up to {counted(settings.budget, 'trial')} for each problem"
         label = settings.name if kind == COLLECTION else settings.label.strip()
@@ -96,6 +100,11 @@ class Resumer:
         """It first brings the panel to what will run: the graph or set, the knobs and the settings."""
         state, kind = self._state, run.call.kind
         takes_new_configs = self._takes_new_configs(run)
+        if not state.setting_for(objective := objective_of_run(run)):
+            raise Error(
+                f"That run ranks by the function {objective}, and a history holds only its name. "
+                "Open the panel with that function as objective=, and press Resume."
+            )
         if run.call.subject != self._hash_on_show(kind):
             self._open_subject(run)
         if kind == COLLECTION:
@@ -148,8 +157,9 @@ class Resumer:
             strategy = options["strategy"] if options["strategy"] in STRATEGIES else now.strategy
             own = SearchSettings(strategy, int(budget), options["seed"], options["reuse"], label)
             changed = _with_changes(own, self._search, now)
-            # A run that remeasures goes on doing so.
-            return replace(changed, reuse=own.reuse and changed.reuse)
+            # A run that remeasures goes on doing so, and no run changes its objective.
+            objective = self._state.setting_for(objective_of_run(run)) or now.objective
+            return replace(changed, reuse=own.reuse and changed.reuse, objective=objective)
         now = self._state.collecting
         budget = options["budget"] or (DEFAULT_BUDGET if options["tune"] else now.budget)
         collecting = CollectSettings(options["tune"], int(budget), options["baseline"])

@@ -7,9 +7,12 @@ from typing import Any
 
 from workbench.core.errors import Error
 from workbench.history.text import counted
+from workbench.objectives.registry import find_objective
 from workbench.panels.state.counting import is_estimate, legal_count, tally
 from workbench.panels.state.reproduce import Code, call
+from workbench.panels.state.settings import GIVEN_OBJECTIVE
 from workbench.panels.state.shared import FROM_KNOBS, FROM_RECORDING, FROM_TILES, PanelState, usable
+from workbench.tuning.measure.energy import check_meter
 from workbench.tuning.search.replay import Replay
 from workbench.workloads.search_spaces import SearchSpace
 
@@ -56,6 +59,7 @@ def readiness(state: PanelState) -> str:
     state.search.options()
     if state.configs_from == FROM_RECORDING:
         return f"Ready to replay {state.recording.problem}."
+    check_meter(find_objective(state.objective), state.device)
     choice = choice_of(state)
     problems = search_spaces_of(state, choice)
     if state.compile_fault:
@@ -81,10 +85,19 @@ def planned_trials(search_spaces: Sequence[SearchSpace], search: dict[str, Any])
     return min(count, search["budget"] or count)
 
 
+def _in_python(options: dict[str, Any]) -> dict[str, Any]:
+    is_function = options.get("objective") == GIVEN_OBJECTIVE
+    return options | ({"objective": Code("panel.objective")} if is_function else {})
+
+
 def sweep_python(state: PanelState, options: dict[str, Any]) -> str:
     subject = usable(state.subject)
     sweep = call(
-        "wb.sweep", Code(subject.variable), engine=state.device.engine, **options, **state.history_option
+        "wb.sweep",
+        Code(subject.variable),
+        engine=state.device.engine,
+        **_in_python(options),
+        **state.history_option,
     )
     return f"{subject.python}\n\nresult = {sweep}"
 
@@ -95,6 +108,7 @@ def sweep_job(
     planned = sum(planned_trials(search_spaces, search) for search_spaces in search_spaces_of(state, choice))
     subject, options = usable(state.subject), choice | search
     arguments = options | {"engine": state.device.engine, "history": state.store}
+    arguments["objective"] = state.with_objective(options.get("objective"))
     if resume:  # an option that is left out would be the run's own
         blank = {"knobs": {}, "seed": 0, "label": ""}
         arguments |= {name: arguments.get(name) or blank[name] for name in blank} | {"resume": resume}
@@ -112,9 +126,12 @@ def replay_job(state: PanelState) -> Job:
     """Nothing is stored: the times are another machine's."""
     recording, search = state.recording, state.search.options()
     which = {"problem": recording.problem, "device": recording.device}
-    options = {name: search.get(name) for name in ("strategy", "budget", "seed")} | {"history": False}
+    options = {name: search.get(name) for name in ("objective", "strategy", "budget", "seed")} | {
+        "history": False
+    }
     python = f"recording = {call('wb.Replay', recording.path, **which)}\n"
-    python += f"result = {call('wb.sweep', Code('recording'), **options)}"
+    python += f"result = {call('wb.sweep', Code('recording'), **_in_python(options))}"
+    options["objective"] = state.objective
     return Job(Replay(recording.history.folder, **which), options, python)
 
 

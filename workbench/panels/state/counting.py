@@ -10,6 +10,7 @@ import numpy as np
 from workbench.engines.registry import get_backend
 from workbench.history.store.lookup import latest_trials
 from workbench.history.text import counted
+from workbench.objectives.stored import TIME
 from workbench.space.rules import Rule
 from workbench.space.space import Space
 from workbench.workloads.search_spaces import SearchSpace
@@ -46,10 +47,16 @@ def exclusions(space: Space) -> tuple[dict[Rule, int], bool]:
     return counts, is_exact
 
 
-def seconds_per_trial(search_space: SearchSpace, history: Path | None) -> tuple[float, bool]:
+def seconds_per_trial(
+    search_space: SearchSpace, history: Path | None, objective: str = TIME
+) -> tuple[float, bool]:
     """The pace of the problem's latest sweep on this device, and True; or else a guess, and False."""
     runs: dict[str, list[Any]] = {}
-    for row in latest_trials(history, search_space.problem.key, search_space.device.name) if history else []:
+    for row in (
+        latest_trials(history, search_space.problem.key, search_space.device.name, objective)
+        if history
+        else []
+    ):
         runs.setdefault(row["run_id"], []).append(row["timestamp"])
     for times in reversed(runs.values()):
         if len(times) >= _FEWEST_TIMED:

@@ -5,6 +5,9 @@ from typing import Any
 
 from workbench.batches.settings import Settings
 from workbench.core.errors import whole_number
+from workbench.objectives.stored import TIME
+
+GIVEN_OBJECTIVE = "function"  # stands for the one that the panel was opened with
 
 
 @dataclass(frozen=True)
@@ -14,14 +17,16 @@ class SearchSettings:
     seed: int = 0
     reuse: bool = True
     label: str = ""
+    objective: str = TIME
 
     @property
     def has_budget(self) -> bool:
         return self.strategy != "exhaustive"
 
     def options(self) -> dict[str, Any]:
-        """For `wb.sweep`."""
+        """For `wb.sweep`, once `PanelState.with_objective` has filled in a function."""
         return {
+            "objective": None if self.objective == TIME else self.objective,
             "strategy": self.strategy,
             "budget": whole_number("Budget", self.budget, 1) if self.has_budget else None,
             "seed": whole_number("Seed", self.seed) or None,

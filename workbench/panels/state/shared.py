@@ -3,7 +3,7 @@
 import tempfile
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -14,10 +14,12 @@ from workbench.core.folders import history_folder
 from workbench.engines.device import Device
 from workbench.graph.graph import Graph
 from workbench.history.history import History
+from workbench.objectives.base import BUILT_IN, BaseObjective
+from workbench.objectives.registry import find_objective
 from workbench.panels.state.knob_menu import Choices, KnobMenu
 from workbench.panels.state.models import GivenModel, ModelRun
 from workbench.panels.state.problem_sets import NO_SET, Collected, ProblemSet
-from workbench.panels.state.settings import CollectSettings, SearchSettings
+from workbench.panels.state.settings import GIVEN_OBJECTIVE, CollectSettings, SearchSettings
 from workbench.panels.state.shown import nothing_shown
 from workbench.workloads.search_spaces import Request
 from workbench.workloads.user.tunable import Tunable
@@ -86,6 +88,7 @@ class PanelState(traitlets.HasTraits):
         self._collected: dict[str, Collected] = {}
         self.graph_device, self.history = device, history
         self.given_model = GivenModel()
+        self.given_objective: BaseObjective | None = None  # a function, beside the built-in ones
         self.model_run: ModelRun | None = None  # the latest profile or tuning
         self.tuned_run: ModelRun | None = None  # the latest that gave a model
         # A sweep's thread draws, and so does the thread that handles clicks.
@@ -114,6 +117,26 @@ class PanelState(traitlets.HasTraits):
             if self.history.folder == history_folder().absolute()
             else {"history": str(self.history.folder)}
         )
+
+    @property
+    def objective(self) -> Any:
+        """What `objective=` is to be given."""
+        return self.with_objective(self.search.objective)
+
+    def with_objective(self, setting: str | None) -> Any:
+        return self.given_objective if setting == GIVEN_OBJECTIVE else setting
+
+    def offer_objective(self, given: Any) -> None:
+        objective = find_objective(given)
+        objective.check_usable()
+        self.given_objective = None if objective.name in BUILT_IN else objective
+        self.search = replace(self.search, objective=self.setting_for(objective.name))
+
+    def setting_for(self, name: str) -> str | None:
+        """The setting that ranks by a stored objective. None for a function that this panel lacks."""
+        if self.given_objective and find_objective(self.given_objective).name == name:
+            return GIVEN_OBJECTIVE
+        return name if name in BUILT_IN else None
 
     @property
     def shown_problem(self) -> str | None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from workbench.history.history import History
 from workbench.history.store.schema import SCHEMA, Row
 from workbench.panels.state.stored import stored_frame
-from workbench.plots.trials import flag, passed
+from workbench.plots.trials import best_first, flag, passed
 from workbench.tuning.result import SweepResult
 
 # Ties are looked for among this many leaders. Judging one costs 30 µs, and a run may have 100,000 trials.
@@ -31,7 +31,7 @@ class Standing:
         timed = passed(trials)
         contenders = pd.concat(
             [
-                timed.nsmallest(_MOST_CONTENDERS, "time_us"),
+                best_first(timed).head(_MOST_CONTENDERS),
                 timed[flag(timed, "is_default")].head(1),
                 passed(trials, baselines=True).tail(1),
             ]

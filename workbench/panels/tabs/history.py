@@ -1,5 +1,6 @@
 """The History tab: past runs, this machine's and those recorded on a GPU."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,11 @@ import pandas as pd
 
 from workbench import plots
 from workbench.core.errors import Error
-from workbench.core.units import format_time
 from workbench.history.history import History
 from workbench.history.store.parts import list_parts
 from workbench.history.text import counted
+from workbench.objectives.base import measure_of
+from workbench.objectives.stored import TIME, format_value, title_of
 from workbench.panels.jobs.sweep_job import next_job
 from workbench.panels.state.histories import OWN, Offered, usual_histories
 from workbench.panels.state.reproduce import Code, call, literal, script
@@ -40,7 +42,7 @@ _COLUMNS = (
     Column("Problem", "problem", kind=FILL),
     Column("Device", "device", kind=f"{SHORT} {FOLDING}"),
     Column("Trials", "trials", kind=f"{RIGHT} {FOLDING}"),
-    Column("Best", "best_us", format_time, RIGHT),
+    Column("Best", "best_value", kind=RIGHT),
     Column("Of baseline", "vs_baseline", "{:.0%}".format, RIGHT),
     Column("Baseline", "baseline", kind=WRAPPED),
 )
@@ -56,7 +58,7 @@ class HistoryTab(Tab):
         self._words, self._device = field("Filter", words, 4), field("Device", ipywidgets.Dropdown(), 3)
         self._period = field("When", ipywidgets.Dropdown(options=list(_PERIODS)), 2)
         self._table, self._caption = (
-            Table("Past runs", _COLUMNS, complete=_mark_unfinished),
+            Table("Past runs", _COLUMNS, complete=_spell_runs),
             ipywidgets.HTML(),
         )
         self._runs = pd.DataFrame()  # those that pass the filters
@@ -128,8 +130,9 @@ class HistoryTab(Tab):
                 f"runs = runs[[all(word in text.lower() for word in {literal(words)}) for text in words]]"
             )
         if (run := self._run) is not None:
+            objective = None if run["objective"] == TIME else run["objective"]
             lines += ["frame = history.frame()", f"frame = frame[frame.device == {literal(run['device'])}]"]
-            lines.append(call("wb.plots.trend", Code("frame"), problem=run["problem"]))
+            lines.append(call("wb.plots.trend", Code("frame"), problem=run["problem"], objective=objective))
         return script("\n".join(lines), self._comparer.python, self._exporter.python)
 
     @property
@@ -185,7 +188,8 @@ class HistoryTab(Tab):
         frame = stored_frame(self._history)
         trials = frame[(frame["problem"] == run["problem"]) & (frame["device"] == run["device"])]
         self._title.value = tag("div", "", tag("div", "wb-code", run["problem"]), aside(run["device"]))
-        self._trend.show(lambda: plots.trend(trials), subject=f"{run['device']} {run['problem']}")
+        subject = f"{run['device']} {run['problem']} {run['objective']}"
+        self._trend.show(lambda: plots.trend(trials, objective=run["objective"]), subject=subject)
 
     def _on_source(self) -> None:
         self._chosen = self._source.value
@@ -227,10 +231,21 @@ class HistoryTab(Tab):
                 self._history, self._offered.path or str(self._history.folder), run["problem"], run["device"]
             )
             self.state.preferred_source = FROM_RECORDING
+            # A function that this panel lacks gives way to what was measured for it.
+            method = stored_run(self._history, run["run_id"], run["device"])["timing_method"].max()
+            objective = self.state.setting_for(run["objective"]) or measure_of(method)
+            self.state.search = replace(self.state.search, objective=objective)
         if self.runner.start(lambda: next_job(self.state)):
             self.go_to("Sweep")
 
 
-def _mark_unfinished(page: pd.DataFrame) -> pd.DataFrame:
+def _spell_best(objective: str, value: float) -> str | None:
+    if pd.isna(value):
+        return None
+    return format_value(objective, value) + f" by {title_of(objective)}" * (objective != TIME)
+
+
+def _spell_runs(page: pd.DataFrame) -> pd.DataFrame:
+    page = page.assign(best_value=list(map(_spell_best, page["objective"], page["best_value"])))
     pairs = zip(page["trials"], page["finished"], strict=True)
     return page.assign(trials=[f"{count:,}{'' if finished else ', unfinished'}" for count, finished in pairs])

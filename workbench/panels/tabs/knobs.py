@@ -8,6 +8,7 @@ import ipywidgets
 
 from workbench.core.errors import Error
 from workbench.history.text import counted
+from workbench.objectives.registry import find_objective
 from workbench.panels.jobs.sweep_job import choice_of, next_python, planned_trials, search_spaces_of
 from workbench.panels.state.counting import (
     exclusions,
@@ -110,8 +111,9 @@ class KnobsTab(Tab):
             + f" in {len(problems)} problems" * (len(problems) > 1),
         )
         planned = [planned_trials(search_spaces, search) for search_spaces in problems]
+        objective = find_objective(self.state.objective).name
         paces = [
-            seconds_per_trial(search_spaces[0], history.folder if history else None)
+            seconds_per_trial(search_spaces[0], history.folder if history else None, objective)
             for search_spaces in problems
         ]
         seconds = sum(trials * pace for trials, (pace, _) in zip(planned, paces, strict=True))

@@ -10,8 +10,11 @@ import pandas as pd
 from workbench import plots
 from workbench.core.units import format_time
 from workbench.history.text import counted
+from workbench.objectives.base import BUILT_IN
+from workbench.objectives.stored import is_a_time, title_of, value_text
 from workbench.panels.jobs.sweep_job import next_python
 from workbench.panels.state.reproduce import Code, call, script
+from workbench.panels.state.settings import GIVEN_OBJECTIVE
 from workbench.panels.state.shared import CONFIG_TRAITS, FROM_KNOBS, FROM_RECORDING, FROM_TILES
 from workbench.panels.state.shown import Standing, as_rows
 from workbench.panels.tabs import summary
@@ -20,7 +23,7 @@ from workbench.panels.tabs.trial_details import TrialDetails
 from workbench.panels.widgets.figure import FigureView
 from workbench.panels.widgets.markup import aside, box, field, heading, set_options, set_visible, tag
 from workbench.panels.widgets.table import FILL, RIGHT, Column, Table
-from workbench.plots.trials import flag, passed
+from workbench.plots.trials import best_first, flag, objective_in, passed, records
 from workbench.tuning.strategies.registry import STRATEGIES
 
 _CONFIG_COLUMNS = (Column("Solver", "solver"), Column("Config", "config", kind=FILL))
@@ -30,6 +33,12 @@ _LEADERS = (
     Column("Spread", "spread", "{:.1%}".format, RIGHT),
     Column("Behind", "behind", "{:+.1%}".format, RIGHT),
     *_CONFIG_COLUMNS,
+)
+_LEADERS_BY_VALUE = (
+    _LEADERS[0],
+    Column("Value", "value", kind=RIGHT),
+    Column("Time", "time_us", format_time, RIGHT),
+    *_LEADERS[3:],
 )
 _FAILURES = (
     Column("Status", "status"),
@@ -44,6 +53,10 @@ class SweepTab(ResultsTab):
     def __init__(self, *context: Any) -> None:
         super().__init__(*context)
         self._configs_from = field("Configs from", ipywidgets.Dropdown(), 2.4)
+        objectives = [(title_of(name), name) for name in BUILT_IN]
+        if given := self.state.given_objective:
+            objectives.append((given.name.rpartition("@")[0], GIVEN_OBJECTIVE))
+        self._objective = field("Objective", ipywidgets.Dropdown(options=objectives), 2.2)
         self._strategy = field("Strategy", ipywidgets.Dropdown(options=list(STRATEGIES)), 2)
         self._budget = field("Budget", ipywidgets.IntText())
         self._budget.tooltip = "Configs to try for each problem"  # ipywidgets 7 has no such argument
@@ -51,6 +64,7 @@ class SweepTab(ResultsTab):
         self._reuse = field("Stored trials", stored, 2)
         self._label = field("Label", ipywidgets.Text(placeholder="optional", continuous_update=False), 3)
         search = {
+            "objective": self._objective,
             "strategy": self._strategy,
             "budget": self._budget,
             "seed": field("Seed", ipywidgets.IntText()),
@@ -65,14 +79,19 @@ class SweepTab(ResultsTab):
         self._leaders_title, self._failures_title = heading(""), heading("")
         self._figure = FigureView(on_pick=self.action(self._pick))
         self._leaders = Table("Leaderboard", _LEADERS, page_size=6, complete=self._spell_leaders)
+        self._by_time, self._board = self._leaders, box("wb-stack", self._leaders)
+        self._by_value = Table("Leaderboard", _LEADERS_BY_VALUE, page_size=6, complete=self._spell_leaders)
+        self._front = FigureView(on_pick=self.action(self._pick))
+        self._metered = box("wb-stack", heading("Time against energy"), self._front)
         self._failures = Table("Failures", _FAILURES, page_size=5, complete=_spell_configs)
         self._failed = box("wb-stack", self._failures_title, self._failures)
         self._details = TrialDetails(self)
         self.content.children = [
             self._headline,
             self._figure,
+            self._metered,
             self._leaders_title,
-            self._leaders,
+            self._board,
             self._failed,
             self._details,
             self._notes,
@@ -83,7 +102,7 @@ class SweepTab(ResultsTab):
         self.bind("search", search, self._mistake)
         self.state.observe(lambda _: self._draw_controls(), "search")
         self.watch(self._on_source, self._configs_from)
-        for table in (self._leaders, self._failures):
+        for table in (self._by_time, self._by_value, self._failures):
             self.watch(partial(self._pick_from, table), table)
         self.redraw_on(self.state, *CONFIG_TRAITS)
 
@@ -102,10 +121,16 @@ class SweepTab(ResultsTab):
         self._headline.value = summary.headline(best)
         self._notes.value = "".join(map(aside, self.state.shown.notes))
         self._figure.show(lambda: plots.progress(trials), subject=trials["trial_id"].iloc[0])
+        set_visible(self._metered, is_metered := passed(trials)["energy_j"].notna().any())
+        if is_metered:
+            self._front.show(lambda: plots.energy_front(trials), subject=trials["trial_id"].iloc[0])
 
         self._tied = standing.tied
-        leaders = passed(trials).sort_values("time_us", kind="stable").set_index("trial_id")
-        behind = leaders["time_us"] / leaders["time_us"].min() - 1
+        self._leaders = self._by_time if is_a_time(objective_in(trials)) else self._by_value
+        self._board.children = [self._leaders]
+        leaders = best_first(passed(trials)).set_index("trial_id")
+        least = leaders["value"].min()
+        behind = (leaders["value"] - least) / (abs(least) or np.nan)
         leaders = leaders.assign(rank=np.arange(1, len(leaders) + 1), behind=behind.where(behind > 0))
         self._leaders.show(leaders, keep_page=self.runner.is_running)
         ties = f": {best['ties']} more cannot be told from the best" if best and best["ties"] else ""
@@ -158,6 +183,7 @@ class SweepTab(ResultsTab):
     def _spell_leaders(self, page: pd.DataFrame) -> pd.DataFrame:
         is_tied = page.index.isin(self._tied) & (len(self._tied) > 1)
         ranks = np.where(is_tied, "1 (tie)", page["rank"].astype(str))
+        page = page.assign(value=list(map(value_text, records(page))))
         return _spell_configs(page).assign(rank=ranks + np.where(flag(page, "is_default"), ", default", ""))
 
 
