@@ -13,6 +13,7 @@ class Script:
         self.first = lambda config: 100.0 + config.get("V", 0)
         self.retime = lambda config: self.first(config)
         self.baseline_us = 50.0
+        self.watts = lambda config: 300.0  # for an objective that reads energy
         self.jobs = []
         self.leaders_us = []  # as each job was submitted
         monkeypatch.setattr("workbench.tuning.sweep.LocalRunner", lambda device: _Runner(self, device))
@@ -48,7 +49,16 @@ class _Runner:
             future.set_result([failure(failed[0], "as scripted")])
         elif None not in answers:
             samples = (answer if isinstance(answer, list) else [answer] * 7 for answer in answers)
-            future.set_result([{"status": "ok", **sampling.summarise(each, how)} for each in samples])
+            outcomes = [{"status": "ok", **sampling.summarise(each, how)} for each in samples]
+            for candidate, outcome in zip(job.candidates, outcomes, strict=True):
+                if assignment.objective.reads_energy:
+                    watts = script.watts(candidate.config)
+                    outcome |= {
+                        "power_w": watts,
+                        "energy_j": watts * outcome["time_us"] / 1e6,
+                        "energy_error": 0.02,
+                    }
+            future.set_result(outcomes)
         return future
 
     def close(self):

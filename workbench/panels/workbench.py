@@ -96,11 +96,6 @@ class Workbench(Frame):
         return subject if isinstance(subject, Tunable) else None
 
     @property
-    def objective(self) -> Any:
-        """What Start would rank by, as `wb.sweep` takes it."""
-        return self._state.objective
-
-    @property
     def result(self) -> SweepResult | None:
         """The latest sweep's, once it has ended or been stopped."""
         return self._runner.result

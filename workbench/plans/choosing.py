@@ -10,6 +10,7 @@ from workbench.core.machine import is_machine_failure
 from workbench.history.analysis.upgrades import version_of
 from workbench.history.analysis.winners import ranked_versions
 from workbench.history.store.schema import Row
+from workbench.objectives.stored import TIME
 from workbench.solvers.base import Solution
 from workbench.solvers.implementation import sources_object
 from workbench.solvers.settings import BENCHMARKING, solver_config
@@ -33,6 +34,8 @@ class Decision:
     # What the stored winner was checked with, if that rules it out.
     change: str | None = None
     saved_time_us: float | None = None  # of the trial that chose it, before it was saved
+    objective: str = TIME  # what the plan was asked to choose by
+    other_objectives: tuple[str, ...] = ()  # that have winners, where its own has none
 
     @cached_property
     def solution(self) -> Solution:
@@ -95,6 +98,11 @@ class Decision:
     def note(self) -> str | None:
         """What a user should know of the trial behind the choice."""
         trial, problem, compiler = self.trial, self.search_space.problem, self.search_space.compiler
+        if self.other_objectives and not self.doubt:
+            return (
+                f"`{problem}` has no winner by {self.objective}, but has by "
+                f"{' and '.join(self.other_objectives)}. Pass objective= to choose by another."
+            )
         if trial is None or self.doubt:
             return self.doubt
         changes = [] if self.has_same_source else ["an earlier version of its kernel"]

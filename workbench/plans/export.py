@@ -8,6 +8,7 @@ from typing import Any
 from workbench.core import version
 from workbench.core.cautions import UncheckedWarning, warn
 from workbench.core.errors import Error
+from workbench.objectives.stored import TIME
 from workbench.plans.choosing import Decision
 from workbench.workloads.base import Program
 
@@ -43,7 +44,8 @@ def _document(decisions: Sequence[Decision]) -> dict[str, Any]:
         }
         for decision in decisions
     ]
-    return {"format": FORMAT, "version": VERSION, "problems": problems}
+    by = {"objective": decisions[0].objective} if decisions and decisions[0].objective != TIME else {}
+    return {"format": FORMAT, "version": VERSION, **by, "problems": problems}
 
 
 def as_header(decisions: Sequence[Decision]) -> str:

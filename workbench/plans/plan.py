@@ -14,6 +14,7 @@ from workbench.core.units import format_bytes
 from workbench.engines.base import Buffer, Engine, Launch
 from workbench.engines.compiling import compile_kernel
 from workbench.graph.buffers import as_part
+from workbench.objectives.stored import TIME, title_of
 from workbench.plans import export
 from workbench.plans.autograd import version_bumper, warn_of_gradients
 from workbench.plans.binding import Binding, workspace_pointer
@@ -56,12 +57,14 @@ class Plan:
         self.solvers: list[str] = [decision.search_space.solver.id for decision in decisions]
         self.configs: list[Config] = [dict(decision.config) for decision in decisions]
         self.origins: list[str] = [decision.origin for decision in decisions]
+        self.objective: str = next((decision.objective for decision in decisions), TIME)
         self.notes: list[str] = list(dict.fromkeys(filter(None, (decision.note for decision in decisions))))
         self.settings: dict[str, Any] = {}  # the knobs of no solver that were given, which `save` keeps
         self.workspace_size: int = self._workspace_needed(any_mode=True)
 
     def __repr__(self) -> str:
         lines = [f"Plan for the {self._engine.device}, with {format_bytes(self.workspace_size)} of workspace"]
+        lines[0] += f", by {title_of(self.objective)}" * (self.objective != TIME)
         for index, (solver, config, origin) in enumerate(
             zip(self.solvers, self.configs, self.origins, strict=True)
         ):

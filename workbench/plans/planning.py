@@ -1,6 +1,6 @@
 """`wb.plan`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from workbench.history.history import History, open_history
 from workbench.history.store.edits import record_forgetting
 from workbench.history.store.lookup import latest_trials
 from workbench.history.store.schema import Row
+from workbench.objectives.stored import objective_of, value_of
 from workbench.plans.choosing import Decision, Values, by_heuristic, from_trials, has_tried_all
 from workbench.plans.direct import DirectPlan
 from workbench.plans.measuring import Tuner
@@ -68,7 +69,7 @@ def plan(
     if retune and store:
         runs = {each.trial["run_id"] for each in measured if each.trial}
         _retire_older_times(store, unsolved, runs, options.objective.name)
-    chosen = [decision or measured.pop(0) for decision in known]
+    chosen = [_by(options.objective.name, decision or measured.pop(0), store) for decision in known]
     return assemble(request.program, chosen, target, values)
 
 
@@ -84,6 +85,18 @@ def assemble(program: Program, chosen: list[Decision], device: Device, values: V
         made = DirectPlan(*parts, call) if call else Plan(*parts)
     made.settings = {id: values[id][0] for id in SETTINGS if id in values}
     return made
+
+
+def _by(objective: str, decision: Decision, store: History | None) -> Decision:
+    """A user who has tuned for one objective, and planned for another, would wonder where the winner went."""
+    others: Iterable[str] = ()
+    if store and decision.origin == "heuristic":
+        where = decision.search_space.problem.key, decision.search_space.device.name
+        passed = (row for row in latest_trials(store.folder, *where, None) if value_of(row) is not None)
+        others = dict.fromkeys(objective_of(row) for row in passed if not row["is_baseline"])
+    return replace(
+        decision, objective=objective, other_objectives=() if objective in others else tuple(others)
+    )
 
 
 def _refuse_lists(values: Values, tiles: Any, may_measure: bool) -> None:

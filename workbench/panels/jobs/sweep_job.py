@@ -86,8 +86,9 @@ def planned_trials(search_spaces: Sequence[SearchSpace], search: dict[str, Any])
 
 
 def _in_python(options: dict[str, Any]) -> dict[str, Any]:
+    """As with a kernel, a script uses the function that the panel was given by that argument's name."""
     is_function = options.get("objective") == GIVEN_OBJECTIVE
-    return options | ({"objective": Code("panel.objective")} if is_function else {})
+    return options | ({"objective": Code("objective")} if is_function else {})
 
 
 def sweep_python(state: PanelState, options: dict[str, Any]) -> str:

@@ -34,8 +34,8 @@ def load_plan(
         decision = _as_saved(task, saved.choices.get(task.workload.key), has_others)
         if isinstance(decision, str):
             misfits.setdefault(decision, []).append(f"`{task.workload.key}`")
-            decision = _afresh(task, values, history)
-        chosen.append(decision)
+            decision = _afresh(task, values, history, saved.objective)
+        chosen.append(replace(decision, objective=saved.objective))
     notes = [f"{path}: {why} Planned afresh: {_some(problems)}." for why, problems in misfits.items()]
     for note in notes:
         warn(note)
@@ -107,8 +107,8 @@ def _as_saved(task: Task, choice: SavedChoice | None, has_other_problems: bool) 
     return decision if task.workload.trusts_solvers else f"The code of {task.program.name} has changed."
 
 
-def _afresh(task: Task, values: Values, history: Any) -> Decision:
-    tuner = Tuner(values, Options.checked(), history, False)
+def _afresh(task: Task, values: Values, history: Any, objective: str) -> Decision:
+    tuner = Tuner(values, Options.checked(objective=objective), history, False)
     decision = from_history(task, tuner, open_history(history), may_measure=False)
     assert decision
     return decision

@@ -9,6 +9,8 @@ from workbench.core.documents import field_of, parse_json
 from workbench.core.errors import Error, unknown
 from workbench.graph.graph import Graph
 from workbench.graph.serialize import graph_from_json
+from workbench.objectives.registry import find_objective
+from workbench.objectives.stored import TIME
 from workbench.plans.export import FORMAT, VERSION
 from workbench.solvers.settings import BUSY_WAIT, DETERMINISTIC, WORKSPACE_LIMIT
 
@@ -38,6 +40,7 @@ class SavedPlan:
     settings: dict[str, Any]
     graph: Graph | None
     subject: str | None  # the name of what was planned; None in a file from `plan.export`
+    objective: str = TIME
 
     @staticmethod
     def from_json(text: str) -> "SavedPlan":
@@ -64,6 +67,7 @@ class SavedPlan:
             settings,
             None if graph is None else graph_from_json(json.dumps(graph)),
             _optional(document, "subject", str, "The plan"),
+            find_objective(_optional(document, "objective", str, "The plan")).name,
         )
 
 
