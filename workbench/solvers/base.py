@@ -58,6 +58,7 @@ class Solution(Implementation):
     macros: Mapping[str, Any] | None = None
     # What the factory captures. Plans share invokers by it or, if it is None, by the solver object.
     captured: Hashable = None
+    launch_identity: str | None = None
 
     @property
     def fingerprint_parts(self) -> tuple[Any, ...]:

@@ -57,6 +57,8 @@ class Implementation(ABC):
     kernels: Sequence[KernelSource]  # compiled ahead, on every core, and then given to `bind`
     workspace_size: int
     prepacked_size: int
+    # All but its binaries that decides its time and verdict. If set, configs alike in both share a trial.
+    launch_identity: str | None = None
     # False if it may round between the steps of a problem, which the check must then allow for.
     is_fused: ClassVar[bool] = True
     # Whether `select` must be called before `bind`. It may take seconds, so it is outside a trial's limit.

@@ -88,6 +88,7 @@ SCHEMA = pa.schema(
         ("energy_j", _FLOAT),
         ("energy_error", _FLOAT),
         ("power_w", _FLOAT),
+        ("same_as", _TEXT),
     ],
     metadata={VERSION_KEY: str(FORMAT_VERSION).encode()},
 )

@@ -48,6 +48,8 @@ class TrialDetails(ipywidgets.Box):
         message = [tag("div", kind, trial["message"])] if trial["message"] else []
         if trial["status"] != "ok" and trial["compiler"]:
             message.append(aside(f"Compiler: {trial['compiler']}"))
+        if isinstance(other := trial.get("same_as"), str):
+            message.append(aside(f"It shares the trial of {other}, which has the same code and launches."))
         self._title.value = tag(
             "div", "wb-details", tag("div", "wb-heading", title), summary.config_line(trial), *message
         )

@@ -87,6 +87,7 @@ class Candidate:
     has_alternatives: bool
     implementation: Implementation | None = None  # if it travels
     compiles_when_called: bool = False
+    launch_identity: str | None = None
     # Its row so far, for an objective that reads more than what is measured.
     columns: Mapping[str, Any] = field(default_factory=dict)
 
@@ -101,6 +102,7 @@ class Candidate:
             built.has_alternatives,
             sent,
             built.compiles_when_called,
+            built.launch_identity,
         )
 
 
@@ -114,6 +116,7 @@ class Job:
     drops_losers: bool = True
     # For a kernel without `expect`: the config whose output the others must match.
     reference_config: Candidate | None = None
+    may_share: bool = False  # whether the trial of a config with the same code and launches will do
 
 
 @dataclass(frozen=True)

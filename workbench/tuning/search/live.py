@@ -69,6 +69,9 @@ class LiveStudy(Study):
         self._reference_config: Candidate | None = None
         self._reference_id: str | None = None  # as rows name it
         self._wants_baseline = options.baseline
+        # A function of the row may drop one config early and not its like. Each wait must be measured.
+        is_swept = candidates.busy_waits.is_swept
+        self._shares_trials = options.reuse and options.objective.is_measured and not is_swept
         self._pending_baseline: Future[Row] | None = None
         self._baseline: Row | None = None
         if self._workload.needs_reference_config:
@@ -120,7 +123,7 @@ class LiveStudy(Study):
             columns |= self._workload.columns(
                 self._reference_id if self._reference_config else columns["config"]
             )
-        return self._measure(self._job(candidate), columns)
+        return self._measure(replace(self._job(candidate), may_share=self._shares_trials), columns)
 
     def open(self, run: Run, deadline: float) -> None:
         if self._pending_baseline:
@@ -145,6 +148,11 @@ class LiveStudy(Study):
                 "With no `expect`, configs were checked against the first that ran "
                 f"({config_json(self._reference_config.config)}). "
                 "They agree with it, but it may itself be wrong."
+            )
+        if count := sum(bool(row["same_as"]) for row in self._passed):
+            run.note(
+                f"{count} of {len(self._passed)} passing configs have the same code and launches as another, "
+                "and share its trial. `same_as` names it."
             )
         self._submit_baseline(is_measuring=False)
         self.open(run, deadline)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from workbench.history.analysis import noise
@@ -33,8 +34,10 @@ class Retiming:
         """
         self._run, self._measure, self._retime, self._is_settled = run, measure, retime, is_settled
         self._finalists: list[Row] = []
+        self._sharers: dict[int, list[Row]] = defaultdict(list)  # by the id of the row whose trial they share
 
     def hold(self, passed: Sequence[Row], baselines: Sequence[Row]) -> None:
+        passed = self._without_sharers(passed)
         early = SlowStart([row for row in passed if not self._is_settled(row)], self._time_again)
         objective = self._run.objective
         # A device that has settled under load has no slow start.
@@ -48,6 +51,14 @@ class Retiming:
             self._hold_rounds(passed, baselines, early.sped_up)
         if any(row is best for best in _ranking(passed)[:1] for row in early.sped_up):
             self._run.note("The device sped up during the sweep, so its first configs were timed again.")
+
+    def _without_sharers(self, passed: Sequence[Row]) -> list[Row]:
+        """Those that share the trial of a config which is not in this sweep must stand for themselves."""
+        run_itself = {row["config"]: row for row in passed if not row["same_as"]}
+        for row in passed:
+            if row["same_as"] in run_itself:
+                self._sharers[id(run_itself[row["same_as"]])].append(row)
+        return [row for row in passed if row["same_as"] not in run_itself]
 
     def _hold_rounds(self, passed: Sequence[Row], baselines: Sequence[Row], latecomers: list[Row]) -> bool:
         """False if no config is left, or the re-timing could not be completed."""
@@ -102,7 +113,9 @@ class Retiming:
         self._update(row, _NO_TIME | outcome | {"message": message})
 
     def _update(self, row: Row, columns: Row) -> None:
-        (self._run.remeasure if self._is_settled(row) else self._run.revise)(row, columns)
+        for each in (row, *self._sharers[id(row)]):
+            store = self._run.remeasure if self._is_settled(each) else self._run.revise
+            store(each, columns | {"same_as": None if each is row else row["config"]})
 
 
 def _passing(rows: Sequence[Row]) -> list[Row]:

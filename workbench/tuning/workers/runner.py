@@ -19,6 +19,7 @@ from workbench.tuning.measure.jobs import Assignment, Candidate, Job, Outcome, R
 from workbench.tuning.workers import locks, standby
 from workbench.tuning.workers.children import ChildDied, ChildTimeout
 from workbench.tuning.workers.compile_pool import CompilePool
+from workbench.tuning.workers.identical import IdenticalTrials
 from workbench.tuning.workers.worker_host import WorkerHost
 
 # For work that is no candidate's doing: starting Python, computing a reference, importing a library.
@@ -63,6 +64,7 @@ class LocalRunner:
         self._measuring = ThreadPoolExecutor(1, "workbench-measure")
         self._idle_seconds = standby.idle_seconds() * keeps_warm * self._backend.hardware.shares_host_cores
         self._host: WorkerHost | None = None
+        self._identical = IdenticalTrials()
         # What the worker has been given: an assignment's id, then each `_once` step that it has done.
         self._prepared: set[str] = set()
 
@@ -98,13 +100,18 @@ class LocalRunner:
                 with locks.timing(self.device, self._stop):
                     self._assign(assignment)
             binaries = [self._built(build, assignment.timeout) for build in builds]
+            key = self._identical.key(assignment, job, binaries[0])
+            if shared := self._identical.recall(key):
+                return [shared]
             with locks.timing(self.device, self._stop):
                 try:
-                    return self._measure(assignment, job, binaries)
+                    outcomes = self._measure(assignment, job, binaries)
                 except _Failed as failed:
                     if not failed.is_doubtful:
                         raise
-                    return self._measure(assignment, job, binaries)
+                    outcomes = self._measure(assignment, job, binaries)
+            self._identical.add(key, job.candidates[0], outcomes[0])
+            return outcomes
         except _Failed as failed:
             return [_with_likely_cause(failed.outcome, binaries[0] if binaries else [])]
 

@@ -119,6 +119,7 @@ class KernelSolver(UserSolver):
         }
 
     def solution(self, problem: UserProblem, device: Device, config: Config) -> Solution:
+        follows_knobs = problem.follows_knobs
         problem, knobs = problem.for_config(config), self.settings(config)
         # Plans keep their invokers for good, so the closures below must not hold the problem's arrays.
         scalars, constants = problem.scalars, problem.constants
@@ -148,6 +149,7 @@ class KernelSolver(UserSolver):
             kernels,
             factory,
             workspace_size=tuned.workspace_size,
+            launch_identity=None if follows_knobs else repr((places, tuned.identity())),
             identity=problem.terms.identity(facts),
             geometry=facts | ({"flags": list(self.flags.for_config(knobs))} if self.flags.rules else {}),
             macros={
@@ -190,6 +192,12 @@ class _Call:
         pointed_to = {**dtypes, **{each.name: each.dtype for each in solver.scratch}}
         arguments = {**scalars, **{name: np.empty(0, dtype) for name, dtype in pointed_to.items()}}
         self._values = [launch.fit(arguments, numbers, knobs) for launch in solver.launches]
+
+    def identity(self) -> tuple[Any, ...]:
+        values = [
+            [each.tobytes() if isinstance(each, np.generic) else each for each in v] for v in self._values
+        ]
+        return self.geometries, self.scratch_bytes, values
 
     def bind(self, functions: Sequence[Function], params: InvokeParams) -> list[Launch]:
         addresses = dict(zip(self._arrays, params.inputs, strict=True))

@@ -67,6 +67,7 @@ class TritonSolver(UserSolver):
             identity=problem.terms.identity(launched),
             geometry={"grid": call.grid},
             macros=config,
+            launch_identity=None if problem.follows_knobs else repr((call.grid, call.arguments, call.zeroed)),
             captured=(),  # its source and identity say everything
         )
 

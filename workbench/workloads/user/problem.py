@@ -13,6 +13,7 @@ from workbench.core.errors import Error
 from workbench.core.files import digest
 from workbench.graph.reference import Bounds
 from workbench.space.knobs import Config, config_json
+from workbench.space.rules import wanted_names
 from workbench.tensors.dtypes import spell_dtype
 from workbench.tensors.specs import format_shape
 from workbench.tensors.structs import without_padding
@@ -74,6 +75,14 @@ class UserProblem:
     @property
     def needs_reference_config(self) -> bool:
         return not self.has_expect and self.verify is None
+
+    @property
+    def follows_knobs(self) -> bool:
+        """Whether an argument, or the check, may differ between configs."""
+        if self.makers or self.verify is None:
+            return self.makers is not None
+        names = wanted_names(self.verify.load(), {*self.arguments, *self.constants, *self.first_config})
+        return names is None or not self.first_config.keys().isdisjoint(names)
 
     def for_config(self, config: Config) -> "UserProblem":
         """Itself with this config's scalars and layouts. An array that follows a knob holds no values."""
