@@ -35,4 +35,23 @@ def test_a_path_is_typed_and_its_form_outlasts_a_bad_one(tmp_path):
         ui.control("Browse").select_option("twice.c")
         expect(ui.control("Knobs")).to_have_text("STEP = 4, 2, 8")
         ui.expect_tidy()
+        retune_on_save(ui, tmp_path / "mine" / "twice.c")
         assert ui.errors == []
+
+
+def retune_on_save(ui, path):
+    outcome = ui.find(".wb-retuning")
+    ui.button("Re-tune on save").click()
+    expect(outcome).to_contain_text("Press Ctrl-S")
+    path.write_text(SOURCE.replace("2 * x", "3 * x"))
+    expect(outcome).to_contain_text("Now ")
+    ui.lines("Source").filter(has_text="3 * x").click()
+    for key in ("End", "x", "Control+s"):
+        ui.page.keyboard.press(key)
+    expect(outcome).to_contain_text("Not tuned")
+    for key in ("Backspace", "Space", "Control+s"):
+        ui.page.keyboard.press(key)
+    expect(outcome).to_contain_text("Before: ")
+    ui.expect_status("Done: 3 of 3 trials.")
+    expect(ui.control("Source")).to_be_focused()
+    ui.expect_tidy()

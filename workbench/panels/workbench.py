@@ -81,7 +81,7 @@ class Workbench(Frame):
         super().__init__(state, runner, self._get_tab, names, None if named else why_no_gpu())
         if model is not None and "Model" in names:
             self._go_to("Model")
-        when_replaced(runner.stop)
+        when_replaced(runner.dismiss)
 
     @property
     def graph(self) -> Graph | None:
@@ -139,7 +139,7 @@ class Workbench(Frame):
     def close(self) -> None:
         # A panel whose arguments were refused is closed too, before it is a widget.
         if runner := getattr(self, "_runner", None):
-            runner.stop()
+            runner.dismiss()
             super().close()
 
     def _get_tab(self, name: str) -> Tab:

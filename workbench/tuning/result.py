@@ -76,6 +76,11 @@ class SweepResult:
             groups[row["problem"], row["device"], row["timing_method"], objective_of(row)].append(row)
         self._groups = [(group, _winner(group)) for group in groups.values()]
 
+    @property
+    def rows(self) -> list[Row]:
+        """Every trial in order, as `on_trial` gives them, but with the re-timing's figures."""
+        return [dict(row) for row in self._rows]
+
     @cached_property
     def frame(self) -> pd.DataFrame:
         """Every trial in order. `tied` marks a winner and the configs that cannot be told from it."""

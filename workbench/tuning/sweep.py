@@ -49,6 +49,7 @@ def sweep(
     tiles: Any = None,
     objective: Any = None,
     strategy: Any = None,
+    start: Any = None,
     seed: int | None = None,
     budget: int | None = None,
     seconds: float | None = None,
@@ -78,11 +79,11 @@ def sweep(
         raise Error(f"stop must be a threading.Event, not {stop!r}.")
     given = {"engine": engine, "device": device, "solver": solver, "knobs": knobs, "tiles": tiles}
     given |= {"strategy": strategy, "seed": seed, "budget": budget, "seconds": seconds, "timeout": timeout}
-    given |= {"cache": cache, "baseline": baseline, "objective": objective}
+    given |= {"cache": cache, "baseline": baseline, "objective": objective, "start": start}
     history, resume = resuming.history_for(resume, history), None if resume is False else resume
     if isinstance(subject, Replay):
         for name, value in (given | {"client": client, "resume": resume}).items():
-            if name in ("engine", "device", "tiles", "client", "resume") and value is not None:
+            if name in ("engine", "device", "tiles", "client", "resume", "start") and value is not None:
                 raise Error(f"A Replay runs nothing, so it takes no {name}.")
     elif resume is not None and is_tunable(subject) and (store := open_history(history)):
         wanted = None if objective is None else find_objective(objective).name

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import ipywidgets
@@ -10,12 +11,23 @@ import ipywidgets
 from workbench.core.errors import CompileError, Error
 from workbench.panels.editor.form_fields import KNOBS, SOURCE
 from workbench.panels.editor.kernel_check import Compilation, check
-from workbench.panels.state.shared import Subject
+from workbench.panels.jobs.retuning import Retuner
+from workbench.panels.state.shared import Subject, or_refusal
 from workbench.panels.state.warned import collected_warnings
 from workbench.panels.tabs.base import Tab
 from workbench.panels.widgets.controls import TextEditor
-from workbench.panels.widgets.markup import aside, box, card, error_box, tag, warning_box, warning_boxes
+from workbench.panels.widgets.markup import (
+    aside,
+    box,
+    card,
+    error_box,
+    set_visible,
+    tag,
+    warning_box,
+    warning_boxes,
+)
 
+_HOW_TO_SAVE = "Press Ctrl-S in the editor, or save the source file or a header anywhere else."
 _WAITING = "It waits until the fields below are right."
 
 
@@ -35,8 +47,50 @@ class SourceEditor(ipywidgets.Box):
         self.subject: Subject | Error = Error("The kernel has not been read yet.")
         self.compile_fault = ""  # why no config is known to compile
         compiler = card("Compiler", self._messages[SOURCE], self._verdict, kind="wb-side wb-compiler")
-        super().__init__([box("wb-columns", box("wb-stack wb-main wb-source", self._source), compiler)])
+        self.is_checking, self._read_files = False, list[Path]()
+        self._retuner, self._retuned = Retuner(tab.state, tab.runner), ipywidgets.HTML(layout={"flex": "1"})
+        self.retunes = ipywidgets.ToggleButton(description="Re-tune on save", layout={"width": "auto"})
+        retuning = box("wb-toolbar wb-question wb-retuning", self.retunes, self._retuned)
+        set_visible(retuning, not source.is_read_only)
+        super().__init__(
+            [box("wb-columns", box("wb-stack wb-main wb-source", self._source), compiler), retuning]
+        )
         self.add_class("wb-stack")
+        tab.watch(self._on_retunes, self.retunes)
+        source.observe(lambda _: self._retuner.on_save(), "saves")
+        self._retuner.observe(lambda _: self._draw_retuning(), "words")
+
+    @property
+    def is_sound(self) -> bool:
+        return not isinstance(self.subject, Error) and not self.compile_fault
+
+    def files(self) -> list[Path]:
+        """Those whose saving counts. A source that makes no kernel keeps the headers that it last had."""
+        return self._read_files
+
+    def reload(self) -> None:
+        """After one of its files has changed."""
+        with self._tab.writing():
+            subject = self.subject
+            self.refresh()
+            if self.subject is subject:
+                self._rebuild()
+                self._on_change()
+
+    def _on_retunes(self) -> None:
+        self._source.takes_save = self.retunes.value
+        self._find_files()
+        self._retuner.follow(self if self.retunes.value else None)
+        self._draw_retuning()
+
+    def _find_files(self) -> None:
+        if self.retunes.value and isinstance(self.subject, Subject):
+            kernel: Any = self.subject.value
+            found = or_refusal(kernel.files)
+            self._read_files = found if isinstance(found, list) else self._read_files
+
+    def _draw_retuning(self) -> None:
+        self._retuned.value = aside(self._retuner.words or _HOW_TO_SAVE) if self.retunes.value else ""
 
     def refresh(self) -> None:
         """Catches up with what may have changed outside the panel."""
@@ -62,6 +116,8 @@ class SourceEditor(ipywidgets.Box):
             made = self.subject = _or_fault(self._make)
         self._checking.set()
         stop = self._checking = threading.Event()
+        self.is_checking = not isinstance(made, Error)
+        self._find_files()
         if isinstance(made, Error):
             self._blame(made)
             check_source = self._check_source()
@@ -101,7 +157,9 @@ class SourceEditor(ipywidgets.Box):
                 )
             elif verdict.has_failed:
                 self._verdict.value = warning_box(words)
+        self.is_checking = False
         self._on_verdict()
+        self._retuner.wake()
 
 
 def _or_fault(make: Callable[[], Any]) -> Any:

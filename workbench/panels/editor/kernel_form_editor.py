@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import ipywidgets
 
@@ -19,6 +20,7 @@ from workbench.panels.editor.kernel_form import (
     LABELS,
     STRUCT,
     Argument,
+    forget_headers,
     usual_argument,
 )
 from workbench.panels.editor.opening.bar import SourceBar
@@ -101,6 +103,13 @@ class KernelFormEditor(SourceEditor):
     def refresh(self) -> None:
         if self._bar.follow_file():
             self._after(lambda: None)
+
+    def files(self) -> list[Path]:
+        return [*filter(None, [self._draft.form.path]), *super().files()]
+
+    def reload(self) -> None:
+        forget_headers()
+        super().reload()
 
     def _add_knob(self, line: str) -> None:
         if line in self._offered.values():  # a double click arrives before the button has gone

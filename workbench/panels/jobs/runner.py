@@ -20,6 +20,7 @@ from workbench.tuning.search.replay import Replay
 
 class Runner(traitlets.HasTraits):
     is_running = traitlets.Bool()
+    is_dismissed = traitlets.Bool()  # its panel has left the page
     status: Any = traitlets.Tuple(default_value=("", 0.0))  # words, and the share that is done
     error: Any = traitlets.Any()
     warnings: Any = traitlets.Tuple()  # texts
@@ -68,6 +69,10 @@ class Runner(traitlets.HasTraits):
             self.sweep.stop()
             if self.is_running and self.job and self.job.while_stopping:
                 self.status = (self.job.while_stopping, self.status[1])
+
+    def dismiss(self) -> None:
+        self.is_dismissed = True
+        self.stop()
 
     def _on_lesser_change(self) -> None:
         """How the last job ended stays on show through a new Budget, or a compiler's late verdict."""

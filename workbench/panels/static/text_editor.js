@@ -51,7 +51,7 @@ function addCopyButton(frame, model) {
   };
 }
 
-function openEditor(cm, model, frame) {
+function openEditor(cm, model, frame, signal) {
   const isReadOnly = model.get("is_read_only");
   const mode = new cm.Compartment();
   let pause = null; // set while there is typing that Python has not been sent
@@ -101,6 +101,15 @@ function openEditor(cm, model, frame) {
 
   // Pressing Start takes the focus first, so the text is on its way before the click is.
   frame.addEventListener("focusout", save);
+  // On the window, ahead of JupyterLab, which takes this key to save the notebook and may still do so.
+  const onKey = (event) => {
+    const isSave = (event.ctrlKey || event.metaKey) && !event.shiftKey && !event.altKey && event.key.toLowerCase() === "s";
+    if (!isSave || !model.get("takes_save") || !frame.contains(event.target)) return;
+    if (!frame.closest(".jp-Notebook")) event.preventDefault(); // the browser would offer to save the page
+    save();
+    model.send({ save: true });
+  };
+  window.addEventListener("keydown", onKey, { capture: true, signal });
   if (isReadOnly) addCopyButton(frame, model);
   else add(frame, "div", { className: "wb-leaving", textContent: LEAVING, ariaHidden: true });
   model.on("change:top_line", () => {
@@ -125,7 +134,7 @@ function render({ model, el }) {
   loadLibrary(model, "codemirror", closing.signal).then((cm) => {
     if (closing.signal.aborted) return;
     waiting.remove();
-    const view = openEditor(cm, model, frame);
+    const view = openEditor(cm, model, frame, closing.signal);
     closing.signal.onabort = () => view.destroy();
   });
   return () => closing.abort();

@@ -66,6 +66,8 @@ class GraphTab(Tab):
             self.children = [self._top, self.message, *self._editors.values()]
         for other, editor in self._editors.items():
             set_visible(editor, other == mode)
+        if mode != _KERNEL and _KERNEL in self._editors:
+            self._editors[_KERNEL].retunes.value = False
         self._about.value = aside(_GIVEN if self._kernel and mode == _KERNEL else _ABOUT[mode])
         self._publish()
 

@@ -55,10 +55,16 @@ class TextEditor(EditedWidget):
     messages = traitlets.Dict(traitlets.Unicode()).tag(sync=True)
     top_line = traitlets.Int(1).tag(sync=True)  # a change scrolls to it
     is_read_only = traitlets.Bool().tag(sync=True)  # if so, it has a Copy button
+    takes_save = traitlets.Bool().tag(sync=True)  # if so, Ctrl-S sends the text and raises `saves`
+    saves = traitlets.Int()
 
     def __init__(self, **traits: Any) -> None:
         super().__init__(**traits)
         serve_library(self, "codemirror", STATIC / "codemirror" / "codemirror.min.js")
+        self.on_msg(self._take_save)
+
+    def _take_save(self, _: object, content: Any, __: object) -> None:
+        self.saves += "save" in content
 
 
 @dataclass(frozen=True, eq=False)

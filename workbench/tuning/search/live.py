@@ -68,7 +68,7 @@ class LiveStudy(Study):
         self._passed: list[Row] = []
         self._reference_config: Candidate | None = None
         self._reference_id: str | None = None  # as rows name it
-        self._wants_baseline = options.baseline
+        self._wants_baseline, self._start = options.baseline, options.start
         # A function of the row may drop one config early and not its like. Each wait must be measured.
         is_swept = candidates.busy_waits.is_swept
         self._shares_trials = options.reuse and options.objective.is_measured and not is_swept
@@ -102,6 +102,14 @@ class LiveStudy(Study):
             run.note(f"The stored winner {illegal[0]['config']} is no longer legal, so it was forgotten.")
         winners = older_winners(candidates.search_spaces, trials)
         return [(arm, candidates.busy_waits.widen_config(config)) for arm, config in winners]
+
+    def starting(self, run: Run) -> list[tuple[int, Config]]:
+        configs, notes = self._start.configs(self._workload.key, self.arms)
+        for note in notes:
+            run.note(note)
+        if configs and self._workload.needs_reference_config:  # they are checked against the default config
+            return [*((0, default) for default in self.arms[0].guesses[:1]), *configs]
+        return configs
 
     def stored(self) -> list[tuple[int, Config]]:
         known = sorted(self._reusable(), key=lambda found: rank_key(found[2]))

@@ -41,6 +41,10 @@ class Study(ABC):
         """The configs that led before an upgrade and have not been timed since, best first."""
         return []
 
+    def starting(self, run: Run) -> list[tuple[int, Config]]:
+        """The configs that the user wants to be tried first."""
+        return []
+
     def stored(self) -> list[tuple[int, Config]]:
         """The configs whose trials would be reused, best first."""
         return []
@@ -69,6 +73,8 @@ def search(study: Study, options: Options, run: Run, deadline: float) -> None:
     asked = referee.take(resumed, len(resumed))
     left = max(min(options.budget, size), len(asked))
     run.start_progress(study.name, left)
+    starting = [c for arm, config in study.starting(run) for c in strategy.choices_of(arm, [config])]
+    asked += referee.take(starting, int(min(study.room(len(asked), False), left - len(asked))))
     winners = [c for arm, config in study.older_winners(run) for c in strategy.choices_of(arm, [config])]
     asked += referee.take(winners, int(min(left - len(asked), len(winners))))
     # A strategy that learns would not retrace its steps, so it starts from all that is already known.
@@ -86,7 +92,7 @@ def search(study: Study, options: Options, run: Run, deadline: float) -> None:
     try:
         while True:
             if not asked and (room := int(min(study.room(len(pending), strategy.learns), left))):
-                asked = referee.ask(room)
+                asked = referee.take(starting, room) or referee.ask(room)
             for choice in asked:
                 pending.append(
                     (choice, study.submit(choice[0], study.arms[choice[0]].space.config(choice[1])))

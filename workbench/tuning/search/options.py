@@ -1,12 +1,13 @@
 """A sweep's options, checked."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.core.errors import Error, positive_number, unknown, whole_number
 from workbench.objectives.base import BY_TIME, BaseObjective
 from workbench.objectives.registry import find_objective
+from workbench.tuning.search.starting import Start
 from workbench.tuning.strategies.base import StrategyMaker
 from workbench.tuning.strategies.registry import find_strategy, name_of
 
@@ -27,6 +28,7 @@ class Options:
     baseline: bool
     resume: Any = None  # True, or what names a run
     objective: BaseObjective = BY_TIME
+    start: Start = field(default_factory=Start)
 
     @staticmethod
     def checked(
@@ -41,6 +43,7 @@ class Options:
         baseline: Any = True,
         resume: Any = None,
         objective: Any = None,
+        start: Any = None,
     ) -> "Options":
         maker, objective = find_strategy(strategy), find_objective(objective)
         if cache is None:
@@ -69,11 +72,12 @@ class Options:
             bool(baseline),
             None if resume is False else resume,
             objective,
+            Start.of(start),
         )
 
     def to_record(self) -> dict[str, Any]:
         """As the arguments of `checked`."""
-        values = {name: value for name, value in vars(self).items() if name != "resume"}
+        values = {name: value for name, value in vars(self).items() if name not in ("resume", "start")}
         return {name: None if value == math.inf else value for name, value in values.items()} | {
             "strategy": name_of(self.strategy),
             "objective": self.objective.name,

@@ -21,8 +21,8 @@ from workbench.workloads.source.arguments import KernelArguments
 from workbench.workloads.source.flags import Flags, sort_flags
 from workbench.workloads.source.launches import Geometry, Launch
 from workbench.workloads.source.reading.code import Code, read_code
-from workbench.workloads.source.reading.files import text_or_path
-from workbench.workloads.source.reading.includes import split_include_flags
+from workbench.workloads.source.reading.files import path_of, text_or_path
+from workbench.workloads.source.reading.includes import Headers, split_include_flags
 from workbench.workloads.source.solver import KernelSolver, WiredLaunch
 from workbench.workloads.source.wiring import lift_pointers
 from workbench.workloads.triton.function import is_triton_function
@@ -152,6 +152,11 @@ class Kernel(Tunable):
 
     def source_text(self) -> str:
         return read_text(self.source) if isinstance(self.source, Path) else str(self.source)
+
+    def files(self) -> list[Path]:
+        path = path_of(self.source)
+        headers = Headers(self.source_text(), (), path.parent if path else self._home, self.include_dirs)
+        return [*([self.source] if isinstance(self.source, Path) else []), *headers.paths]
 
     def config_code(self, config: Config) -> str:
         problem, solver = self.read()

@@ -4,6 +4,7 @@ import itertools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -120,6 +121,10 @@ class Tunable(ABC):
             for name, value in self.args.items()
             if callable(value) and names_any(value, ids if self.takes_functions else required_names(value))
         }
+
+    def files(self) -> list[Path]:
+        """The files that each sweep reads its code from."""
+        return []
 
     def readable_names(self, arguments: Mapping[str, Any]) -> list[str]:
         """The knobs and numbers that expressions may read. A restriction that reads another is refused."""

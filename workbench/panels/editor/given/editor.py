@@ -61,6 +61,9 @@ class GivenKernelEditor(SourceEditor):
             self._rebuild()
             self._on_change()
 
+    def files(self) -> list[Path]:
+        return [*([self._given] if isinstance(self._given, Path) else []), *super().files()]
+
     def _on_edit(self) -> None:
         self._edited = None if self._source.value == self._original else self._source.value
         self._rebuild()

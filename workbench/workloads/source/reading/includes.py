@@ -47,6 +47,11 @@ class Headers:
         self.files: dict[str, str] = {}
         self.text = self._rewritten(text, home, 0)
 
+    @property
+    def paths(self) -> list[Path]:
+        """Without the template libraries', which nobody edits between sweeps."""
+        return [path for path, name in self._names.items() if not name.startswith(LIBRARY)]
+
     def add_computed(self, includer: str, spelling: str) -> bool:
         """Adds a header that a macro names, under that name. False if it is not the user's, or not new."""
         beside = next((path.parent for path, name in self._names.items() if name == includer), self._home)
