@@ -20,7 +20,7 @@ from workbench.tuning.sweep import sweep
 
 _OPTIONAL = {
     "triton": ("Triton", "to tune Triton kernels: pip install triton"),
-    "pynvml": ("clocks", "rows will lack GPU clocks: pip install nvidia-ml-py"),
+    "pynvml": ("clocks", "rows will lack GPU clocks, and energy cannot be read: pip install nvidia-ml-py"),
     "distributed": ("Dask", "for sweeps over many GPUs: pip install distributed"),
 }
 
