@@ -12,6 +12,10 @@ INLINE int key_length(const s32* kv_lengths, int batch) {
   return HAS_KV_LENGTHS ? clamp_to_length(kv_lengths[batch * KV_LENGTHS_STRIDE], KEYS) : KEYS;
 }
 
+// For a grid that covers the capacity of a size that varies. A tile's rows are each query's GROUP of heads in turn.
+#define IS_PAST_ACTUAL_SIZE(tensors, batch, first_row) \
+  (SIZE_VARIES && ((batch) >= ACTUAL_BATCH(tensors) || (first_row) / GROUP >= ACTUAL_QUERIES(tensors)))
+
 // Neither limit falls as the query rises. A query past the last, in a tile's padding, gets a valid range too.
 INLINE KeyRange keys_of_query(int query, int length) {
   const int position = BOTTOM_RIGHT ? query + length - QUERIES : query;

@@ -26,8 +26,7 @@ class Problem:
     op: Anchor = field(default=IDENTITY, compare=False, repr=False)
     # The prologue's values that are outputs too, by name.
     saved: tuple[tuple[str, TensorSpec], ...] = ()
-    # An axis of the output whose size is a capacity. Each call gives its actual size, and kernels touch
-    # nothing past that, in the output or in the inputs.
+    # An axis of the output whose size is a capacity. Each call gives its actual size, where kernels stop.
     varying_axis: int | None = None
 
     def __str__(self) -> str:

@@ -14,6 +14,9 @@ from workbench.ops.attention.settings import Sizes, scale_of
 from workbench.tensors.dtypes import itemsize
 from workbench.tensors.specs import Shape, TensorSpec
 
+# Kernels stop exactly at the batch's actual size, but finish the tile that has the last actual query.
+VARYING_AXES: dict[int | None, str] = {0: "batch", 2: "queries"}
+
 
 class Strides(NamedTuple):
     """In elements. An axis of size 1, or one along which the tensor is broadcast, has 0."""
@@ -62,7 +65,7 @@ class AttentionDescriptor:
     out: Operand  # its dtype may differ from that of Q, K and V
     bias: Operand | None  # added to the scaled scores or, if it is u8, nonzero where a query attends
     kv_lengths: Operand | None
-    batch_varies: bool = False  # whether `batch` is a capacity
+    varying: str | None = None  # "batch" or "queries", if that size is a capacity
 
     @property
     def dtype(self) -> str:
@@ -79,11 +82,11 @@ class AttentionDescriptor:
         """The rows that read one KV head: each query of each head in its group."""
         return self.queries * self.group
 
-    def pack_tensors(self, inputs: tuple[int, ...], output: int, actual_batch: int | None = None) -> bytes:
+    def pack_tensors(self, inputs: tuple[int, ...], output: int, actual_size: int | None = None) -> bytes:
         """The `Tensors` struct of problem.h, which points at each tensor's first element."""
         operands = (self.q, self.k, self.v, self.bias, self.kv_lengths)
         pointers = [each.first_element(inputs) if each else 0 for each in operands]
-        actual = struct.pack("q", actual_batch or self.batch) * self.batch_varies
+        actual = struct.pack("q", actual_size or getattr(self, self.varying)) if self.varying else b""
         return struct.pack("6Q", *pointers, self.out.first_element([output])) + actual
 
 
@@ -98,8 +101,8 @@ def attention_of(problem: Problem) -> AttentionDescriptor:
         spec = specs[given.kv_lengths]
         lengths = Operand(given.kv_lengths, spec.dtype, Strides(spec.strides[0], 0, 0, 0), spec.offset)
     out = _operand(0, problem.output, problem.output.shape)
-    operands, varies = (q, k, v, out, bias, lengths), problem.varying_axis is not None
-    return AttentionDescriptor(*sizes, scale_of(problem.call), given.mask, *operands, batch_varies=varies)
+    operands, varying = (q, k, v, out, bias, lengths), VARYING_AXES.get(problem.varying_axis)
+    return AttentionDescriptor(*sizes, scale_of(problem.call), given.mask, *operands, varying=varying)
 
 
 def attention_source(
@@ -117,8 +120,13 @@ def attention_header(attention: AttentionDescriptor) -> str:
     mask, bias, lengths = attention.mask, attention.bias, attention.kv_lengths
     macros: dict[str, Any] = {
         **{name.upper(): getattr(attention, name) for name in (*Sizes._fields, "group")},
-        "SIZE_VARIES": int(attention.batch_varies),
-        "ACTUAL_BATCH(tensors)": "((int)(tensors).actual)" if attention.batch_varies else "BATCH",
+        "SIZE_VARIES": int(bool(attention.varying)),
+        **{
+            f"ACTUAL_{size.upper()}(tensors)": "((int)(tensors).actual)"
+            if size == attention.varying
+            else size.upper()
+            for size in VARYING_AXES.values()
+        },
         "SCALE": f"({spell_argument(attention.scale)})",
         "TypeIn": attention.dtype,
         "TypeOut": attention.out.dtype,
@@ -142,7 +150,7 @@ def attention_header(attention: AttentionDescriptor) -> str:
         terms = " + ".join(f"({axis}) * {stride}LL" for axis, stride in strides.items())
         macros[f"{prefix}_OFFSET({', '.join(strides)})"] = f"({terms})"
     members = "const TypeIn *q, *k, *v; const TypeBias* bias; const s32* kv_lengths; TypeOut* out;"
-    members += " long long actual;" * attention.batch_varies
+    members += " long long actual;" * bool(attention.varying)
     lines = [
         "#pragma once",
         *(f"#define {name} {value}" for name, value in macros.items()),

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from workbench.core.registry import Registry
 from workbench.graph.problem import Problem
+from workbench.lowering.attention import VARYING_AXES
 from workbench.lowering.base import Lowering
 from workbench.lowering.conv import ConvLowering
 from workbench.lowering.descriptor import GemmDescriptor
@@ -43,8 +44,15 @@ LOWERINGS: Registry[str, Lowering] = Registry(
 def can_vary(problem: Problem) -> bool:
     """Whether the built-in kernels can stop short of the capacity along the problem's `varying_axis`."""
     if problem.operation == Attention.name:
-        return problem.varying_axis == 0
+        return problem.varying_axis in VARYING_AXES
     return problem.operation in LOWERINGS and LOWERINGS[problem.operation].can_vary(problem)
+
+
+def stops_exactly(problem: Problem) -> bool:
+    """Whether the built-in kernels touch nothing past the actual size of a `varying_axis`."""
+    return (
+        problem.varying_axis == 0 if problem.operation == Attention.name else problem.varying_axis is not None
+    )
 
 
 @lru_cache(maxsize=256)

@@ -138,6 +138,7 @@ static void attend_block(const void* context, long task, int thread) {
   // Under a causal mask the last rows take longest, so they start first.
   const long row0 = (ROW_TILES - 1 - task % ROW_TILES) * BLOCK_M, rows = SMALLER(BLOCK_M, ROWS - row0);
   const int kv_head = task / ROW_TILES % KV_HEADS, batch = task / ROW_TILES / KV_HEADS;
+  if (IS_PAST_ACTUAL_SIZE(*t, batch, row0)) return;
   const int length = key_length(t->kv_lengths, batch), panels = CEIL_DIV(rows, TILE_M);
   const KeyRange keys = keys_of_any_query(row0 / GROUP, (row0 + rows - 1) / GROUP, length);
 
@@ -161,5 +162,5 @@ static void attend_block(const void* context, long task, int thread) {
 
 void attention(const Tensors* tensors, RunTasks run_tasks, char* workspace) {
   const Job job = {tensors, workspace + -(uintptr_t)workspace % 64};
-  run_tasks(attend_block, &job, ROW_TILES * ACTUAL_BATCH(*tensors) * KV_HEADS, THREADS);
+  run_tasks(attend_block, &job, ROW_TILES * BATCH * KV_HEADS, THREADS);
 }

@@ -63,7 +63,7 @@ extern "C" __global__ void CLUSTER_DIMS __launch_bounds__(THREADS, 1)
   extern __shared__ __align__(128) char shared_memory[];
   const int split = blockIdx.x % SPLIT, head = blockIdx.x / SPLIT / ROW_TILES;
   const RowTile tile = {head / KV_HEADS, head % KV_HEADS, int(blockIdx.x / SPLIT % ROW_TILES) * BLOCK_M};
-  if (SIZE_VARIES && tile.batch >= ACTUAL_BATCH(tensors)) return;
+  if (IS_PAST_ACTUAL_SIZE(tensors, tile.batch, tile.first)) return;
 #if CLUSTER
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");  // a block must have started before its peers write to it
 #endif

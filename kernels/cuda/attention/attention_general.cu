@@ -54,7 +54,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_general(const __
   // Under a causal mask the last rows take longest, so they start first.
   const long long row0 = (ROW_TILES - 1 - blockIdx.x % ROW_TILES) * BLOCK_M;
   const int kv_head = blockIdx.x / ROW_TILES % KV_HEADS, batch = blockIdx.x / ROW_TILES / KV_HEADS;
-  if (SIZE_VARIES && batch >= ACTUAL_BATCH(t)) return;
+  if (IS_PAST_ACTUAL_SIZE(t, batch, row0)) return;
   const int rows = min(ROWS - row0, (long long)BLOCK_M), query0 = row0 / GROUP, member0 = row0 % GROUP;
   // The rows past the last repeat it, and are not stored.
   const auto query_of = [&](int row) { return query0 + (member0 + min(row, rows - 1)) / GROUP; };

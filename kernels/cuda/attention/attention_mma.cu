@@ -45,7 +45,7 @@ INLINE void store_strip(const Tensors& tensors, RowTile tile, int first_row, con
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) attention_mma(const Tensors tensors) {
   extern __shared__ __align__(128) char shared_memory[];
   const RowTile tile = tile_of_block();
-  if (SIZE_VARIES && tile.batch >= ACTUAL_BATCH(tensors)) return;
+  if (IS_PAST_ACTUAL_SIZE(tensors, tile.batch, tile.first)) return;
   pdl_wait();
   const int length = key_length(tensors.kv_lengths, tile.batch);
 

@@ -40,9 +40,9 @@ static_assert(STORE_BUFFERS + 4 * CONSUMERS * STORE_BOXES * STORE_BOX_BYTES == B
 
 // The blocks of a cluster share K and V. They take heads of one group if they can, since those have the same mask.
 constexpr int CLUSTER_HEADS = GROUP % CLUSTER == 0 ? CLUSTER : 1, CLUSTER_ROWS = CLUSTER / CLUSTER_HEADS * BLOCK_M;
-constexpr unsigned ROW_TILES = ceil_div(QUERIES, CLUSTER_ROWS);
+#define ROW_TILES(tensors) (unsigned(ACTUAL_QUERIES(tensors) + CLUSTER_ROWS - 1) / CLUSTER_ROWS)
 #define HEAD_TILES(tensors) unsigned(ACTUAL_BATCH(tensors) * (HEADS / CLUSTER_HEADS))
-#define TILES(tensors) (ROW_TILES * HEAD_TILES(tensors))
+#define TILES(tensors) (ROW_TILES(tensors) * HEAD_TILES(tensors))
 
 // A block's queries start at `query`. It takes `steps` tiles of keys, from `key` on.
 struct Work { int batch, head, query, length, key, steps; };
@@ -58,12 +58,12 @@ INLINE unsigned tile_of_round(unsigned round) {
 // Sections run down and up the rows in turn, so lengths never jump, and the last section ends with its shortest tiles.
 // workbench/solvers/attention/schedule.py follows the same order.
 INLINE Work work_of(unsigned tile, const Tensors& tensors) {
-  const unsigned section = tile / (SECTION_HEADS * ROW_TILES), within = tile % (SECTION_HEADS * ROW_TILES);
+  const unsigned section = tile / (SECTION_HEADS * ROW_TILES(tensors)), within = tile % (SECTION_HEADS * ROW_TILES(tensors));
   const unsigned last_section = (HEAD_TILES(tensors) - 1) / SECTION_HEADS, last_heads = HEAD_TILES(tensors) - last_section * SECTION_HEADS;
   const bool is_last = section == last_section;
   const unsigned rank = is_last ? within / last_heads : within / SECTION_HEADS;
   const unsigned head = (section * SECTION_HEADS + (is_last ? within % last_heads : within % SECTION_HEADS)) * CLUSTER_HEADS;
-  const int top = ((last_section - section) % 2 ? rank : ROW_TILES - 1 - rank) * CLUSTER_ROWS;
+  const int top = ((last_section - section) % 2 ? rank : ROW_TILES(tensors) - 1 - rank) * CLUSTER_ROWS;
 
   Work work;
   work.batch = head / HEADS;

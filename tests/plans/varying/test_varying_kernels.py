@@ -122,6 +122,12 @@ def decoding(g, n, dtype):
     return attention(g, n, dtype, queries=1)
 
 
+def prefill(g, n, dtype):
+    q, (k, v) = g.tensor("q", (2, 4, n, 64), dtype), (g.tensor(name, (2, 2, n, 64), dtype) for name in "kv")
+    g.output("y", g.attention(q, k, v, causal=True))
+    return lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+
 ON_BOTH = [
     (linear, 300),
     (batched, 5),
@@ -132,8 +138,8 @@ ON_BOTH = [
     (decoding, 5),
 ]
 ON_THE_GPU = [
-    *((each, 300) for each in (deep, unaligned, transposed, gated)),
-    *((each, 24) for each in (linear, deep, gated, quantised, attention)),
+    *((each, 300) for each in (deep, unaligned, transposed, gated, prefill)),
+    *((each, 24) for each in (linear, deep, gated, quantised, attention, prefill)),
     *((each, 7) for each in (one_by_one, stem, depthwise, data_gradient, pool, long_rows, shared_angles)),
 ]
 CASES = [pytest.param("cpu", *case) for case in ON_BOTH]
@@ -147,7 +153,7 @@ def test_each_solver_stops_at_the_actual_size(engine, build, most, one_range):
     request = Request.of(graph, engine)
     (workload,), device = request.program.workloads, find_device(engine)
     assert workload.has_varying_size
-    assert not request.program.ranges[(most,)].padded
+    assert bool(request.program.ranges[(most,)].padded) == (build is prefill)
     for each in request.applicable(workload, device):
         points = list(each.space.listing.points)
         others = random.Random(0).sample(points, min(len(points), 3 * (engine == "cuda")))

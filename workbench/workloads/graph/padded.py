@@ -17,7 +17,7 @@ from workbench.graph.fusion import Stage, fuse
 from workbench.graph.graph import Graph
 from workbench.graph.grouping import tensor_operands
 from workbench.graph.varying.masks import Masked
-from workbench.lowering.registry import can_vary
+from workbench.lowering.registry import can_vary, stops_exactly
 from workbench.solvers.strided_copy import StridedCopy
 from workbench.tensors.dims import (
     Dim,
@@ -121,7 +121,7 @@ class PaddedProgram(GraphProgram):
         return None if axis is None else _leading(self._shapes(stage)[-1][axis], self._capacities)
 
     def _touches_no_padding(self, stage: Stage) -> bool:
-        return stage.problem.varying_axis is not None and all(
+        return stops_exactly(stage.problem) and all(
             len(dims_in(shape)) <= 1 and all(map(is_prefix, shape)) for shape in self._shapes(stage)
         )
 
