@@ -1,4 +1,5 @@
-"""Whole tunings. Who wins a real race varies, so most tests here decide the races themselves."""
+"""Whole tunings."""
+# ruff: noqa: F811
 
 import copy
 import itertools
@@ -14,53 +15,13 @@ import workbench as wb
 torch = pytest.importorskip("torch")
 from small_models import Call, Residual  # noqa: E402
 from torch import nn  # noqa: E402
+from tuning_fixtures import launched, linear, short_sweeps, tune, verdicts  # noqa: E402, F401
 
 from workbench.engines.registry import find_device  # noqa: E402
 from workbench.models.record import Timing  # noqa: E402
 from workbench.models.running import operator  # noqa: E402
-from workbench.models.running.twin import compiled_twin  # noqa: E402
+from workbench.models.running.twin import Router, twin_of  # noqa: E402
 from workbench.models.tuning import stopwatch, sweeping  # noqa: E402
-
-
-@pytest.fixture(autouse=True)
-def _short_sweeps(monkeypatch):
-    monkeypatch.setattr(sweeping, "_FIRST_BUDGET", 1)
-    monkeypatch.setattr(sweeping, "DEFAULT_BUDGET", 1)
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
-
-
-@pytest.fixture
-def verdicts(monkeypatch):
-    """The time that each side is said to take."""
-    times = {"ours": 1.0, "theirs": 2.0, "original": 30.0, "inductor": 20.0, "tuned": 10.0}
-    monkeypatch.setattr(
-        stopwatch.Stopwatch, "parts", lambda _, calls, __: {name: times[name] for name in calls}
-    )
-    monkeypatch.setattr(
-        stopwatch.Stopwatch, "models", lambda _, models, __: [Timing(name, times[name]) for name in models]
-    )
-    return times
-
-
-@pytest.fixture
-def launched(monkeypatch):
-    """Grows with each call of one of our kernels."""
-    calls, call = [], operator.Runner.__call__
-    monkeypatch.setattr(
-        operator.Runner, "__call__", lambda self, inputs: calls.append(self) or call(self, inputs)
-    )
-    return calls
-
-
-def tune(model, inputs, **options):
-    return wb.tune_model(model, inputs, 600, progress=False, **options)
-
-
-def linear():
-    return nn.Linear(32, 16).eval(), torch.randn(8, 32)
 
 
 def test_a_real_race_returns_a_right_model_and_true_figures(engine, history):
@@ -113,8 +74,6 @@ def test_the_back_end_uses_stored_winners_and_measures_nothing(verdicts, launche
     for each in (x, unaligned):
         torch.testing.assert_close(compiled(each), model(each))
     assert len(launched) == 2 and len(wb.History().rows()) == rows
-    torch.testing.assert_close(compiled(x[:3]), model(x[:3]))
-    assert "sizes vary" in capsys.readouterr().out
 
 
 def test_times_that_do_not_repeat_are_called_unreliable(verdicts):
@@ -241,7 +200,7 @@ def test_twins_of_one_class_with_a_graph_break_do_not_use_up_dynamos_limit():
         def backend(graph, inputs):
             return graphs.append(graph) or graph
 
-        compiled_twin(Broken(), [[2]], backend, backend)(torch.ones(2))
+        twin_of(Broken(), Router(Broken, [[2]], backend, backend))(torch.ones(2))
     assert len(graphs) == 10
 
 
@@ -251,7 +210,7 @@ def test_a_number_that_changes_with_each_call_is_not_compiled_for_each_value():
     def backend(graph, inputs):
         return graphs.append(graph) or graph
 
-    twin = compiled_twin(Call(lambda x, step: x + step), [[2]], backend, backend)
+    twin = twin_of(Call(lambda x, step: x + step), Router(Call, [[2]], backend, backend))
     assert [twin(torch.zeros(2), step)[0] for step in range(2, 9)] == list(range(2, 9))
     assert len(graphs) == 2
 

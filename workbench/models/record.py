@@ -64,9 +64,15 @@ class ModelRecord:
     timings: list[Timing] = field(default_factory=list)
     parts: list[PartRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    varying: list[list[int]] | None = None  # for each of the inputs, the axes that were marked as dynamic
+    ranges: list[PartRecord] | None = None  # the problems that serve other sizes than the example's
 
     def __repr__(self) -> str:
         return self.summary()
+
+    @property
+    def problems(self) -> list[str]:
+        return [each.problem for each in (*self.parts, *(self.ranges or ())) if each.problem]
 
     @property
     def times_us(self) -> dict[Contender, float]:
@@ -174,7 +180,7 @@ class ModelRecord:
 
     def bundle(self, history: Path | None = None) -> Bundle:
         """For a report or a merge, with the trials of its parts that the history holds."""
-        where = {"problem": [each.problem for each in self.parts if each.problem], "device": self.device}
+        where = {"problem": self.problems, "device": self.device}
         trials = Bundle.of_folder(history, where) if history else Bundle.of_rows([])
         text = self.to_json()
         name = next((name for name, stored in trials.models.items() if stored == text), model_name(text))

@@ -64,7 +64,7 @@ class TunedModel:
         model, record = _checked(model), ModelRecord.load(path)
         from workbench.models.running.backend import compile_with
         from workbench.models.running.choices import Choices
-        from workbench.models.running.twin import compiled_twin
+        from workbench.models.running.twin import Router, twin_of
 
         if record.name != type(model).__name__:
             warn(f"{path} has the choices for a {record.name}, and this is a {type(model).__name__}.")
@@ -73,8 +73,9 @@ class TunedModel:
         backend = partial(
             compile_with, Choices(None if history is False else History(history).folder, record)
         )
-        twin = compiled_twin(model, record.inputs, backend, backend, is_host_bound=record.is_host_bound)
-        return TunedModel(twin, record)
+        router = Router(type(model), record.inputs, backend, backend, record.varying)
+        router.is_host_bound = record.is_host_bound
+        return TunedModel(twin_of(model, router), record)
 
 
 def tune_model(

@@ -8,6 +8,7 @@ from torch.fx import Node
 
 aten = torch.ops.aten
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+SIZED = "workbench_sized"  # in a node's `meta`: its value, with a number for each symbolic size
 # These keep the elements in their logical order.
 RESHAPES = {aten.reshape.default, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze.default}
 RESHAPES |= {aten.clone.default, aten.alias.default, aten.detach.default}
@@ -15,7 +16,12 @@ RESHAPES |= {aten.clone.default, aten.alias.default, aten.detach.default}
 
 def value_of(node: Node) -> Any:
     """The node's result as a fake tensor, which has everything but the elements."""
-    return node.meta.get("val")
+    return node.meta.get(SIZED if SIZED in node.meta else "val")
+
+
+def is_size(node: Node) -> bool:
+    """Whether it is arithmetic on symbolic sizes, which costs no kernel."""
+    return isinstance(value_of(node), torch.SymInt | torch.SymFloat | torch.SymBool)
 
 
 def arguments(node: Node) -> dict[str, Any]:

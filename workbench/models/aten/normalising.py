@@ -9,11 +9,11 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
-from workbench.models.aten.nodes import arguments, aten, is_call, source_of, value_of, viewed_by
+from workbench.models.aten.nodes import arguments, aten, is_call, is_size, source_of, value_of, viewed_by
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _FEW_CHANNELS = 8  # a solver repacks such an image anyway, from any layout
-_READS_STRIDES = ("as_strided", "resize", "view_as_complex", "view.dtype")
+_READS_STRIDES = ("as_strided", "resize", "view_as_complex", "view.dtype", "sym_stride", "sym_storage")
 
 
 def normalise(module: GraphModule, inputs: Sequence[Any]) -> None:
@@ -45,7 +45,7 @@ def _merge_equal_reshapes(module: GraphModule) -> None:
     (output,) = module.graph.find_nodes(op="output")
     first: dict[tuple[Node, Any], Node] = {}
     for node in module.graph.find_nodes(op="call_function", target=aten.reshape.default):
-        earlier = first.setdefault((node.args[0], value_of(node).shape), node)
+        earlier = first.setdefault((node.args[0], str(value_of(node).shape)), node)
         if earlier is not node and output not in node.users:
             node.replace_all_uses_with(earlier)
             module.graph.erase_node(node)
@@ -55,7 +55,7 @@ def _ignores_strides(node: Node) -> bool:
     """Another library's operation may rely on the layout that it was traced with."""
     if node.op != "call_function" or node.target is operator.getitem:
         return True
-    is_pytorchs = getattr(node.target, "namespace", None) == "aten"
+    is_pytorchs = getattr(node.target, "namespace", None) == "aten" or is_size(node)
     return is_pytorchs and not any(word in str(node.target) for word in _READS_STRIDES)
 
 
@@ -115,6 +115,13 @@ def _restore_results(graph: Graph, traced: Mapping[Node, tuple[int, ...]]) -> bo
         if viewed := viewed_by(node):
             return graph.node_copy(node, lambda each: restored(each) if each is viewed else each)
         value = value_of(node)
+        if value._has_symbolic_sizes_strides:  # a call cannot hold such sizes, so only their order is given
+            order = sorted(range(value.dim()), key=lambda axis: -traced[node][axis])
+            ordered = graph.call_function(aten.permute.default, (node, order))
+            dense = graph.call_function(
+                aten.clone.default, (ordered,), {"memory_format": torch.contiguous_format}
+            )
+            return graph.call_function(aten.permute.default, (dense, [*map(order.index, range(len(order)))]))
         where = {"dtype": value.dtype, "device": value.device}
         target = graph.call_function(aten.empty_strided.default, (list(value.shape), traced[node]), where)
         return graph.call_function(aten.copy.default, (target, node))

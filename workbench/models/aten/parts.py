@@ -12,7 +12,16 @@ from workbench.graph.fusion import Stage, fuse
 from workbench.graph.graph import Graph
 from workbench.models.aten.anchors import PRODUCTS, Anchor, anchor_at
 from workbench.models.aten.builder import Builder, Folded
-from workbench.models.aten.nodes import FLOATS, RESHAPES, is_call, is_view, layer_of, main_result, value_of
+from workbench.models.aten.nodes import (
+    FLOATS,
+    RESHAPES,
+    is_call,
+    is_size,
+    is_view,
+    layer_of,
+    main_result,
+    value_of,
+)
 from workbench.models.aten.steps import add_step, is_step, moves_nothing, shape_of
 
 _MOST_STEPS = 24
@@ -21,6 +30,7 @@ _MOST_STEPS = 24
 @dataclass(frozen=True, eq=False)
 class Part:
     nodes: list[Node]  # in running order. Only the last is read outside the part
+    anchor: Node  # the one whose result has the shape that all its steps work in
     sources: list[Node | Folded]  # of the graph's inputs
     graph: Graph
     stage: Stage
@@ -64,7 +74,9 @@ def cut(module: GraphModule) -> tuple[list[Part], dict[Node, str]]:
             except Error as error:
                 refusals[node] = str(error)
     calls = (node for node in module.graph.nodes if node.op == "call_function" and node not in taken)
-    return parts, {node: refusals.get(node) or _why_left(node) for node in calls if not is_view(node)}
+    return parts, {
+        node: refusals.get(node) or _why_left(node) for node in calls if not (is_view(node) or is_size(node))
+    }
 
 
 def _why_left(node: Node) -> str:
@@ -130,4 +142,4 @@ def _part_of(anchor: Anchor, members: list[Node]) -> Part:
     stages = fuse(graph := builder.finish(members[-1]))
     if len(stages) != 1:
         raise Unsupported("An operand or the result would have to be copied to another layout.")
-    return Part(members, builder.sources, graph, stages[0])
+    return Part(members, last, builder.sources, graph, stages[0])

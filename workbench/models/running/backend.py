@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from torch._dynamo.exc import RestartAnalysis
 from torch.fx import GraphModule
 
 from workbench.core.errors import Error, unknown
 from workbench.history.history import History
 from workbench.models.aten.nodes import layer_of
+from workbench.models.aten.parts import Part
+from workbench.models.aten.symbols import image_symbols
 from workbench.models.record import ModelRecord
 from workbench.models.running.capture import Capture, compile_fx, why_failed
-from workbench.models.running.choices import Choices
-from workbench.plans.choosing import Decision
+from workbench.models.running.choices import Choice, Choices
 
 _OPTIONS = ("history", "choices", "explain")
 
@@ -45,17 +47,43 @@ def compile_with(
     """A graph with no part of ours is exactly what `torch.compile` alone would make."""
     try:
         capture = Capture(graph, example_inputs)
-        decisions = choices.decide(capture.parts)
-        chosen = {part: each for part in capture.parts if isinstance(each := decisions[part.key], Decision)}
+        decisions = decided(capture, choices)
+        chosen = {part: each for part, each in decisions.items() if not isinstance(each, str)}
         if chosen:
             capture.inner = capture.compiled(chosen)
+    except RestartAnalysis:  # Dynamo traces again, as when a symbolic float must be fixed
+        raise
     except Exception as error:  # PyTorch may fail in any way, and its own route must then still be tried
         explain(f"PyTorch runs a whole graph. {why_failed(error)}")
         return compile_fx(graph, example_inputs)
-    for part in capture.parts:
-        decision, name = decisions[part.key], layer_of(part.nodes[0]) or part.nodes[0].name
-        who = f"PyTorch. {decision}" if isinstance(decision, str) else decision.search_space.solver.id
-        explain(f"{name} ({part.operation}): {who}")
+    for part, choice in decisions.items():
+        explain(f"{layer_of(part.nodes[0]) or part.nodes[0].name} ({part.operation}): {_described(choice)}")
     for (target, reason), count in Counter((node.target, why) for node, why in capture.left.items()).items():
         explain(f"{count} × {target}: PyTorch. {reason}")
     return capture.call if chosen else compile_fx(graph, example_inputs)
+
+
+def decided(capture: Capture, choices: Choices) -> dict[Part, Choice]:
+    """No Dim can express an image's size. If that keeps our kernels out, the graph is for this one alone."""
+
+    def ours_among(decisions: dict[Part, Choice]) -> int:
+        return sum(not isinstance(each, str) for each in decisions.values())
+
+    decisions = choices.decide(capture.parts, capture.required)
+    if pinned := (image_symbols(capture.module) & capture.symbols.keys()) - capture.required.keys():
+        capture.cut(pinned)
+        if ours_among(others := choices.decide(capture.parts, capture.required)) > ours_among(decisions):
+            for symbol in pinned:
+                int(capture.symbols[symbol].meta["val"])  # which adds the guard
+            return others
+        capture.cut()
+    return decisions
+
+
+def _described(choice: Choice) -> str:
+    if isinstance(choice, str):
+        return f"PyTorch. {choice}"
+    if not isinstance(choice, dict):
+        return choice.search_space.solver.id
+    solvers = dict.fromkeys(each.search_space.solver.id for each in choice.values())
+    return f"{', '.join(solvers)}, for sizes up to {max(choice)}"

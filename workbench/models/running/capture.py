@@ -1,9 +1,11 @@
 """One graph that Dynamo hands to a back end."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import sympy
 import torch
 from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
@@ -12,14 +14,17 @@ from torch.utils._pytree import tree_leaves
 
 from workbench.core.errors import Error, Unsupported
 from workbench.models.aten.fused_layers import DECOMPOSITIONS, with_batches_first
-from workbench.models.aten.nodes import is_training, value_of
+from workbench.models.aten.nodes import is_training
 from workbench.models.aten.normalising import normalise
 from workbench.models.aten.parts import Part, cut
+from workbench.models.aten.symbols import expression_of, symbols_of
+from workbench.models.aten.varying import cut_varying
+from workbench.models.running.marks import required_ranges
+from workbench.models.running.ranges import Ranges
 from workbench.models.running.rewriting import needs_inductor, rewritten
 from workbench.plans.choosing import Decision
 
 TRAINING = "The model is in training mode. Call model.eval() first."
-_VARIES = "Its sizes vary from call to call."
 
 
 class Capture:
@@ -34,8 +39,6 @@ class Capture:
         tensors = [each for each in example_inputs if isinstance(each, torch.Tensor)]
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
             raise Unsupported("Gradients are enabled. Call the model under torch.no_grad().")
-        if any(map(_varies, example_inputs)):
-            raise Unsupported(_VARIES)
         self.inner: Callable[..., Any]
         options = {"decompositions": DECOMPOSITIONS, "keep_inference_input_mutations": True}
         trace = aot_autograd(fw_compiler=_refuse_gradients, inference_compiler=self._keep, **options)
@@ -43,10 +46,13 @@ class Capture:
         nodes = self.module.graph.nodes
         if any(map(is_training, nodes)):
             raise Unsupported(TRAINING)
-        if any(map(_varies, tree_leaves([value_of(node) for node in nodes]))):
-            raise Unsupported(_VARIES)
-        normalise(self.module, self._inputs)
-        self.parts, self.left = cut(self.module)
+        self.symbols = symbols_of(self.module)
+        # The `min` and `max` that the user gave for a symbol. A guard that narrowed them would be an error.
+        self.required = _required_ranges(dynamo_graph, example_inputs)
+        shapes = getattr(torch._guards.detect_fake_mode(self._inputs), "shape_env", None)
+        with shapes.suppress_guards() if shapes else contextlib.nullcontext():  # a layout suits every size
+            normalise(self.module, self._inputs)
+        self.cut()
         placeholders = self.module.graph.find_nodes(op="placeholder")
         are_paired = len(placeholders) == len(example_inputs)
         self._weights: set[Node] = {
@@ -55,10 +61,15 @@ class Capture:
             if are_paired and isinstance(each, torch.nn.Parameter)
         }
 
-    def rewritten(self, chosen: Mapping[Part, Decision]) -> GraphModule:
+    def cut(self, pinned: Collection[sympy.Symbol] = ()) -> None:
+        """The `pinned` symbols are taken to keep the values of this call."""
+        has_sizes = any(map(_varies, tree_leaves([node.meta.get("val") for node in self.module.graph.nodes])))
+        self.parts, self.left = cut_varying(self.module, pinned) if has_sizes else cut(self.module)
+
+    def rewritten(self, chosen: Mapping[Part, Decision | Ranges]) -> GraphModule:
         return rewritten(self.module, chosen, self._weights)
 
-    def compiled(self, chosen: Mapping[Part, Decision]) -> Callable[..., Any]:
+    def compiled(self, chosen: Mapping[Part, Decision | Ranges]) -> Callable[..., Any]:
         """An `inner` that runs these parts on our kernels, and the rest through Inductor."""
         module = self.rewritten(chosen)
         return by_inductor(module, self._inputs) if needs_inductor(module) else partial(_as_it_is, module)
@@ -89,6 +100,15 @@ def _as_it_is(module: GraphModule, *arguments: Any) -> Any:
 
 def _refuse_gradients(module: GraphModule, inputs: Sequence[Any]) -> None:
     raise Unsupported("It computes gradients.")
+
+
+def _required_ranges(dynamo_graph: GraphModule, example_inputs: Sequence[Any]) -> dict[sympy.Symbol, Any]:
+    return {
+        expression_of(node.meta["example_value"].shape[axis]): required
+        for node, each in zip(dynamo_graph.graph.find_nodes(op="placeholder"), example_inputs, strict=False)
+        for axis, required in required_ranges(each).items()
+        if 0 <= axis < each.dim()
+    }
 
 
 def _varies(value: Any) -> bool:

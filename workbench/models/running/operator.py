@@ -32,6 +32,7 @@ class Runner:
         self._reads = [(names.index(str(name)), start) for name, start in map(as_part, part.stage.inputs)]
         self._ready = tuple(position for position, (index, _) in enumerate(self._reads) if index in ready)
         self._engine = open_engine(decision.search_space.device)
+        self._actual_size: int | None = None
         self._build(decision)
         is_cuda = self.device.type == "cuda"
         self._stream = (
@@ -41,6 +42,13 @@ class Runner:
     def with_config_of(self, decision: Decision) -> "Runner":
         other = copy.copy(self)
         other._build(decision)
+        return other
+
+    def stopping_at(self, actual_size: int, inputs: list[Placement], output: Placement) -> "Runner":
+        """For one of the sizes in the range that its kernels were built for."""
+        other = copy.copy(self)
+        other._actual_size, other.inputs, other.output = actual_size, inputs, output
+        other._launch_at = lru_cache(_MOST_BINDINGS)(other._bind)
         return other
 
     def _build(self, decision: Decision) -> None:
@@ -67,7 +75,9 @@ class Runner:
         params = InvokeParams(inputs, (output,), workspace, engine.as_stream(stream))
         with engine.active():
             launches = self._invoker.launches(
-                replace(params, dependent_launch=True, ready_inputs=self._ready)
+                replace(
+                    params, dependent_launch=True, ready_inputs=self._ready, actual_size=self._actual_size
+                )
             )
         return engine.standalone(in_sequence(launches))
 
@@ -108,13 +118,17 @@ class Substitution:
         _runners.update(self._usual)
 
 
-def register(part: Part, decision: Decision, ready: tuple[int, ...] = ()) -> str:
-    """The name by which `run` finds the part. It is the same in every process, so Inductor's cache works."""
+def name_of(part: Part, decision: Decision, ready: tuple[int, ...]) -> str:
+    """It is the same in every process, so Inductor's cache works."""
     placements = [Placement.of(each) for each in (*part.sources, part.result)]
     facts = (part.key, part.stage.inputs, placements, part.device, ready, decision.search_space.solver.id)
     kernels = [kernel.key for kernel in decision.solution.kernels]
-    name = digest(repr(facts), config_json(decision.config), *kernels)
-    if name not in _runners:
+    return digest(repr(facts), config_json(decision.config), *kernels)
+
+
+def register(part: Part, decision: Decision, ready: tuple[int, ...] = ()) -> str:
+    """The name by which `run` finds the part."""
+    if (name := name_of(part, decision, ready)) not in _runners:
         _runners[name] = Runner(part, decision, ready)
     return name
 

@@ -20,15 +20,37 @@ from workbench.models.tuning.stopwatch import Stopwatch
 from workbench.plans.choosing import Decision
 from workbench.workloads.search_spaces import Task
 
+_HOPELESS = 2  # no search makes first guesses this many times faster
 _LIBRARY_CALLS = ("matmul", "conv", "attention")  # Inductor writes a kernel of its own for all else
 
 
-class Contest:
-    def __init__(self, sample: Sample, task: Task, record: PartRecord) -> None:
+class Search:
+    """What the sweeps of one problem have found."""
+
+    def __init__(self, task: Task, record: PartRecord) -> None:
         self.task, self.record = task, record
         self.winner: Decision | None = None  # the fastest of ours
         self.runners_up: list[Decision] = []
+
+    @property
+    def model_us(self) -> float:
+        """What the model spends here, on the faster side so far."""
+        times = (self.record.pytorch_us, self.record.workbench_us)
+        return self.record.calls * min(filter(None, times), default=0)
+
+    @property
+    def is_worth_searching(self) -> bool:
+        return bool(self.record.workbench_us)
+
+
+class Contest(Search):
+    def __init__(self, sample: Sample, task: Task, record: PartRecord) -> None:
+        super().__init__(task, record)
         self._part, self._values = sample.part, sample.values
+
+    @property
+    def is_worth_searching(self) -> bool:
+        return self.gain > 1 / _HOPELESS
 
     @property
     def key(self) -> str:
@@ -44,12 +66,6 @@ class Contest:
     def is_fusable(self) -> bool:
         """Whether Inductor could merge it with the calls before and after it."""
         return not any(word in self._part.operation for word in _LIBRARY_CALLS)
-
-    @property
-    def model_us(self) -> float:
-        """What the model spends here, on the faster side so far."""
-        times = (self.record.pytorch_us, self.record.workbench_us)
-        return self.record.calls * min(filter(None, times), default=0)
 
     @cached_property
     def pytorchs(self) -> Callable[[], Any]:

@@ -3,7 +3,8 @@
 import copy
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,13 +21,15 @@ from workbench.models.record import UNTUNED, Contender, ModelRecord, PartRecord
 from workbench.models.running.backend import compile_with
 from workbench.models.running.capture import TRAINING, why_failed
 from workbench.models.running.choices import Choices, task_of
+from workbench.models.running.marks import marked_axes
 from workbench.models.running.state import shapes_in, tensors_in
-from workbench.models.running.twin import compiled_twin, mark_host_bound
+from workbench.models.running.twin import Router, twin_of
 from workbench.models.tuning.checking import disagreement
-from workbench.models.tuning.contest import Contest
+from workbench.models.tuning.contest import Contest, Search
 from workbench.models.tuning.example import Example
 from workbench.models.tuning.in_place import InPlace
 from workbench.models.tuning.lineups import Lineup, Lineups
+from workbench.models.tuning.other_sizes import range_searches, records_of
 from workbench.models.tuning.recording import Recorder
 from workbench.models.tuning.stopwatch import Stopwatch
 from workbench.models.tuning.sweeping import Sweeps, compiling_guesses
@@ -43,6 +46,7 @@ _BUSY = (
 )
 _MOST_DRIFT = 2
 _IN_PLACE_SHARE = 0.1  # of the time
+_OTHER_SIZES_SHARE = 0.5  # if the example has marks
 _LEAST_GAIN = 1.01  # a smaller one may be noise
 
 
@@ -71,6 +75,9 @@ class ModelTuning:
         self.record = ModelRecord(
             type(model).__name__, self._device.name, shapes_in(inputs), VERSION, str(torch.__version__)
         )
+        varying = list(map(marked_axes, tensors_in(inputs)))
+        self.record.varying = varying if any(varying) else None
+        self._example_seconds = seconds * (1 - _OTHER_SIZES_SHARE * any(varying))
         self._recorder = Recorder()
         self._contests: list[Contest] = []
         self.is_interrupted = self._is_only_profiled = False
@@ -115,8 +122,10 @@ class ModelTuning:
             return self._note_unsteady()
         self._say("tuning", may_stop=True)
         # What is left to do afterwards is mostly a smaller compile of the same model.
-        left = self._seconds - (time.monotonic() - self._started) - compile_seconds / 2
-        self._sweep(time.monotonic() + left - _IN_PLACE_SHARE * self._seconds)
+        left = self._example_seconds - (time.monotonic() - self._started) - compile_seconds / 2
+        deadline = time.monotonic() + left - _IN_PLACE_SHARE * self._example_seconds
+        # However long PyTorch took to compile, the call must not end with nothing tried.
+        self._sweep(self._contests, deadline, first_guesses_by=time.monotonic() + self._seconds)
         first_times = {each.key: each.record.pytorch_us for each in self._contests}
         for contest in self._contests:
             if contest.winner:
@@ -127,6 +136,33 @@ class ModelTuning:
                 contest.record.reason = f"{why} before its turn."
         self._race_models()
         self._note_unsteady(first_times)
+        if self.record.varying and self.record.chosen == "tuned" and not self._stop.is_set():
+            self._tune_other_sizes(compile_seconds)
+
+    def _tune_other_sizes(self, compile_seconds: float) -> None:
+        self._say("capturing other sizes")
+        try:
+            searches, reasons = range_searches(self._model, self._example, self._choices, _SOLVERS_TRIED)
+        except Exception as error:  # PyTorch may fail in any way, as when the model fixes a marked size
+            self.record.notes.append(f"Only the example's sizes were tuned. {why_failed(error)}")
+            return
+        self.record.notes += [
+            f"At other sizes PyTorch runs {count} more of its parts. {why}"
+            for why, count in Counter(reasons).items()
+        ]
+        deadline = self._started + self._seconds - compile_seconds / 2
+        self._sweep(searches, deadline, first_guesses_by=deadline)
+        self.record.ranges = records_of(searches)
+        self._say("compiling the model for other sizes")
+        self._router.is_general = True
+        try:
+            results = self._example.results_of(self._twin)
+            fault = disagreement(results, self._example.expected, self._lineups.inductors_results)
+        except Exception as error:  # PyTorch may fail in any way
+            fault = why_failed(error)
+        self._router.is_general = False
+        if fault:
+            raise GaveUp(f"The model for other sizes failed its check: {fault}.")
 
     def _note_unsteady(self, first_times: Mapping[str, float | None] | None = None) -> None:
         """A race times PyTorch's side a second time, which shows whether other work disturbed the two."""
@@ -142,8 +178,10 @@ class ModelTuning:
 
     def _capture(self) -> None:
         recorder = self._recorder
-        backend = partial(compile_with, Choices(self._history.folder if self._history else None, self.record))
-        self._twin = compiled_twin(self._model, self.record.inputs, recorder, backend)
+        self._choices = Choices(self._history.folder if self._history else None, self.record)
+        backend = partial(compile_with, self._choices)
+        self._router = Router(type(self._model), self.record.inputs, recorder, backend, self.record.varying)
+        self._twin = twin_of(self._model, self._router)
         try:
             self._example.results_of(self._twin)
             self._list_parts()
@@ -205,15 +243,14 @@ class ModelTuning:
             self._say(f"timing PyTorch's {contest.record.layers[0]}", may_stop=True)
             contest.time_pytorch(self._stopwatch)
 
-    def _sweep(self, deadline: float) -> None:
-        def on_trial(contest: Contest) -> None:
-            self._say(f"tuning {contest.record.layers[0]}")
+    def _sweep(self, searches: Sequence[Search], deadline: float, first_guesses_by: float) -> None:
+        def on_trial(search: Search) -> None:
+            self._say(f"tuning {search.record.layers[0]}")
 
-        if self._contests:
+        if searches:
             sweeps = Sweeps(self._history or False, self.record.name, self._stop, on_trial)
-            # However long PyTorch took to compile, the call must not end with nothing tried.
-            sweeps.first_guesses(self._contests, time.monotonic() + self._seconds)
-            sweeps.search(self._contests, deadline)
+            sweeps.first_guesses(searches, first_guesses_by)
+            sweeps.search(searches, deadline)
 
     def _race_models(self) -> None:
         lineup, fault = self._best_lineup()
@@ -238,7 +275,7 @@ class ModelTuning:
             loss = "The model as a whole was not faster with our kernels." if "tuned" in times else fault
             self._keep("inductor" if wins("inductor") else "original", loss)
         if self.record.is_host_bound:
-            mark_host_bound(self._twin)
+            self._router.is_host_bound = True
             self.record.notes.append(_HOST_BOUND)
 
     def _best_lineup(self) -> tuple[Lineup, str | None]:
@@ -252,7 +289,9 @@ class ModelTuning:
             lineup = self._lineups.build(winners) if winners else Lineup()
         except Error as error:
             return Lineup(), str(error)
-        deadline = max(self._started + self._seconds, time.monotonic() + _IN_PLACE_SHARE * self._seconds)
+        deadline = max(
+            self._started + self._example_seconds, time.monotonic() + _IN_PLACE_SHARE * self._example_seconds
+        )
 
         def may_try(what: str) -> bool:
             if has_time := time.monotonic() < deadline and not self._stop.is_set():

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._dynamo.exc import RestartAnalysis
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._pytree import tree_map_only
 
+from workbench.core.errors import Unsupported
 from workbench.models.aten.parts import Part
 from workbench.models.running.capture import Capture, compile_fx, why_failed
 
@@ -44,6 +46,10 @@ class Recorder:
             return self.later(graph, example_inputs)
         try:
             capture = Capture(graph, example_inputs)
+            if capture.symbols:
+                raise Unsupported("The model itself marks some of its sizes as dynamic.")
+        except RestartAnalysis:  # Dynamo traces again
+            raise
         except Exception as error:  # PyTorch may fail in any way, and its own route must then still be tried
             self.refusals.append(why_failed(error))
             return compile_fx(graph, example_inputs)

@@ -11,7 +11,7 @@ from typing import Any
 from workbench.engines.compiling import compile_kernel, usable_cores
 from workbench.history.store.schema import Row
 from workbench.models.running.choices import winner_among
-from workbench.models.tuning.contest import Contest
+from workbench.models.tuning.contest import Search
 from workbench.plans.choosing import Decision
 from workbench.tuning.search.options import DEFAULT_BUDGET, Options
 from workbench.tuning.sweep import Sweeper
@@ -20,28 +20,27 @@ from workbench.workloads.graph.device_reference import DEVICE_REFERENCES
 _FIRST_BUDGET = 6
 _SHORTEST_SEARCH_SECONDS = 3  # it must start, compile a round of configs, and time its leaders again
 _RUNNERS_UP, _RUNNER_UP_RATIO = 4, 1.15
-_HOPELESS = 2  # no search makes first guesses this many times faster
 
 
 @contextlib.contextmanager
-def compiling_guesses(contests: Sequence[Contest]) -> Iterator[None]:
+def compiling_guesses(searches: Sequence[Search]) -> Iterator[None]:
     """Uses the cores that Inductor leaves idle, while it compiles PyTorch's side."""
 
-    def compile_guess(contest: Contest, rank: int, solver: int) -> None:
-        for space in contest.task.search_spaces[solver : solver + 1]:
+    def compile_guess(search: Search, rank: int, solver: int) -> None:
+        for space in search.task.search_spaces[solver : solver + 1]:
             for config in space.guesses[rank : rank + 1]:
                 for kernel in space.solver.solution(space.problem, space.device, config).kernels:
                     compile_kernel(kernel, space.device)  # the sweep will report any failure
 
     pool = ThreadPoolExecutor(max(usable_cores() - 2, 1))
-    for task in (contest.task for contest in contests):
+    for task in (search.task for search in searches):
         reference = DEVICE_REFERENCES.get((task.workload.problem.operation, task.device.engine))
         for kernel in reference.sources(task.workload.problem) if reference else ():
             pool.submit(compile_kernel, kernel, task.device)
     for rank in range(_FIRST_BUDGET * 2):
-        for contest in contests:
+        for search in searches:
             for solver in (0, 1) if rank < _FIRST_BUDGET // 2 else (0,):
-                pool.submit(compile_guess, contest, rank, solver)
+                pool.submit(compile_guess, search, rank, solver)
     try:
         yield
     finally:
@@ -59,71 +58,67 @@ class _Until(threading.Event):
 
 @dataclass
 class Sweeps:
-    """Each leaves its contests' winners. Ctrl-C sets `stop`."""
+    """Each leaves its searches' winners. Ctrl-C sets `stop`."""
 
     history: Any
     label: str
     stop: threading.Event
-    on_trial: Callable[[Contest], object]
+    on_trial: Callable[[Search], object]
 
-    def first_guesses(self, contests: Sequence[Contest], deadline: float) -> None:
+    def first_guesses(self, searches: Sequence[Search], deadline: float) -> None:
         """The dearest problems go first, in case the time runs out."""
-        ordered = sorted(contests, key=lambda each: -each.model_us)
+        ordered = sorted(searches, key=lambda each: -each.model_us)
         options = Options.checked(budget=_FIRST_BUDGET, baseline=False)
         self._sweep(dict.fromkeys(ordered, 1.0), options, _Until(deadline, self.stop))
 
-    def search(self, contests: Sequence[Contest], deadline: float) -> None:
+    def search(self, searches: Sequence[Search], deadline: float) -> None:
         """A problem's time follows what the model spends on it. One whose share is too short gets none."""
         seconds = deadline - time.monotonic()
         weights = {
-            each: each.model_us for each in sorted(contests, key=lambda each: each.model_us) if _may_win(each)
+            each: each.model_us
+            for each in sorted(searches, key=lambda each: each.model_us)
+            if each.is_worth_searching
         }
-        for contest, weight in list(weights.items()):
+        for search, weight in list(weights.items()):
             if seconds * weight / sum(weights.values()) < _SHORTEST_SEARCH_SECONDS:
-                del weights[contest]
+                del weights[search]
         if weights and not self.stop.is_set():
             # The cheapest go first, so that any time that they leave goes to the dearest.
             self._sweep(
                 weights, Options.checked(budget=DEFAULT_BUDGET, seconds=seconds, baseline=False), self.stop
             )
 
-    def _sweep(self, weights: dict[Contest, float], options: Options, stop: threading.Event) -> None:
+    def _sweep(self, weights: dict[Search, float], options: Options, stop: threading.Event) -> None:
         by_problem = {each.task.workload.key: each for each in weights}
 
         def observe(row: Row) -> None:
-            contest = by_problem[row["problem"]]
+            search = by_problem[row["problem"]]
             if row["status"] == "ok":
-                contest.record.workbench_us = min(
-                    contest.record.workbench_us or row["time_us"], row["time_us"]
-                )
-            self.on_trial(contest)
+                search.record.workbench_us = min(search.record.workbench_us or row["time_us"], row["time_us"])
+            self.on_trial(search)
 
         with Sweeper(
             options, self.history, label=self.label, progress=False, on_trial=observe, stop=stop
         ) as sweeper:
-            for contest, weight in weights.items():
-                sweeper.add(contest.task, importance=weight)
+            for search, weight in weights.items():
+                sweeper.add(search.task, importance=weight)
             if sweeper.run().interrupted and not stop.is_set():
                 self.stop.set()
-        for key, contest in by_problem.items():
+        for key, search in by_problem.items():
             rows = [row for row in sweeper.rows if row["problem"] == key]
-            contest.winner = winner_among(contest.task, rows) or contest.winner
-            contest.runners_up = _runners_up(contest, rows) or contest.runners_up
-            if rows and not contest.winner:
-                contest.record.reason = (
+            search.winner = winner_among(search.task, rows) or search.winner
+            search.runners_up = _runners_up(search, rows) or search.runners_up
+            if rows and not search.winner:
+                search.record.reason = (
                     f"No config passed its check. One was {rows[0]['status']}: {rows[0]['message']}"
                 )
 
 
-def _runners_up(contest: Contest, rows: Sequence[Row]) -> list[Decision]:
+def _runners_up(search: Search, rows: Sequence[Row]) -> list[Decision]:
     """The solvers' first guesses come first, as the fastest rows tend to be much alike."""
-    if not (contest.winner and (best_us := contest.winner.time_us)):
+    if not (search.winner and (best_us := search.winner.time_us)):
         return []
     close = [row for row in rows if row["status"] == "ok" and row["time_us"] < _RUNNER_UP_RATIO * best_us]
     close.sort(key=lambda row: (not row["is_default"], row["time_us"]))
-    decisions = filter(None, (winner_among(contest.task, [row]) for row in close[: _RUNNERS_UP + 1]))
-    return [each for each in decisions if each.config != contest.winner.config][:_RUNNERS_UP]
-
-
-def _may_win(contest: Contest) -> bool:
-    return contest.gain > 1 / _HOPELESS
+    decisions = filter(None, (winner_among(search.task, [row]) for row in close[: _RUNNERS_UP + 1]))
+    return [each for each in decisions if each.config != search.winner.config][:_RUNNERS_UP]
