@@ -368,3 +368,10 @@ def test_a_model_that_wins_only_in_a_cuda_graph_runs_the_original_outside_one(
                 y = each(x)
         assert len(launched) == 1
         torch.testing.assert_close(y, model(x))
+
+
+def test_with_no_time_only_the_largest_part_is_compiled(verdicts):
+    model = nn.Sequential(nn.Linear(8, 32), nn.Linear(32, 16)).eval()
+    frame = wb.tune_model(model, torch.randn(8, 8), 1e-3, progress=False).frame.set_index("layer")
+    assert frame["before_us"].notna().to_dict() == {"1": True, "0": False}
+    assert frame["reason"]["0"] == "The time ran out before its turn."

@@ -159,8 +159,8 @@ def _nearest(sizes: Iterable[tuple[int, bool]], hint: int) -> tuple[int, bool]:
 
 def _maximum(part: VaryingPart, largest_tuned: int, required: Mapping[Any, Any]) -> int:
     """The user's, or else the largest size that was tuned, past which Dynamo then compiles another graph."""
-    given = {symbol: getattr(required.get(symbol), "max", None) for symbol in part.size.free_symbols}
-    if None not in given.values():
+    given = {symbol: each.max for symbol, each in required.items() if each.max and part.size.has(symbol)}
+    if given.keys() == part.size.free_symbols:
         if max(given.values()) >= _ENDLESS:
             raise Error("Its size has no maximum. Give mark_dynamic a real one, or no range.")
         return evaluated(part.size, given)

@@ -21,6 +21,7 @@ from workbench.plans.choosing import Decision
 from workbench.workloads.search_spaces import Task
 
 _HOPELESS = 2  # no search makes first guesses this many times faster
+_FLOPS_PER_BYTE = 100
 _LIBRARY_CALLS = ("matmul", "conv", "attention")  # Inductor writes a kernel of its own for all else
 
 
@@ -61,6 +62,12 @@ class Contest(Search):
         """PyTorch's time alone over ours, or 0 if ours is unknown."""
         ours, theirs = self.record.workbench_us, self.record.pytorch_us
         return theirs / ours if ours and theirs else 0
+
+    @property
+    def work(self) -> float:
+        """A guess, in bytes, at what the model spends here, for before anything is timed."""
+        problem = self._part.stage.problem
+        return self.record.calls * (problem.traffic + problem.flops / _FLOPS_PER_BYTE)
 
     @property
     def is_fusable(self) -> bool:

@@ -26,7 +26,7 @@ def range_searches(
 ) -> tuple[list[Search], list[str]]:
     """The ranges of every part that ours runs, largest first, and why any part has none."""
     searches: dict[str, tuple[int, Search]] = {}
-    reasons = []
+    reasons: list[str] = []
 
     def list_ranges(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         capture = Capture(graph, inputs)

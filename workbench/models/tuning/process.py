@@ -1,6 +1,7 @@
 """The steps of `wb.tune_model`."""
 
 import copy
+import math
 import threading
 import time
 from collections import Counter
@@ -231,14 +232,22 @@ class ModelTuning:
                 self._contests.append(Contest(sample, task, records[key]))
 
     def _time_pytorch(self) -> None:
-        with compiling_guesses([] if self._is_only_profiled else self._contests):
-            for contest in list(self._contests):
+        """The largest parts go first, since a model may have more than Inductor can compile in the time."""
+        waiting = sorted(self._contests, key=lambda each: -each.work)
+        deadline = math.inf if self._is_only_profiled else time.monotonic() + self._seconds
+        self._contests = []
+        with compiling_guesses([] if self._is_only_profiled else waiting):
+            for contest in waiting:
+                if self._contests and time.monotonic() > deadline:
+                    contest.record.reason = "The time ran out before its turn."
+                    continue
                 self._say(f"compiling PyTorch's {contest.record.layers[0]}", may_stop=True)
                 try:
                     contest.pytorchs  # noqa: B018
                 except Exception as error:  # PyTorch may fail in any way
                     contest.record.reason = f"PyTorch cannot run it alone, for a race. {why_failed(error)}"
-                    self._contests.remove(contest)
+                else:
+                    self._contests.append(contest)
         for contest in self._contests:
             self._say(f"timing PyTorch's {contest.record.layers[0]}", may_stop=True)
             contest.time_pytorch(self._stopwatch)
