@@ -172,7 +172,7 @@ class Sweeper:
 
     def add_replay(self, replay: Replay, solver: Any, knobs: Any) -> None:
         self._options.objective.check_usable()
-        self._replayed += replay.studies(solver, knobs, self._options.baseline, self._options.objective)
+        self._replayed += replay.studies(solver, knobs, self._options, self.folder)
 
     def run(self, **selection: Any) -> SweepResult:
         """If it fails part-way, the error's `result` has the trials so far.

@@ -1,11 +1,15 @@
 """The built-in strategies, on made-up landscapes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from workbench.space.knobs import Knob
 from workbench.space.space import Space
 from workbench.tuning.strategies.base import Arm
+from workbench.tuning.strategies.features import Features
+from workbench.tuning.strategies.gaussian import Forecast, GaussianProcess
 from workbench.tuning.strategies.registry import STRATEGIES
 
 
@@ -82,3 +86,93 @@ def test_the_model_opens_with_guesses_and_nearby_winners_that_are_legal():
     guesses, hints = [{"a": 1}, {"a": 2}], [{"a": 13}, {"a": 999}, {"other": 1}, {"a": 30}]
     tried = search("model", [Arm("only", grid(["a != 13"], a=range(50)), guesses, hints)], bowl, 3)
     assert [config for _, config in tried] == [{"a": 1}, {"a": 30}, {"a": 2}]
+
+
+def cliffs(solver, config):
+    """Shaped like a kernel: best at 256 threads, with a penalty off the powers of two, and a limit."""
+    x, y = config["x"], config["y"]
+    if x * y > 1024:
+        return None
+    slowdown = {"plain": 1.3, "shared": 1.0, "texture": 2.0}[config["way"]] * (1.25 if x & (x - 1) else 1)
+    return slowdown * (
+        1 + np.log2(x * y / 256) ** 2 / 8 + np.log2(y / 4) ** 2 / 16 + abs(config["t"] - 3) / 8
+    )
+
+
+KERNEL = Arm(
+    "k", grid(x=range(8, 264, 8), y=[1, 2, 4, 8, 16], t=range(1, 9), way=["plain", "shared", "texture"])
+)
+WINNER = "k", {"x": 64, "y": 4, "t": 3, "way": "shared"}
+
+
+def trials_to_win(arm, seed):
+    return [*search("model", [arm], cliffs, 60, seed), WINNER].index(WINNER)
+
+
+def with_prior(value_of):
+    tried = search("random", [KERNEL], cliffs, 300, seed=9)
+    assert WINNER not in tried
+    return replace(KERNEL, priors=[[(config, value_of(cliffs(solver, config))) for solver, config in tried]])
+
+
+def test_a_prior_shortens_the_search_and_a_misleading_one_does_not_prevent_it():
+    helped, misled = with_prior(lambda time: time), with_prior(lambda time: -(time or 99))
+    cold, helped, misled = ([trials_to_win(arm, s) for s in range(3)] for arm in (KERNEL, helped, misled))
+    assert sum(helped) < sum(cold) and max(*cold, *misled) < 60  # of 3,840 configs
+
+
+def test_the_model_sees_only_the_order_of_the_values():
+    def shifted(solver, config):
+        time = cliffs(solver, config)
+        return time and 1e9 * (time - 1.5)
+
+    assert search("model", [KERNEL], shifted, 30) == search("model", [KERNEL], cliffs, 30)
+
+
+def test_the_model_learns_to_avoid_failures():
+    def mostly_failing(solver, config):
+        return None if config["a"] > 5 else bowl(solver, config)
+
+    tried = search("model", [Arm("only", grid(a=range(20), b=range(20), c=range(20)))], mostly_failing, 60)
+    assert sum(config["a"] > 5 for _, config in tried[20:]) < 14  # 28 at random
+
+
+def test_the_model_goes_on_past_the_trials_that_it_can_fit():
+    tried = search("model", [Arm("only", grid(a=range(15), b=range(15)))], bowl, 1000, batch=20)
+    assert len({str(config) for _, config in tried}) == len(tried) == 225
+
+
+def test_the_model_takes_extreme_knob_values():
+    knobs = {"a": [1, 2**62, 2**63 - 1], "b": [-(2**63), 0, 5], "c": [1e-300, 1.0, 1e300], "d": range(5000)}
+    knobs |= {"e": [2**60, 2**60 + 1, 2**60 + 2], "f": [f"name{number}" for number in range(100)]}
+    with np.errstate(all="raise", under="ignore"):
+        assert len(search("model", [Arm("odd", grid(**knobs))], lambda _, config: config["d"], 20)) == 20
+
+
+def test_the_forecast_is_that_of_scikit_learns_gaussian_process():
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    features, rng = Features(KERNEL.space), np.random.default_rng(0)
+    coordinates = features.encode(rng.choice(KERNEL.space.listing.points, 40, replace=False))
+    process, scores, ones = GaussianProcess(features, doubt=1e3), rng.normal(size=25), np.ones((40, 1))
+
+    def reference(count):
+        kernel = kernels.RationalQuadratic(length_scale=0.5**0.5, alpha=1) + kernels.ConstantKernel(1)
+        theirs = GaussianProcessRegressor(kernel, alpha=process.noise, optimizer=None)
+        return theirs.fit(process.place(coordinates[:count]), np.resize(scores, count))
+
+    likelihoods = []
+    for _ in range(3):
+        likelihoods.append(reference(25).log_marginal_likelihood_value_)
+        process.fit(coordinates[:25], ones[:25], scores, steps=5)
+    assert likelihoods == sorted(set(likelihoods))
+
+    forecast, placed = (
+        Forecast(process, coordinates, ones, scores, pending=4),
+        process.place(coordinates[29:]),
+    )
+    forecast.add_pending(0)
+    np.testing.assert_allclose(forecast.mean, reference(25).predict(placed), atol=1e-8)
+    np.testing.assert_allclose(
+        forecast.deviation, reference(30).predict(placed, return_std=True)[1], atol=1e-8
+    )

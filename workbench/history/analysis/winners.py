@@ -1,7 +1,5 @@
 """The history as a find database: which stored config to trust for a problem."""
 
-import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,15 +12,12 @@ from workbench.history.analysis.upgrades import Estimate, estimates
 from workbench.history.analysis.versions import still_checked
 from workbench.history.store.edits import edits_of
 from workbench.history.store.grouping import grouped
-from workbench.history.store.lookup import VERSION_COLUMNS, latest_trials, of_objective, recent_problems
+from workbench.history.store.lookup import VERSION_COLUMNS, of_objective
 from workbench.history.store.run_records import in_order_of_use
 from workbench.history.store.schema import SCHEMA, Row
 from workbench.history.store.selection import select
 from workbench.objectives.stored import TIME, objective_of, value_of
 
-# A size in a problem's key: not the digits of a dtype or a name, nor part of a fraction.
-_SIZE = re.compile(r"(?:(?<=\dx)|(?<![\w.]))\d+(?![\d.])")
-_NEARBY_PROBLEMS = 3
 _RANKING_COLUMNS = (
     *VERSION_COLUMNS,
     *("trial_id", "problem", "device", "is_baseline", "status", "message", "timing_method", "time_us"),
@@ -67,22 +62,6 @@ def stored_winners(folder: Path) -> pa.Table:
     ids = [ranking[0]["trial_id"] for rows in groups for ranking in rankings(rows) if ranking]
     whole = select(folder, SCHEMA.names, {"trial_id": ids})
     return whole.take(pc.index_in(pa.array(ids, pa.string()), whole["trial_id"].combine_chunks()).drop_null())
-
-
-def nearby_winners(folder: Path, problem: str, device: str, objective: str = TIME) -> list[Row]:
-    """The winners of recent problems that differ from this one only in their sizes, nearest first."""
-
-    def sizes(key: str) -> list[float]:
-        return [math.log(int(size[:18]) + 1) for size in _SIZE.findall(key)]
-
-    skeleton, own = _SIZE.sub("#", problem), sizes(problem)
-    similar = [key for key in recent_problems(folder) if key != problem and _SIZE.sub("#", key) == skeleton]
-    similar.sort(key=lambda key: (sum(abs(a - b) for a, b in zip(own, sizes(key), strict=False)), key))
-    return [
-        row
-        for key in similar[:_NEARBY_PROBLEMS]
-        for row in ranked(latest_trials(folder, key, device, objective))[:1]
-    ]
 
 
 def _best_first(trials: Iterable[Row]) -> list[Estimate]:

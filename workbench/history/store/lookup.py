@@ -5,7 +5,7 @@ Parts never change, so their indexes are cached.
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,14 @@ VERSION_COLUMNS = ("solver", "config", "operation", "source_hash", "build", "dat
 
 # These hold under any objective. A timeout does not, since some objectives measure for longer.
 _FAULTS = ("wrong", "crashed", "compile_error", "invalid")
+_VERDICT_COLUMNS = (
+    *("device", "solver", "config", "status", "message", "timing_method"),
+    *("time_us", "energy_j", "objective", "objective_value"),
+)
 _RECENT_PARTS = 200
+
+# Each part that holds a problem, with the row groups that do.
+_Found = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 def latest_trials(folder: Path, problem: str, device: str, objective: str | None = TIME) -> list[Row]:
@@ -34,17 +41,13 @@ def latest_trials(folder: Path, problem: str, device: str, objective: str | None
 
     They are those of one objective, with the faults that others found; or, with None, of every objective.
     """
-    while True:
-        found = tuple(
-            (path, tuple(index[problem]))
-            for path, index in parts.read_each(folder, _index)
-            if problem in index
-        )
-        try:
-            rows = _latest(found, list_edits(folder), problem, device)
-            return rows if objective is None else [row for row in rows if _bears_on(row, objective)]
-        except FileNotFoundError:  # joined into another part since it was indexed
-            continue
+    rows = _read_found(folder, problem, lambda found: _latest(found, list_edits(folder), problem, device))
+    return rows if objective is None else [row for row in rows if _bears_on(row, objective)]
+
+
+def trials_anywhere(folder: Path, problem: str, but_on: str | None = None) -> list[Row]:
+    """The verdicts and values of a problem's measured or imported configs on every device, oldest first."""
+    return _read_found(folder, problem, lambda found: _anywhere(found, list_edits(folder), problem, but_on))
 
 
 def of_objective(rows: Sequence[Row], objective: str) -> list[Row]:
@@ -68,6 +71,15 @@ def recent_problems(folder: Path) -> set[str]:
     return {problem for _, index in parts.read_each(folder, _index, _RECENT_PARTS) for problem in index}
 
 
+def _read_found(folder: Path, problem: str, read: Callable[[_Found], list[Row]]) -> list[Row]:
+    while True:
+        indexes = parts.read_each(folder, _index)
+        try:
+            return read(tuple((path, tuple(index[problem])) for path, index in indexes if problem in index))
+        except FileNotFoundError:  # joined into another part since it was indexed
+            continue
+
+
 @lru_cache(maxsize=1 << 17)
 def _index(path: str) -> tuple[str, dict[str, list[int]]]:
     """The row groups that hold each problem."""
@@ -80,10 +92,7 @@ def _index(path: str) -> tuple[str, dict[str, list[int]]]:
     return path, dict(groups)
 
 
-@lru_cache(maxsize=64)
-def _latest(
-    found: tuple[tuple[str, tuple[int, ...]], ...], edits: tuple[str, ...], problem: str, device: str
-) -> list[Row]:
+def _rows_of(found: _Found, problem: str) -> pa.Table | None:
     tables = []
     for path, groups in found:
         try:
@@ -93,9 +102,24 @@ def _latest(
             warnings.warn(str(damage), stacklevel=2)
         else:
             tables.append(table.filter(pc.equal(table["problem"], problem)))
-    if not tables:
+    return pa.concat_tables(tables) if tables else None
+
+
+@lru_cache(maxsize=16)
+def _anywhere(found: _Found, edits: tuple[str, ...], problem: str, but_on: str | None) -> list[Row]:
+    if (table := _rows_of(found, problem)) is None:
         return []
-    table = pa.concat_tables(tables)
+    table = parts.each_once(table.filter(pc.invert(read_edits(edits).is_forgotten(table))))
+    usable = pc.field("origin").isin(["measured", "imported"]) & ~pc.field("is_baseline")
+    if but_on is not None:
+        usable &= pc.field("device") != but_on
+    return table.filter(usable).select(_VERDICT_COLUMNS).to_pylist()
+
+
+@lru_cache(maxsize=64)
+def _latest(found: _Found, edits: tuple[str, ...], problem: str, device: str) -> list[Row]:
+    if (table := _rows_of(found, problem)) is None:
+        return []
     usable = pc.and_(pc.equal(table["device"], device), pc.equal(table["origin"], "measured"))
     changes = read_edits(edits)
     table = changes.relabel(table.filter(pc.and_not(usable, changes.is_forgotten(table))))

@@ -8,7 +8,6 @@ from pathlib import Path
 from workbench.core.errors import Error
 from workbench.engines.registry import get_backend
 from workbench.history.analysis.versions import uncontradicted
-from workbench.history.analysis.winners import nearby_winners
 from workbench.history.store.edits import edits_of, record_forgetting
 from workbench.history.store.lookup import latest_trials
 from workbench.history.store.schema import Row
@@ -19,9 +18,9 @@ from workbench.tuning.search.candidates import Candidates
 from workbench.tuning.search.loop import Study, finished
 from workbench.tuning.search.older_winners import illegal_winners, older_winners
 from workbench.tuning.search.options import Options
+from workbench.tuning.search.priors import with_priors
 from workbench.tuning.search.retiming import Retiming
 from workbench.tuning.search.run import Run
-from workbench.tuning.strategies.registry import may_learn
 from workbench.tuning.workers.runner import DeviceRunner
 from workbench.workloads.user.reference_config import (
     passes_in_order,
@@ -55,15 +54,7 @@ class LiveStudy(Study):
         self._stored = {row["fingerprint"]: row for row in borrowed + stored if candidates.still_holds(row)}
         self._retimed_runs = {row["run_id"] for row in stored if row["sampling"] == "final"}
         self._records = edits_of(history).runs if history and stored else {}
-        hints = (
-            nearby_winners(history, *where, self._objective)
-            if history and may_learn(options.strategy)
-            else []
-        )
-        self.arms = [
-            replace(arm, hints=[config_of(row) for row in hints if row["solver"] == arm.solver])
-            for arm in candidates.arms
-        ]
+        self.arms = with_priors(candidates.arms, history, *where, options)
         self._submitted: dict[str, Candidate] = {}  # by fingerprint
         self._passed: list[Row] = []
         self._reference_config: Candidate | None = None

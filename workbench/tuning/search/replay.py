@@ -13,10 +13,11 @@ from workbench.history.exchange.embedded import is_report
 from workbench.history.exchange.foreign import read_foreign
 from workbench.history.history import History
 from workbench.history.store.schema import Row
-from workbench.objectives.base import BY_TIME, BaseObjective
 from workbench.space.knobs import Config, config_json, config_of
 from workbench.space.space import Space
 from workbench.tuning.search.loop import Study, finished
+from workbench.tuning.search.options import Options
+from workbench.tuning.search.priors import with_priors
 from workbench.tuning.search.run import Run
 from workbench.tuning.strategies.base import Arm
 from workbench.workloads.search_spaces import check_settings
@@ -51,9 +52,9 @@ class Replay:
     def __repr__(self) -> str:
         return f"<Replay of {self.source.name}: {sum(len(r.trials) for r in self._recordings)} configs>"
 
-    def studies(
-        self, solver: Any, knobs: Any, baseline: bool, objective: BaseObjective = BY_TIME
-    ) -> list[Study]:
+    def studies(self, solver: Any, knobs: Any, options: Options, history: Path | None) -> list[Study]:
+        """`history` may give priors."""
+        objective = options.objective
         recordings = [each for each in self._recordings if objective.can_rank(each.first)]
         if not recordings:
             methods = ", ".join(dict.fromkeys(str(each.first["timing_method"]) for each in self._recordings))
@@ -77,7 +78,9 @@ class Replay:
                 if names is None or arm.solver in names
             ]
             if arms:
-                studies.append(_ReplayedStudy(recording, arms, baseline))
+                where = str(recording.first["problem"]), str(recording.first["device"])
+                arms = with_priors(arms, history, *where, options)
+                studies.append(_ReplayedStudy(recording, arms, options.baseline))
         return studies
 
 
