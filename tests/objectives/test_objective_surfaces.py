@@ -101,12 +101,14 @@ def test_the_panel_sweeps_ranks_and_plans_by_the_chosen_objective(script):
     assert "43.2 mJ least energy" in driver.text and "Time against energy" in driver.text
     assert 'objective="energy"' in panel.python() and panel.plan.configs == [{"V": 3}]
     assert "It won by energy" in driver.open("Analyse").text
-    assert "43.2 mJ by energy" in cells(driver.open("History").table("Past runs"))[0]
+    assert "43.2 mJ energy" in cells(driver.open("History").table("Past runs"))[0]
     driver.sweep("Replay")
     assert v_of(panel.result.best) == [3] and "wb-error" not in driver.html
 
 
 def test_the_panel_says_at_once_that_a_device_has_no_meter():
     driver = Driver(wb.Workbench(kernel=kernel())).open("Sweep")
+    driver.fill(Budget=1)
+    driver.sweep()
     driver.fill(Objective="energy")
     assert "has no energy meter" in driver.text

@@ -15,7 +15,8 @@ Figures = Mapping[str, Any]
 # Clocks drift by about this much between trials, whatever their samples say.
 LEAST_TIME_ERROR = 0.005
 # The columns that carry noise, in groups that move together.
-_TIMES, _ENERGIES = ("time_us",), ("energy_j", "power_w")
+_TIMES: tuple[str, ...] = ("time_us",)
+_ENERGIES = ("energy_j", "power_w")
 
 
 class ObjectiveError(Error):

@@ -73,4 +73,4 @@ def value_text(row: Mapping[str, Any]) -> str:
     text, error = format_value(objective, value), error_of(row)
     if is_a_time(objective) or not error:
         return text
-    return f"{text} ± {error / abs(value):.1%}" if error < abs(value) else f"{text} ± {error:.2g}"
+    return f"{text} ± {error / abs(value):.1%}" if error < 10 * abs(value) else f"{text} ± {error:.4g}"

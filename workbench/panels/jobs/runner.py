@@ -10,6 +10,7 @@ from workbench.core.errors import Error
 from workbench.panels.jobs.background import BackgroundSweep
 from workbench.panels.jobs.resuming import Resumer
 from workbench.panels.jobs.sweep_job import Job, is_side_run, lapses, readiness
+from workbench.panels.state.settings import SearchSettings
 from workbench.panels.state.shared import CONFIG_TRAITS, PanelState, or_refusal
 from workbench.panels.state.shown import Shown, as_result, nothing_shown
 from workbench.panels.state.warned import collected_warnings
@@ -35,6 +36,7 @@ class Runner(traitlets.HasTraits):
         self.tells_of_a_job = False  # whether the status does
         state.observe(lambda _: self._say_if_ready(), list(CONFIG_TRAITS))
         state.observe(lambda _: self._on_lesser_change(), ["search", "compile_fault"])
+        state.observe(lambda change: self._on_objective(change.old, change.new), "search")
         state.observe(lambda _: self._on_edited_tiles(), "edited_tiles")
 
     def start(self, make_job: Callable[[], Job]) -> bool:
@@ -77,6 +79,11 @@ class Runner(traitlets.HasTraits):
     def _on_lesser_change(self) -> None:
         """How the last job ended stays on show through a new Budget, or a compiler's late verdict."""
         if not self.tells_of_a_job or isinstance(or_refusal(self._state.search.options), Error):
+            self._say_if_ready()
+
+    def _on_objective(self, before: SearchSettings, now: SearchSettings) -> None:
+        """The device may have no meter for the new one."""
+        if before.objective != now.objective:
             self._say_if_ready()
 
     def _on_edited_tiles(self) -> None:

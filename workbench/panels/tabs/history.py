@@ -13,7 +13,7 @@ from workbench.history.history import History
 from workbench.history.store.parts import list_parts
 from workbench.history.text import counted
 from workbench.objectives.base import measure_of
-from workbench.objectives.stored import TIME, format_value, title_of
+from workbench.objectives.stored import TIME, format_value
 from workbench.panels.jobs.sweep_job import next_job
 from workbench.panels.state.histories import OWN, Offered, usual_histories
 from workbench.panels.state.reproduce import Code, call, literal, script
@@ -42,7 +42,7 @@ _COLUMNS = (
     Column("Problem", "problem", kind=FILL),
     Column("Device", "device", kind=f"{SHORT} {FOLDING}"),
     Column("Trials", "trials", kind=f"{RIGHT} {FOLDING}"),
-    Column("Best", "best_value", kind=RIGHT),
+    Column("Best", "best_value", kind=f"{RIGHT} {FOLDING}"),
     Column("Of baseline", "vs_baseline", "{:.0%}".format, RIGHT),
     Column("Baseline", "baseline", kind=WRAPPED),
 )
@@ -70,7 +70,7 @@ class HistoryTab(Tab):
             self.button("Replay", self._replay, "Search this problem's recorded times, measuring nothing"),
         ]
         top = box("wb-spread", self._title, box("wb-buttons", *self._actions))
-        self._picked = card("Best time across runs", top, self._trend)
+        self._picked = card("Best across runs", top, self._trend)
         self._filters = box("wb-toolbar", self._source, self._words, self._device, self._period)
         self._comparer = Comparer(self, lambda: self._history)
         self._exporter = Exporter(self, lambda: self._history, self._run_ids)
@@ -242,7 +242,7 @@ class HistoryTab(Tab):
 def _spell_best(objective: str, value: float) -> str | None:
     if pd.isna(value):
         return None
-    return format_value(objective, value) + f" by {title_of(objective)}" * (objective != TIME)
+    return format_value(objective, value) + f" {objective}" * (objective != TIME)
 
 
 def _spell_runs(page: pd.DataFrame) -> pd.DataFrame:

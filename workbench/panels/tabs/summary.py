@@ -73,9 +73,11 @@ def _by_value(best: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
     asides += [f"at {best['power_w']:.0f} W"] if pd.notna(best["power_w"]) else []
     yield number, f"least {title_of(objective)}", ", ".join(filter(None, asides))
     label = best["baseline_label"] if pd.notna(best["baseline_us"]) else "the baseline"
-    for name, other in ((label, best["baseline_value"]), ("the default config", best["default_value"])):
+    for name, rival in ((label, "baseline"), ("the default config", "default")):
+        other, time = best[f"{rival}_value"], best[f"{rival}_us"]
         ratio = gain(value, other) if pd.notna(other) else None
         has = f"which has {format_value(objective, other)}" if pd.notna(other) else ""
+        has = has or (f"which has no value, and takes {format_time(time)}" if pd.notna(time) else "")
         yield f"{ratio:.2f}×" if ratio else _NOTHING, f"as good as {name}", has
 
 

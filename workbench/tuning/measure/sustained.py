@@ -5,13 +5,12 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from workbench.core.machine import MachineError
 from workbench.tuning.measure import sampling
 from workbench.tuning.measure.energy import TickWatcher, mean_power
-
-TURN_US = 20_000  # the gap between two turns is then a few thousandths of the time
+from workbench.tuning.measure.turns import Turn
 
 _WINDOW_SECONDS = 0.1
 _STEADY_CHANGE = 0.01
@@ -23,11 +22,6 @@ _SILENT_COUNTER_SECONDS = 3.0
 _DRIFT, _UNSETTLED = 0.015, 0.1
 # Between launches, the device is taken to draw its mean power, give or take this share of it.
 _GAP_DOUBT = 0.5
-
-
-class Turn(NamedTuple):
-    time_us: float  # of one launch
-    launches: int
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Checks and times candidates, inside the measuring process. docs/timing.md gives the method."""
 
-import itertools
 import random
 import statistics
 import time
@@ -20,7 +19,8 @@ from workbench.tuning.measure import sampling, warming
 from workbench.tuning.measure.baseline_race import fastest
 from workbench.tuning.measure.energy import TickWatcher, check_meter
 from workbench.tuning.measure.jobs import Assignment, Candidate, Outcome
-from workbench.tuning.measure.sustained import TURN_US, Load, Reading, Turn
+from workbench.tuning.measure.sustained import Load, Reading
+from workbench.tuning.measure.turns import Restoring, Turn, turn_of
 from workbench.workloads.bench import Bench, Overrun, Slot, Wrong
 
 _SAMPLING_SECONDS = 0.25
@@ -216,31 +216,17 @@ class Trials:
         self._meter.busy_at = time.monotonic()
 
     def _turn_of(self, loaded: _LoadedCandidate) -> Callable[[], Turn]:
-        """A run of launches that is long beside the gap after it."""
-        clock, launch, restore = loaded.clock, loaded.invocation.launch, partial(self._restore, loaded)
-        self._time(loaded, then_rest=False)
-        restore()
-        count = int(min(max(TURN_US / max(clock.elapsed_us(launch), 1), 1), _MOST_REPEATS))
-        steps = itertools.cycle([restore, launch])
-        if loaded.overwrites:
-            batch = clock.repeated(lambda: next(steps)(), 2 * count)
-        else:
-            batch = clock.repeated(launch, count) if count > 1 else launch
-        batches = max(round(TURN_US / max(clock.elapsed_us(batch), 1)), 1) if count > 1 else 1
+        def time_alone() -> float:
+            return self._time(loaded, then_rest=False)
 
-        def launch_all() -> None:
-            for _ in range(batches):
-                batch()
-
-        def turn() -> Turn:
+        def prepare() -> None:
             # The CPU's threads keep the last busy wait that they were given, which may be another's.
             loaded.engine.run(loaded.invocation.reset, self._meter.stream)
-            launches, busy_us = batches * count, clock.elapsed_us(launch_all)
-            if loaded.overwrites:  # that time has the restoring in it, so one more launch is timed alone
-                return Turn(self._time(loaded, then_rest=False), launches + 1)
-            return Turn(busy_us / launches, launches)
 
-        return turn
+        time_alone()  # a function's clock learns from this whether it waits for the device
+        self._restore(loaded)
+        restoring = Restoring(partial(self._restore, loaded), time_alone) if loaded.overwrites else None
+        return turn_of(loaded.clock, loaded.invocation.launch, prepare, restoring)
 
     def _engine_for(self, candidate: Candidate) -> Engine:
         return self._meter.engine.with_busy_wait(candidate.busy_wait_us)
