@@ -1,6 +1,7 @@
-"""Tells the machine's failures from a config's, by the error message."""
+"""Tells the machine's failures from a config's, by the error message, and counts its cores."""
 
 import contextlib
+import os
 import re
 import signal
 from collections.abc import Iterator, Mapping
@@ -53,6 +54,10 @@ _QUOTED_SOURCE = re.compile(
 
 class MachineError(Error):
     """This machine failed, so nothing was learnt about the kernel or its config."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def is_machine_trouble(words: str) -> bool:

@@ -1,7 +1,6 @@
 """Compiles a kernel for a device, through a cache on disk that is keyed by content."""
 
 import json
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,16 +8,12 @@ from pathlib import Path
 from workbench.core.errors import Error
 from workbench.core.files import digest, write_atomically
 from workbench.core.folders import cache_folder
-from workbench.core.machine import MachineError
+from workbench.core.machine import MachineError, usable_cores
 from workbench.engines.base import Compiled
 from workbench.engines.device import Device
 from workbench.engines.directives import guarding_knobs, refuse_redefined_knobs
 from workbench.engines.registry import get_backend
 from workbench.engines.sources import Binary, KernelSource
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def cached_binary(source: KernelSource, device: Device) -> Binary | None:

@@ -125,15 +125,23 @@ def guarding_knobs(source: KernelSource) -> KernelSource:
     return replace(source, text=f"{files.pop(source.filename)}\n{again}\n", headers=files, knobs=())
 
 
+def is_template_library(line: Directive) -> bool:
+    return line.word == "include" and bool(_TEMPLATE_LIBRARY.match(line.rest))
+
+
+def configures_library(macro: str) -> bool:
+    return bool(_LIBRARY_SETTING.match(macro))
+
+
 def hidden_from_libraries(source: KernelSource) -> KernelSource:
     """The source with its defines undone round each of CUDA's template libraries. NVRTC has no push_macro."""
-    hidden = {name: value for name, value in source.defines.items() if not _LIBRARY_SETTING.match(name)}
+    hidden = {name: value for name, value in source.defines.items() if not configures_library(name)}
     undo = "".join(f"#undef {name.partition('(')[0]}\n" for name in hidden)
     redo = replace(source, defines=hidden).define_lines
     files = source.files
     for file, text in source.own_files.items():
         for line in reversed(directives(text)) if hidden and _TEMPLATE_LIBRARY.search(text) else ():
-            if line.word == "include" and _TEMPLATE_LIBRARY.match(line.rest):
+            if is_template_library(line):
                 include = f"{undo}#line {line.line}\n#include {line.rest}\n{redo}#line {line.line + 1}"
                 files[file] = files[file][: line.start] + include + files[file][line.end :]
     return source.with_files(files)

@@ -9,11 +9,13 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 from workbench.core.errors import CompileError
 from workbench.core.machine import MachineError
 from workbench.engines.base import Compiler
 from workbench.engines.commands import raise_machine_trouble, run, written
+from workbench.engines.precompiled.for_c import precompiled_header
 from workbench.engines.sources import ENTRY_POINTER, KernelSource
 
 SIZE_PREFIX = "workbench_size_of_"
@@ -57,7 +59,10 @@ class SystemCompiler(Compiler):
     strict_flags = ("-Wl,--no-undefined",) if sys.platform == "linux" else ()
 
     def compile(self, source: KernelSource, arch: str) -> tuple[bytes, str, str]:
-        library, log = _build(source)
+        header = precompiled_header(source, [*compiler_command(), *_options(source)], arch)
+        library, log = _build(source, header)
+        if header and (library is None or "redefined" in log):  # messages must not depend on it
+            library, log = _build(source)
         if library is not None:
             return library, _symbol(source), log
         # If the log blames no line of the source, the compiler may be unable to build anything.
@@ -80,15 +85,19 @@ def _symbol(source: KernelSource) -> str:
     return source.entry if source.dialect != CPP and source.entry.isidentifier() else ENTRY_POINTER
 
 
-def _build(source: KernelSource) -> tuple[bytes | None, str]:
+def _options(source: KernelSource) -> list[str]:
+    return ["-O3", "-fPIC", "-pthread", *["-std=gnu++17"] * (source.dialect == CPP)]
+
+
+def _build(source: KernelSource, precompiled: Path | None = None) -> tuple[bytes | None, str]:
     # The defines get a file of their own, so that the lines quoted in a message are the right ones.
     files = {**source.files, _DEFINES: source.define_lines}
-    options = ["-O3", "-fPIC", "-shared", "-pthread", "-idirafter", ".", "-o", "kernel.so"]
+    options = [*_options(source), "-shared", "-idirafter", ".", "-o", "kernel.so"]
+    options += ["-include", str(precompiled)] if precompiled else []
     libraries = ["-lm"]
     if _symbol(source) == ENTRY_POINTER:
         files[source.filename] += f"\nvoid *{ENTRY_POINTER} = (void *){source.entry};\n"
     if source.dialect == CPP:
-        options.append("-std=gnu++17")
         libraries.append("-lstdc++")
     if sys.platform == "linux" and (source.dialect == CPP or re.search(r"\bmain\s*\(", source.text)):
         # What the kernel does not reach is dropped, since main() may call into files that are not here.

@@ -36,9 +36,11 @@ def compile_cuda(source: KernelSource, arch: str) -> tuple[bytes, str, str]:
     return _build(source, arch)[:3]
 
 
-def _build(source: KernelSource, arch: str) -> Compiled:
+def _build(source: KernelSource, arch: str, *, precompiles: bool = False) -> Compiled:
     try:
-        return require_nvcc().compile(source, arch) if _is_for_nvcc(source) else nvrtc.compile(source, arch)
+        if _is_for_nvcc(source):
+            return require_nvcc().compile(source, arch)
+        return nvrtc.compile(source, arch, precompiles=precompiles)
     except CompileError as error:
         if not (remedy := _remedy(source, str(error))):
             raise
@@ -97,6 +99,9 @@ class CudaCompiler(Compiler):
 
     def compile(self, source: KernelSource, arch: str) -> Compiled:
         return _build(source, arch)
+
+    def compile_in_place(self, source: KernelSource, arch: str) -> Compiled:
+        return _build(source, arch, precompiles=True)
 
     def routed(self, samples: Sequence[KernelSource], trimmed: Trimmer | None = None) -> KernelSource:
         return routed(samples, trimmed)

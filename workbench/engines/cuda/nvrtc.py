@@ -1,8 +1,8 @@
 """NVRTC: the fast compiler, which takes device code alone."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from workbench.engines.cuda import libc
 from workbench.engines.cuda.cubin import launch_facts
 from workbench.engines.cuda.toolkit import header_folders
 from workbench.engines.directives import hidden_from_libraries
+from workbench.engines.precompiled.for_nvrtc import make_room, precompiling
 from workbench.engines.sources import KernelSource, compiler_trouble
 
 WITH_LIBC = "libc"  # the dialect of a source that needs names from the host's headers
@@ -42,8 +43,8 @@ def nvrtc_name() -> str:
     return "NVRTC {}.{}".format(*nvrtc_version())
 
 
-def compile(source: KernelSource, arch: str) -> Compiled:
-    with _compiled(source, arch) as (nvrtc, program):
+def compile(source: KernelSource, arch: str, *, precompiles: bool = False) -> Compiled:
+    with _compiled(source, arch, precompiles=precompiles) as (nvrtc, program):
         _, symbol = nvrtc.nvrtcGetLoweredName(program, source.entry.encode())
         cubin = _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
         if not cubin or not symbol:
@@ -62,7 +63,7 @@ def ptx(source: KernelSource, arch: str) -> str:
 def syntax_errors(source: KernelSource, arch: str) -> str:
     """The log of a failure in the front end, or nothing."""
     try:
-        with _compiled(source, arch, "--fdevice-syntax-only"):
+        with _compiled(source, arch, "--fdevice-syntax-only", precompiles=True):
             return ""
     except CompileError as error:
         return str(error)
@@ -77,7 +78,9 @@ def failure(log: str) -> Error:
 
 
 @contextmanager
-def _compiled(source: KernelSource, arch: str, *more: str) -> Iterator[tuple[Any, Any]]:
+def _compiled(
+    source: KernelSource, arch: str, *more: str, precompiles: bool = False
+) -> Iterator[tuple[Any, Any]]:
     options = [
         f"--gpu-architecture={arch}",
         "--ptxas-options=-v",
@@ -85,20 +88,36 @@ def _compiled(source: KernelSource, arch: str, *more: str) -> Iterator[tuple[Any
         *standard_flag(source),
         *more,
     ]
-    source = hidden_from_libraries(source)
-    headers = source.headers
+    hidden, stand_ins = hidden_from_libraries(source), {}
     if source.dialect == WITH_LIBC:
-        headers = {**libc.headers(source), **headers}
+        stand_ins = libc.headers(hidden)
         options.append(f"--pre-include={libc.HEADER}")
-    if _may_need_toolkit(source):
+    if _may_need_toolkit(hidden):
         options += [f"--include-path={folder}" for folder in header_folders()]
     if nvrtc_version() >= (12, 9):
         options.append("--no-cache")  # a hit in the driver's cache would skip ptxas, and lose its report
+    with ExitStack() as held:
+        quick = None
+        if precompiles and nvrtc_version() >= (12, 8):
+            # Any failure, or any message about a macro, is left to a plain compile to put into words.
+            with suppress(Error, OSError), precompiling(source, stand_ins, options) as plan:
+                if plan:
+                    quick = held.enter_context(_program(hidden, stand_ins, [*options, *plan[1]], plan[0]))
+                    make_room(*quick)
+        is_usable = quick and not re.search("redefinition|precompiled header", _log(*quick))
+        yield quick if quick and is_usable else held.enter_context(_program(hidden, stand_ins, options))
+
+
+@contextmanager
+def _program(
+    source: KernelSource, stand_ins: Mapping[str, str], options: Sequence[str], ahead: str = ""
+) -> Iterator[tuple[Any, Any]]:
     from cuda.bindings import nvrtc
 
+    headers = {**stand_ins, **source.headers}
     names = [name.encode() for name in headers]
     texts = [text.encode() for text in headers.values()]
-    text = source.text_with_defines.encode()
+    text = (ahead + source.text_with_defines).encode()
     # NVRTC looks for headers beside this path. One from the working folder would be missing from the key.
     path = f"/workbench-source/{source.filename}".encode()
     _, program = nvrtc.nvrtcCreateProgram(text, path, len(names), texts, names)

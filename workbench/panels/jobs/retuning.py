@@ -41,7 +41,7 @@ class Retuner(traitlets.HasTraits):
         self._job: Job | None = None
         self._name, self._winners = "", list[Config]()
         self._best: Row | None = None
-        runner.observe(lambda change: change.new or self._on_end(), "is_running")
+        runner.observe(lambda change: None if change.new else self._on_end(), "is_running")
         runner.observe(lambda _: self.follow(None), "is_dismissed")
 
     def follow(self, editor: Editor | None) -> None:

@@ -1,0 +1,1 @@
+"""Precompiled headers. They change how long a compile takes, and never what it gives."""
