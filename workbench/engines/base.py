@@ -48,6 +48,7 @@ class Backend(ABC):
     compiler: Compiler
     timing: Timing
     scale: Scale
+    meter_modules: tuple[str, ...] = ()  # what `open_meter` imports, if that may be done before a fork
 
     @abstractmethod
     def find_device(self, index: int) -> Device:

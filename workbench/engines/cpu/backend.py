@@ -12,6 +12,7 @@ class CpuBackend(Backend):
     hardware = Hardware("cpu", unit="thread", shares_host_cores=True, shares_host_memory=True)
     language = Language("C, as it has no __global__", "", ".c", ".so", has_grid=False)
     compiler = SystemCompiler()
+    meter_modules = ("workbench.engines.cpu.meter", "platformdirs")
     # A preempted sample can be a hundred times too long, but a trial's fastest sample is not.
     timing = Timing("wall", drift=0.06, drift_us=1.0, preemption=3.0, remark="cpu engine")
     scale = Scale(

@@ -18,6 +18,7 @@ class CudaBackend(Backend):
     hardware = Hardware("gpu", unit="multiprocessor", shares_host_cores=False, shares_host_memory=False)
     language = Language("CUDA", "__global__", ".cu", ".cubin", has_grid=True)
     compiler = CudaCompiler()
+    meter_modules = ("workbench.engines.cuda.meter", "platformdirs", "pynvml")
     timing = Timing(
         "events", drift=0.03, drift_us=0.2, settling_s=0.6, launch_bound_us=10, honours_fpmath=True
     )

@@ -3,6 +3,7 @@
 Parts never change, so their indexes are cached.
 """
 
+import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -31,6 +32,7 @@ _VERDICT_COLUMNS = (
     *("time_us", "energy_j", "objective", "objective_value"),
 )
 _RECENT_PARTS = 200
+_SMALL_PART_BYTES = 128 << 10
 
 # Each part that holds a problem, with the row groups that do.
 _Found = tuple[tuple[str, tuple[int, ...]], ...]
@@ -95,14 +97,23 @@ def _index(path: str) -> tuple[str, dict[str, list[int]]]:
 def _rows_of(found: _Found, problem: str) -> pa.Table | None:
     tables = []
     for path, groups in found:
+        status = os.stat(path)
+        read = _read_small if status.st_size <= _SMALL_PART_BYTES else _read
         try:
-            with parts.opened(path) as file:
-                table = conform(file.read_row_groups(groups))
+            tables.append(read(path, groups, problem, status.st_mtime_ns))
         except parts.DamagedPart as damage:
             warnings.warn(str(damage), stacklevel=2)
-        else:
-            tables.append(table.filter(pc.equal(table["problem"], problem)))
     return pa.concat_tables(tables) if tables else None
+
+
+def _read(path: str, groups: tuple[int, ...], problem: str, written_at: int) -> pa.Table:
+    with parts.opened(path) as file:
+        table = conform(file.read_row_groups(groups))
+    return table.filter(pc.equal(table["problem"], problem))
+
+
+# Each edit of a kernel adds a part, and the sweep after it reads them all.
+_read_small = lru_cache(maxsize=256)(_read)
 
 
 @lru_cache(maxsize=16)

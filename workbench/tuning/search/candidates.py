@@ -31,6 +31,7 @@ class Candidates:
         """`columns` go into every row."""
         self.search_spaces, self.device, self.busy_waits = task.search_spaces, task.device, task.busy_waits
         self.workload, self._options, self._writer = task.workload.with_expected(), options, writer
+        self._older_sources: set[str] = set()
         self._usual_busy_wait_us = task.busy_waits.usual_us
         graph = task.program.graph_json()
         named = {"problem_name": task.program.name, "graph_hash": graph and writer.add_object(graph)}
@@ -105,9 +106,18 @@ class Candidates:
                     yield number, config, row
 
     def is_same_build(self, arm: int, config: Config, row: Row) -> bool:
+        if self.is_of_older_source(row):
+            return False
         with contextlib.suppress(Error):  # it becomes a row if it is asked for
-            return bool(self.describe(arm, config)[1]["fingerprint"] == row["fingerprint"])
+            now = self.describe(arm, config)[1]
+            if self.workload.has_one_source and row["source_hash"] not in (None, now["source_hash"]):
+                self._older_sources.add(row["source_hash"])
+            return bool(now["fingerprint"] == row["fingerprint"])
         return row["fingerprint"] is None
+
+    def is_of_older_source(self, row: Row) -> bool:
+        """As far as `is_same_build` has found out. It saves building every config of every earlier edit."""
+        return row["source_hash"] in self._older_sources
 
     def still_holds(self, row: Row) -> bool:
         """Whether a stored verdict would be given again, its fingerprint being equal."""

@@ -1,5 +1,6 @@
 """A study that is measured: it reuses stored trials, sends the rest to a runner, and holds the re-timing."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -73,8 +74,8 @@ class LiveStudy(Study):
         if self._workload.needs_reference_config and self._reference_config is None:
             return 0 if pending else 1
         if get_backend(self._device.engine).hardware.shares_host_cores:
-            # Compiling and timing take turns, so work goes in batches.
-            return 0 if pending else max(width, 4)
+            # Compiling and timing take turns, so work goes in batches. The first row waits for one compile.
+            return 0 if pending else max(width, 4 if self._submitted else 1)
         # Enough to keep every core compiling while the worker starts, or the oldest is measured.
         free = (max(width, 4) + 4 if learns else 16 * width) - pending
         return free if free >= 4 else 0
@@ -212,7 +213,8 @@ class LiveStudy(Study):
 
     def _reusable(self) -> Iterator[tuple[int, Config, Row]]:
         """The stored rows that this study could ask for, oldest first."""
-        legal = self._candidates.legal(filter(self._is_valued, self._stored.values()))
+        rows = itertools.filterfalse(self._candidates.is_of_older_source, self._stored.values())
+        legal = self._candidates.legal(filter(self._is_valued, rows))
         return (found for found in legal if self._candidates.is_same_build(*found))
 
     def _recall_reference_config(self) -> None:

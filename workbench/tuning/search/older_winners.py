@@ -42,8 +42,8 @@ def older_winners(search_spaces: Sequence[SearchSpace], trials: Sequence[Row]) -
 def illegal_winners(search_spaces: Sequence[SearchSpace], trials: Sequence[Row]) -> list[Row]:
     """The trials that lead the history's ranking, although their solvers no longer allow their configs."""
     by_id, illegal = {each.solver.id: each for each in search_spaces}, []
-    for row in ranked(trials):
-        if (each := by_id.get(row["solver"])) is None or not each.workload.trusts_solvers:
+    for row in ranked(trials) if search_spaces and search_spaces[0].workload.trusts_solvers else ():
+        if (each := by_id.get(row["solver"])) is None:
             break
         whole = replace(each, space=each.workload.space(each.solver, each.device), is_tiled=False)
         if legal_config(whole, with_gained_knobs(whole, row)) is not None:

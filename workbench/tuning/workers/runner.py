@@ -92,9 +92,9 @@ class LocalRunner:
         try:
             # The worker can start while the first kernels compile.
             if self._backend.hardware.shares_host_cores:
-                if not self._prepared:
+                if assignment.id not in self._prepared:
                     with locks.compiling(self._stop):
-                        self._start_worker(assignment)
+                        self._assign(assignment)
             else:
                 self._import_libraries(assignment)
                 with locks.timing(self.device, self._stop):

@@ -75,7 +75,11 @@ class WorkerHost:
     def start(self, assignment: Assignment, stop: threading.Event) -> None:
         """Sees that there is a worker for this assignment."""
         workload = assignment.workload
-        modules = {type(workload).__module__, *_SAFE_TO_FORK.intersection(workload.libraries)}
+        modules = {
+            type(workload).__module__,
+            *self._backend.meter_modules,
+            *_SAFE_TO_FORK.intersection(workload.libraries),
+        }
         self.worker = self.worker or self._new_worker(modules, stop)
         self._is_used = True
         self._holds_state |= assignment.leaves_state or self._backend.hardware.shares_host_memory
