@@ -1,6 +1,7 @@
 """Times parts and whole models in this process, in shuffled turns."""
 
 import contextlib
+import ctypes
 import hashlib
 import random
 import statistics
@@ -31,7 +32,6 @@ _PROBE_SECONDS, _PROBE_INTERVAL = 0.05, 2.0
 _QUIET_SHARE = 0.75  # of the cores' time
 
 K = TypeVar("K")
-_streams: list[Any] = []  # PyTorch keeps memory by stream, so a stream that it has seen must live on
 
 
 class Stopwatch:
@@ -39,7 +39,9 @@ class Stopwatch:
         self._meter, self._place = open_meter(device), place
         self._device, self._next_probe = device, 0.0
         self.was_host_busy = False
-        _streams.append(self._meter.stream)
+        # PyTorch keeps memory by stream, so one that it has seen is never freed. Nor could the main thread
+        # free it at exit, if another made it.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._meter.stream))
         self._stream = self._meter.stream and torch.cuda.ExternalStream(self._meter.stream.handle, place)
 
     def parts(self, calls: Mapping[K, Callable[[], Any]], inputs: Sequence[torch.Tensor]) -> dict[K, float]:
