@@ -62,7 +62,7 @@ class LocalRunner:
         self._compilers = CompilePool(device, self._stop, keeps_warm=keeps_warm)
         self._meter_sources = self._backend.meter_sources()
         self._measuring = ThreadPoolExecutor(1, "workbench-measure")
-        self._idle_seconds = standby.idle_seconds() * keeps_warm * self._backend.hardware.shares_host_cores
+        self._idle_seconds = standby.idle_seconds() * keeps_warm
         self._host: WorkerHost | None = None
         self._identical = IdenticalTrials()
         # What the worker has been given: an assignment's id, then each `_once` step that it has done.
