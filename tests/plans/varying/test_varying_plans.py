@@ -36,7 +36,10 @@ def test_a_librarys_arrays_are_used_in_place_again_and_again(library):
     for tokens in (3, 5, 3, 0, 3):
         given = inputs(tokens)
         arrays = {name: library.put(value) for name, value in given.items()}
-        np.testing.assert_array_equal(library.get(plan(**arrays)["y"]), given["x"] @ W + 1)
+        y = plan(**arrays)["y"]
+        assert (type(y), tuple(y.shape)) == (library.kind, (tokens, 4))
+        if tokens:  # PyCUDA cannot view an empty array
+            np.testing.assert_array_equal(library.get(y), given["x"] @ W + 1)
     call = plan.bind(arrays, y=(y := library.put(np.zeros((3, 4), "f4"))))
     call()
     call.wait()
