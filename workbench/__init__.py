@@ -24,6 +24,7 @@ _EXPORTS = {
     "workloads.search_spaces": ("knobs",),
     "workloads.source.kernel": ("Kernel",),
     "workloads.source.launches": ("Launch", "Scratch"),
+    "workloads.source.textures": ("Texture",),
     "workloads.source.guessing.setup": ("guess_setup",),
     "workloads.source.reading.contents": ("list_kernels",),
     "workloads.source.reading.files": ("EditedFile",),

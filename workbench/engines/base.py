@@ -162,6 +162,18 @@ class CheckResult:
     largest_error: float
 
 
+class Sampling(NamedTuple):
+    """How a kernel reads a texture. The fields are the options of `wb.Texture`."""
+
+    lanes: int
+    filter: str
+    address: tuple[str, ...]  # for x, y and z, as far as it has them
+    normalized_coords: bool
+    normalized_values: bool
+    layered: bool
+    linear_memory: bool
+
+
 class Function(ABC):
     """A loaded kernel."""
 
@@ -189,6 +201,10 @@ class Function(ABC):
     @abstractmethod
     def set_constant(self, name: str, values: np.ndarray) -> None:
         """Writes a `__constant__` array, or a C global."""
+
+    def make_texture(self, values: np.ndarray, sampling: Sampling) -> Buffer:
+        """On a GPU. The buffer's pointer is the handle to pass, which is valid while the buffer is kept."""
+        raise NotImplementedError
 
     def most_clusters(self, blocks: int, threads: int, shared: int) -> int:
         """How many clusters of this many blocks a GPU can run at once."""

@@ -76,7 +76,9 @@ class Solution(Implementation):
         functions = [engine.load(binary) for binary in binaries]
         try:
             invoker = self.factory(functions)
-            return Invocation(invoker.bind(params), invoker.prepack(params), functions=functions)
+            return Invocation(
+                invoker.bind(params), invoker.prepack(params), functions=functions, owner=invoker
+            )
         except Error as error:
             # Nothing has run yet: arguments that do not fit this config are a refusal, not a crash.
             raise LimitError(str(error)) if type(error) is Error else error from None

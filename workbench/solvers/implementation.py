@@ -46,6 +46,7 @@ class Invocation:
     reset: Launch = lambda: None  # restores, before each launch, what it keeps outside the bench's buffers
     # Entered for the launch that is checked, which must find no earlier result in new memory.
     checking: Callable[[Meter], AbstractContextManager[Any]] = nullcontext
+    owner: Any = None  # keeps alive what the launch refers to by a handle, such as a texture
 
 
 # Takes tiers of invocations. It returns those that pass the check in the first tier where any does,

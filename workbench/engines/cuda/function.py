@@ -12,9 +12,10 @@ import pycuda.driver as cuda
 from cuda.bindings import driver as bindings
 
 from workbench.core.errors import CompileError, Error, LimitError
-from workbench.engines.base import Function, KernelArgument, Launch, check_constant_fits
+from workbench.engines.base import Buffer, Function, KernelArgument, Launch, Sampling, check_constant_fits
 from workbench.engines.cuda.cubin import COOPERATIVE, parameter_layout, variable_symbol
 from workbench.engines.cuda.driver import Stream, checked
+from workbench.engines.cuda.texture import make_texture
 from workbench.engines.device import Device
 from workbench.engines.sources import Binary
 
@@ -79,6 +80,9 @@ class CudaFunction(Function):
         for target in (pointer, raw_pointer):
             cuda.memcpy_htod(int(target), values.tobytes())
         cuda.Context.synchronize()  # a copy from pageable memory may return before it lands
+
+    def make_texture(self, values: np.ndarray, sampling: Sampling) -> Buffer:
+        return make_texture(values, sampling)
 
     def most_clusters(self, blocks: int, threads: int, shared: int) -> int:
         self._check_limits((blocks, 1, 1), (threads, 1, 1), shared)

@@ -49,6 +49,7 @@ from workbench.workloads.source.kernel import Kernel
 from workbench.workloads.source.reading.contents import ListedKernel, list_kernels, read_parameters
 from workbench.workloads.source.reading.files import EditedFile
 from workbench.workloads.source.reading.parameters import Parameter
+from workbench.workloads.source.textures import Texture
 
 FILLS = ("random", "zeros", "ones", "output", "null")
 STRUCT = "struct"  # in place of a dtype. Its value is Python
@@ -210,7 +211,7 @@ class KernelForm:
 
     def build(self) -> Kernel:
         """Runs `python()`, so that the two cannot differ. It holds only what the user typed into the form."""
-        names: dict[str, Any] = {"wb": SimpleNamespace(Kernel=Kernel, EditedFile=EditedFile)}
+        names: dict[str, Any] = {"wb": SimpleNamespace(Kernel=Kernel, EditedFile=EditedFile, Texture=Texture)}
         exec(self.python(), names)
         return names["kernel"]
 
@@ -290,6 +291,8 @@ def usual_argument(parameter: Parameter) -> Argument:
 def argument_of(guess: GuessedArgument) -> Argument:
     parameter, shape, fill = guess.parameter, guess.shape, guess.fill
     dtype, struct = parameter.dtype or np.dtype("float32"), struct_of(parameter)
+    if parameter.is_texture:
+        return Argument(STRUCT, "wb.Texture(rng.standard_normal((1024, 1024), np.float32))")
     if struct is not None and not fill:
         return Argument(STRUCT, _struct_python(struct))
     if struct is not None:  # an array of its members' one type, or else of its bytes

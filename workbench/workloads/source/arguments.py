@@ -10,6 +10,7 @@ from workbench.core.errors import Error
 from workbench.workloads.source.fitting import fit_argument
 from workbench.workloads.source.launches import Launch, Scratch
 from workbench.workloads.source.reading.code import Code
+from workbench.workloads.source.textures import Texture
 from workbench.workloads.source.views import views_to_copy
 from workbench.workloads.source.wiring import Pointers, Wire, wire_in_order, wire_launch
 from workbench.workloads.user.layout import Layout
@@ -20,7 +21,8 @@ class KernelArguments:
 
     def __init__(self, values: Mapping[str, Any], layouts: Mapping[str, Layout], pointers: Pointers) -> None:
         self.scratch = {name: value for name, value in values.items() if isinstance(value, Scratch)}
-        self.values = {name: value for name, value in values.items() if name not in self.scratch}
+        self.textures = {name: value for name, value in values.items() if isinstance(value, Texture)}
+        self.values = {name: v for name, v in values.items() if not isinstance(v, Scratch | Texture)}
         self.layouts = dict(layouts)
         self._names = list(values)
         self._in_structs = [name for fields in pointers.values() for name in fields.values()]
@@ -42,7 +44,7 @@ class KernelArguments:
         """Python's numbers stay as they are, because each launch may take them as another type."""
         wirings = [wire_launch(*pair, self._names, names) for pair in zip(launches, codes, strict=True)]
         used = {*self._in_structs, *(wire.argument for wires in wirings for wire in wires)}
-        for name in (*self.layouts, *self.scratch):
+        for name in (*self.layouts, *self.scratch, *self.textures):
             if name not in used:
                 raise Error(
                     f"No launch takes the array {name!r}. Name it as a parameter, or in a launch's args."
@@ -80,6 +82,8 @@ class KernelArguments:
 
     def _fit(self, code: Code, wire: Wire, *, types_numbers: bool) -> None:
         name = wire.argument
+        if name in self.textures:
+            return _check_takes_texture(code, wire)
         if (
             name is None
             or name in self.scratch
@@ -89,3 +93,16 @@ class KernelArguments:
         self.values[name] = fit_argument(code.function, wire.parameter, name, self.values[name])
         if not isinstance(self.values[name], np.ndarray):  # a struct or vector by value may come as an array
             self.layouts.pop(name, None)
+
+
+def _check_takes_texture(code: Code, wire: Wire) -> None:
+    if not code.backend.language.has_grid:
+        raise Error(
+            f"The texture {wire.argument!r} is for CUDA, and this source has no __global__, so it is C."
+        )
+    parameter = wire.parameter
+    if parameter and (parameter.is_pointer or (parameter.dtype is not None and parameter.dtype != np.uint64)):
+        raise Error(
+            f"The argument {wire.argument!r} is a texture, and `{parameter.text}` of {code.function} is no "
+            "cudaTextureObject_t."
+        )

@@ -67,6 +67,8 @@ def _fit(parameter: Parameter, name: str, value: Any) -> Any:
     struct = struct_of(parameter)
     if parameter.is_empty:
         return value if isinstance(value, np.void) else np.uint8(0)
+    if parameter.is_texture and (value is None or isinstance(value, np.ndarray)):
+        raise Misfit("a texture object takes wb.Texture(array), or 0 if the kernel does not read it")
     if value is None:
         if parameter.is_pointer is False:
             raise Misfit("None is a null pointer, and this parameter is a value")

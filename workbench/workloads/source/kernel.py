@@ -12,7 +12,7 @@ import numpy as np
 from workbench.core.cautions import warn
 from workbench.core.errors import Error
 from workbench.core.files import PathLike, read_text
-from workbench.engines.base import Backend
+from workbench.engines.base import Backend, Sampling
 from workbench.engines.registry import get_backend
 from workbench.engines.sources import KernelSource, spell
 from workbench.engines.traits import Language
@@ -24,6 +24,7 @@ from workbench.workloads.source.reading.code import Code, read_code
 from workbench.workloads.source.reading.files import path_of, text_or_path
 from workbench.workloads.source.reading.includes import Headers, split_include_flags
 from workbench.workloads.source.solver import KernelSolver, WiredLaunch
+from workbench.workloads.source.textures import Texture
 from workbench.workloads.source.wiring import lift_pointers
 from workbench.workloads.triton.function import is_triton_function
 from workbench.workloads.triton.kernel import TritonKernel
@@ -121,6 +122,8 @@ class Kernel(Tunable):
             wirings = bound.wire_launches(self.launches, codes, self.readable_names(bound.values))
         constants = {name: _constant(name, value) for name, value in self.constants.items()}
         repacked = bound.copy_views(self.strided, constants, spared=self.makers)
+        textures = self._read_textures(bound.textures, codes)
+        constants |= {name: values for name, (values, _) in textures.items()}
         names = self.readable_names(bound.values)
         launches = tuple(
             WiredLaunch(code, wires, self._geometry(launch, code.backend.language, names))
@@ -136,6 +139,7 @@ class Kernel(Tunable):
             tuple(scratch.checked(name, names) for name, scratch in bound.scratch.items()),
             self._pointers,
             self._is_plain,
+            {name: sampling for name, (_, sampling) in textures.items()},
         )
         solver.check_arguments(bound.values, first)
         read_only = bound.read_only(wirings)
@@ -184,6 +188,17 @@ class Kernel(Tunable):
             args=arguments,
         )
         return replace(code, other_flags=flags.samples(self.knobs, first))
+
+    def _read_textures(
+        self, textures: Mapping[str, Texture], codes: Sequence[Code]
+    ) -> dict[str, tuple[np.ndarray, Sampling]]:
+        for name in textures:
+            if name in self.makers:
+                raise Error(f"The texture {name!r} cannot follow a knob, so give it without a function.")
+            if name in self.constants:
+                raise Error(f"{name!r} is both a texture and a constant, so rename the texture.")
+        is_fetched = any("tex1Dfetch" in text for code in codes for text in code.source.own_files.values())
+        return {name: texture.read(name, is_fetched=is_fetched) for name, texture in textures.items()}
 
     def _warn(self, solver: KernelSolver, names: list[str]) -> None:
         used = solver.names(names).union(*map(required_names, self.makers.values()))

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.core.errors import Error
 from workbench.core.units import round_up
-from workbench.engines.base import Function, KernelArgument, Launch
+from workbench.engines.base import Buffer, Function, KernelArgument, Launch, Sampling
 from workbench.engines.device import Device
 from workbench.engines.sources import KernelSource
 from workbench.solvers.base import InvokeParams, Invoker, Solution
@@ -27,6 +27,7 @@ from workbench.workloads.user.problem import UserProblem
 from workbench.workloads.user.solver import UserSolver, plain_numbers
 
 _SCRATCH_ALIGNMENT = 256  # as cudaMalloc's
+_SOME_HANDLE = np.uint64(0)
 _BLOCK_SIZES = ("block_size_x", "block_size_y", "block_size_z")
 
 
@@ -70,6 +71,7 @@ class KernelSolver(UserSolver):
     scratch: tuple[ScratchSize, ...]
     pointers: Pointers
     is_plain: bool  # whether its arguments are just one function's parameters
+    textures: Mapping[str, Sampling]  # their values are among the problem's constants
 
     @property
     def source(self) -> KernelSource:
@@ -87,8 +89,9 @@ class KernelSolver(UserSolver):
     def check_arguments(self, arguments: Mapping[str, Any], config: Config) -> None:
         """Raises an Error unless they fit every launch in this config."""
         scratch = {each.name: np.empty(0, each.dtype) for each in self.scratch}
+        handles = dict.fromkeys(self.textures, _SOME_HANDLE)
         for launch in self.launches:
-            launch.fit({**arguments, **scratch}, plain_numbers(arguments) | dict(config), config)
+            launch.fit({**arguments, **scratch, **handles}, plain_numbers(arguments) | dict(config), config)
 
     def fit_scalar(self, name: str, usual: Any, value: Any) -> Any:
         value = super().fit_scalar(name, usual, value) if usual is None else value
@@ -109,9 +112,11 @@ class KernelSolver(UserSolver):
 
     def launch_geometry(self, scalars: Mapping[str, Any], config: Config) -> dict[str, Any]:
         numbers = plain_numbers(scalars) | self.settings(config)
+        textures = {name: sampling._asdict() for name, sampling in self.textures.items()}
+        facts: dict[str, Any] = {"textures": textures} if textures else {}
         if self.is_plain:
-            return self.launches[0].facts(numbers)
-        return {
+            return self.launches[0].facts(numbers) | facts
+        return facts | {
             "launches": [
                 {"name": each.code.source.entry, "args": [*map(str, each.wires)], **each.facts(numbers)}
                 for each in self.launches
@@ -133,13 +138,18 @@ class KernelSolver(UserSolver):
         def factory(functions: Sequence[Function]) -> Invoker:
             for function in functions:
                 for name, values in constants.items():
-                    function.set_constant(name, flat(values))
+                    if name not in self.textures:
+                        function.set_constant(name, flat(values))
+            textures = {
+                name: functions[0].make_texture(constants[name], sampling)
+                for name, sampling in self.textures.items()
+            }
 
             def launches(params: InvokeParams) -> list[Launch]:
                 call = _Call(self, {**scalars, **params.scalars}, dtypes, knobs) if params.scalars else tuned
                 if call.workspace_size > tuned.workspace_size:
                     raise Error("These scalars need more scratch memory than the plan was made with.")
-                return call.bind([functions[place] for place in places], params)
+                return call.bind([functions[place] for place in places], params, textures)
 
             return Invoker(launches)
 
@@ -191,6 +201,7 @@ class _Call:
             self.workspace_size = self._offsets[name] + nbytes
         pointed_to = {**dtypes, **{each.name: each.dtype for each in solver.scratch}}
         arguments = {**scalars, **{name: np.empty(0, dtype) for name, dtype in pointed_to.items()}}
+        arguments |= dict.fromkeys(solver.textures, _SOME_HANDLE)
         self._values = [launch.fit(arguments, numbers, knobs) for launch in solver.launches]
 
     def identity(self) -> tuple[Any, ...]:
@@ -199,8 +210,11 @@ class _Call:
         ]
         return self.geometries, self.scratch_bytes, values
 
-    def bind(self, functions: Sequence[Function], params: InvokeParams) -> list[Launch]:
+    def bind(
+        self, functions: Sequence[Function], params: InvokeParams, textures: Mapping[str, Buffer]
+    ) -> list[Launch]:
         addresses = dict(zip(self._arrays, params.inputs, strict=True))
+        addresses |= {name: texture.pointer for name, texture in textures.items()}
         addresses |= {name: params.workspace + offset for name, offset in self._offsets.items()}
         parts = zip(functions, self._solver.launches, self._values, self.geometries, strict=True)
         return [

@@ -12,6 +12,7 @@ from workbench.workloads.source.fitting import check_count, match_names
 from workbench.workloads.source.launches import Launch
 from workbench.workloads.source.reading.code import Code
 from workbench.workloads.source.reading.parameters import Parameter
+from workbench.workloads.source.textures import Texture
 from workbench.workloads.user.libraries import is_array
 
 # By a struct argument's name and then its pointer field's: the argument that the field points to.
@@ -33,20 +34,24 @@ class Wire:
 
 
 def lift_pointers(args: Mapping[str, Any]) -> tuple[dict[str, Any], Pointers]:
-    """Makes each array in a struct's dict an argument of its own, under the field's name."""
+    """Makes each array or texture in a struct's dict an argument of its own, under the field's name."""
     lifted = dict(args)
     pointers: dict[str, dict[str, str]] = {}
     for name, value in args.items():
         if not isinstance(value, Mapping):
             continue
         pointers[name] = {}
-        for field in [field for field, part in value.items() if is_array(part) or callable(part)]:
+        for field in [field for field, part in value.items() if _is_passed_by_name(part)]:
             own = f"{name}_{field}" if field in lifted else field
             if own in lifted:
                 raise Error(f"The array {name}.{field} needs a name, and {field!r} and {own!r} are taken.")
             lifted[own], pointers[name][field] = value[field], own
         lifted[name] = {**value, **dict.fromkeys(pointers[name])}
     return lifted, pointers
+
+
+def _is_passed_by_name(value: Any) -> bool:
+    return is_array(value) or callable(value) or isinstance(value, Texture)
 
 
 def wire_in_order(code: Code, names: Sequence[str]) -> tuple[list[Wire], dict[str, Any]]:
@@ -76,7 +81,7 @@ def wire_launch(launch: Launch, code: Code, arguments: Collection[str], names: C
     """`names` are the knobs and numbers that an expression may read."""
 
     def wire(parameter: Parameter | None, given: Any) -> Wire:
-        if is_array(given) or callable(given):
+        if _is_passed_by_name(given):
             raise Error(f"A launch of {code.function} takes an array by its name in the kernel's args.")
         if not isinstance(given, str):
             return Wire(parameter, value=given)

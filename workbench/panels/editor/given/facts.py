@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from workbench.workloads.source.launches import Scratch
+from workbench.workloads.source.textures import Texture
 from workbench.workloads.user.libraries import is_array, library_of
 from workbench.workloads.user.tunable import Tunable
 
@@ -49,6 +50,8 @@ def describe(value: Any) -> str:
         text = f"{dtype}[{', '.join(map(str, value.shape))}], {library_of(value) or 'numpy'}{place}"
     elif isinstance(value, Scratch):
         text = f"{np.dtype(value.dtype)}[{describe(value.shape)}], scratch"
+    elif isinstance(value, Texture):
+        text = f"a texture of {describe(value.values)}"
     elif isinstance(value, Mapping):
         text = ", ".join(f"{name}: {describe(part)}" for name, part in value.items())
     elif isinstance(value, list | tuple):

@@ -1,5 +1,6 @@
 """What a signature says of one parameter."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -21,6 +22,10 @@ class Parameter:
     has_default: bool = False
     default: int | float | None = None  # None is a null pointer
     is_empty: bool = False  # a kernel's tag or functor, which has no data but takes a byte
+
+    @property
+    def is_texture(self) -> bool:
+        return not self.is_pointer and bool(re.search(r"\b(cudaTextureObject_t|CUtexObject)\b", self.text))
 
 
 def shared_by(signatures: Sequence[Sequence[Parameter] | None]) -> list[Parameter] | None:

@@ -32,6 +32,9 @@ _STANDARD_TYPES = {
 _CUDA_ALIASES = {
     **{name: f"__{name}" for name in ("half", "half2", "nv_bfloat16", "nv_bfloat162")},
     **{"cuComplex": "float2", "cuFloatComplex": "float2", "cuDoubleComplex": "double2"},
+    **dict.fromkeys(
+        ("cudaTextureObject_t", "cudaSurfaceObject_t", "CUtexObject", "CUsurfObject"), "unsigned long long"
+    ),
 }
 _MACROS = {
     "NULL": "0",
