@@ -12,6 +12,7 @@ import workbench as wb
 from workbench.engines.registry import get_backend, why_no_gpu
 from workbench.history.analysis.versions import code_version
 from workbench.panels.editor.kernel_examples import EXAMPLES
+from workbench.panels.editor.kernel_form import KernelForm
 from workbench.panels.editor.opening.files import OpenSources
 
 TRAINING = Path(__file__).parents[1] / "fixtures" / "own_files" / "training.cu"
@@ -290,3 +291,8 @@ def test_a_pytorch_function_is_swept_on_the_gpu(tmp_path):
     assert "torch on cuda:0" in driver.text
     check_the_results(driver, tmp_path, "doubled", ["ok", "ok", "wrong"])
     assert set(driver.panel.frame.engine) == {"cuda"} and "Host time" in driver.open("Sweep").text
+
+
+def test_a_texture_parameter_starts_with_a_texture():
+    source = "__global__ void f(float *y, cudaTextureObject_t t) { *y = tex2D<float>(t, 0, 0); }\n"
+    assert isinstance(KernelForm(source, block="1", grid="1").build().args["t"], wb.Texture)
