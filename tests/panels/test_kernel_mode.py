@@ -13,11 +13,12 @@ from panel_driver import SCALE, Driver, ours, run_python, scale_kernel, within
 
 import workbench as wb
 from workbench.engines.registry import why_no_gpu
+from workbench.panels.editor.form_arguments import Argument
 from workbench.panels.editor.form_fields import read_knobs
 from workbench.panels.editor.kernel_check import check
 from workbench.panels.editor.kernel_draft import KernelDraft
 from workbench.panels.editor.kernel_examples import EXAMPLES
-from workbench.panels.editor.kernel_form import Argument, KernelForm
+from workbench.panels.editor.kernel_form import KernelForm
 
 DOUBLE = "void twice(float *y, const float *x, int n) { for (int i = 0; i < n; i++) y[i] = 2 * x[i]; }"
 

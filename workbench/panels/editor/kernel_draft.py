@@ -7,8 +7,9 @@ from typing import Any
 
 from workbench.core.errors import Error
 from workbench.engines.directives import blank_comments
+from workbench.panels.editor.form_arguments import STRUCT, Argument, usual_argument
 from workbench.panels.editor.form_fields import knob_name
-from workbench.panels.editor.kernel_form import STRUCT, Argument, KernelForm, usual_argument
+from workbench.panels.editor.kernel_form import KernelForm
 from workbench.panels.editor.opening.guesses import filled_in
 from workbench.workloads.source.reading.parameters import Parameter
 

@@ -1,6 +1,7 @@
 """What Kernel mode starts with, by engine."""
 
-from workbench.panels.editor.kernel_form import Argument, KernelForm
+from workbench.panels.editor.form_arguments import Argument
+from workbench.panels.editor.kernel_form import KernelForm
 
 _TRANSPOSE = """\
 // Each knob arrives as a macro.

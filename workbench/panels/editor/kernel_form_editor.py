@@ -8,21 +8,13 @@ from pathlib import Path
 
 import ipywidgets
 
+from workbench.panels.editor.form_arguments import DTYPES, FILLS, STRUCT, Argument, usual_argument
 from workbench.panels.editor.form_fields import ARGUMENTS, KNOBS, LAUNCH, OPTIONS, WHERE
 from workbench.panels.editor.kernel_check import Compilation, check_source
 from workbench.panels.editor.kernel_draft import KernelDraft
 from workbench.panels.editor.kernel_editor import SourceEditor
 from workbench.panels.editor.kernel_examples import EXAMPLES
-from workbench.panels.editor.kernel_form import (
-    DTYPES,
-    FILLS,
-    GEOMETRY,
-    LABELS,
-    STRUCT,
-    Argument,
-    forget_headers,
-    usual_argument,
-)
+from workbench.panels.editor.kernel_form import GEOMETRY, LABELS, forget_headers
 from workbench.panels.editor.opening.bar import SourceBar
 from workbench.panels.editor.opening.files import OpenSources
 from workbench.panels.editor.opening.guesses import offered_knobs, what_to_check

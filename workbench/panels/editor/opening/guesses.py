@@ -4,8 +4,9 @@ import re
 from dataclasses import replace
 
 from workbench.core.errors import Error
+from workbench.panels.editor.form_arguments import argument_of
 from workbench.panels.editor.form_fields import knob_name
-from workbench.panels.editor.kernel_form import KernelForm, argument_of
+from workbench.panels.editor.kernel_form import KernelForm
 from workbench.workloads.source.guessing.setup import KnobValues, Setup
 
 

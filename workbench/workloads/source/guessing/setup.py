@@ -25,8 +25,8 @@ from workbench.workloads.source.reading.contents import (
     load_with_flags,
 )
 from workbench.workloads.source.reading.files import text_or_path
-from workbench.workloads.source.reading.outline import outline
 from workbench.workloads.source.reading.parameters import Parameter
+from workbench.workloads.source.reading.parsing import outline
 
 _SIZE = re.compile(r"(?i:[mnk]|n_?[a-z]{1,5}|num\w*|\w*(size|len|length|count|rows|cols|width|height|dim))")
 _STRIDE = re.compile(r"ld[a-z]?|\w*(stride|pitch)\w*", re.IGNORECASE)

@@ -16,9 +16,10 @@ from workbench.workloads.source.reading.entries import NAME, Entry, find_entry
 from workbench.workloads.source.reading.files import load, sample_configs
 from workbench.workloads.source.reading.foreign import foreign_headers, without_missing
 from workbench.workloads.source.reading.knobs import IN_PLACE, Choices, Sample
-from workbench.workloads.source.reading.outline import Outline, outline
+from workbench.workloads.source.reading.outline import Outline
 from workbench.workloads.source.reading.outside_files import outside_digest
 from workbench.workloads.source.reading.parameters import Parameter, shared_by
+from workbench.workloads.source.reading.parsing import outline
 from workbench.workloads.source.reading.reach import steering
 from workbench.workloads.source.reading.trimming import trimmed
 

@@ -13,8 +13,9 @@ from workbench.workloads.source.reading.entries import functions_named
 from workbench.workloads.source.reading.files import load, sample_configs, text_or_path
 from workbench.workloads.source.reading.includes import split_include_flags
 from workbench.workloads.source.reading.knobs import Choices, declared_knobs
-from workbench.workloads.source.reading.outline import Function, Outline, outline
+from workbench.workloads.source.reading.outline import Function, Outline
 from workbench.workloads.source.reading.parameters import Parameter, shared_by
+from workbench.workloads.source.reading.parsing import outline
 from workbench.workloads.source.reading.reach import reached
 
 _NUMBER = re.compile(r"\(?\s*(-?\d[\w.+-]*|true|false)\s*\)?")

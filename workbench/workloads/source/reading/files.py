@@ -19,7 +19,7 @@ from workbench.engines.registry import BACKENDS, backend_of_source
 from workbench.engines.sources import KernelSource
 from workbench.workloads.source.reading.includes import Headers
 from workbench.workloads.source.reading.knobs import Choices
-from workbench.workloads.source.reading.outline import outline
+from workbench.workloads.source.reading.parsing import outline
 from workbench.workloads.source.reading.reach import steering
 
 _CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".c++", ".C", ".hpp", ".hh", ".hxx")
