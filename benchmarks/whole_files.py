@@ -17,7 +17,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -73,9 +73,15 @@ def compile_one(path, folders, seed):
     return label, "", "", "", failure
 
 
-def sweep_one(label_and_options, folder, folders):
+@cache
+def kernels_in(file):
+    """Each process reads the file itself, because the functions among its options cannot be pickled."""
+    return runpy.run_path(file)["KERNELS"]
+
+
+def sweep_one(label, file, folder, folders):
     warnings.simplefilter("ignore")
-    label, options = label_and_options
+    options = kernels_in(file)[label]
     try:
         start = time.perf_counter()
         kernel = wb.Kernel(**{"include_dirs": folders} | options | {"source": folder / options["source"]})
@@ -112,8 +118,8 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     if options.sweep:
-        work = partial(sweep_one, folder=options.folder, folders=options.include)
-        cases = list(runpy.run_path(options.sweep)["KERNELS"].items())
+        work = partial(sweep_one, file=options.sweep, folder=options.folder, folders=options.include)
+        cases = list(kernels_in(options.sweep))
     else:
         work = partial(compile_one, folders=options.include, seed=options.seed)
         files = sorted(path for path in options.folder.rglob("*") if path.suffix in (".cu", ".cuh"))

@@ -2,7 +2,9 @@
 
 import re
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -437,3 +439,15 @@ def test_a_kernel_that_waits_for_its_grid_is_launched_cooperatively():
     rows = sweep(subject).frame.set_index("status")
     assert sorted(rows.index) == ["invalid", "ok"] and "must run at once" in rows.message["invalid"]
     assert wb.plan(subject)()["y"] == 1
+
+
+def test_the_benchmark_sweeps_kernels_whose_options_hold_functions(tmp_path):
+    (tmp_path / "f.c").write_text("void f(float *y) { *y = 1; }")
+    (tmp_path / "kernels.py").write_text(
+        "import numpy as np\n"
+        "args = {'y': np.zeros(1, 'f4')}\n"
+        "KERNELS = {'f': dict(source='f.c', name='f', args=args, verify=lambda y: y[0] == 1)}"
+    )
+    script = Path(__file__).parents[3] / "benchmarks/whole_files.py"
+    command = [sys.executable, script, tmp_path, "--sweep", tmp_path / "kernels.py", "--jobs=1"]
+    assert subprocess.check_output(command, text=True).endswith("\n1 of 1\n")
