@@ -295,6 +295,8 @@ class Engine(ABC):
 class Clock(ABC):
     """Runs and times one kind of launch."""
 
+    is_on_device = True  # or else the device's energy says nothing of the launch
+
     @abstractmethod
     def run(self, engine: Engine, launch: Launch) -> None:
         """Launches, and waits until all its work has ended."""

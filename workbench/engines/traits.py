@@ -34,7 +34,7 @@ class Timing:
     drift: float = 0.03
     drift_us: float = 0.2
     preemption: float = 1.0  # the most that other programs multiply a trial's fastest sample by
-    settling_s: float = 0.1  # under load, its clocks take at least this long to settle
+    load_period_s: float = 0.15  # under load its clocks may swing, and a reading must last one swing
     launch_bound_us: float = 0.0  # a shorter kernel cannot fill the device
     honours_fpmath: bool = False  # a matmul's `fpmath` selects faster arithmetic, with a higher peak
     remark: str = ""  # printed beside the device's name, so that nobody takes the times for a GPU's

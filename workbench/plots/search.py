@@ -86,7 +86,8 @@ def samples(trial: Any) -> go.Figure:
     unit, size = style.time_unit(trial["time_us"])
     numbers = list(range(1, len(taken) + 1))
     dots = {"mode": "markers", "name": "sample", "x": numbers, "y": [time / size for time in taken]}
-    line = {"mode": "lines", "name": "median", "x": [0.5, len(taken) + 0.5], "hoverinfo": "skip"}
+    name = "median" if np.isclose(np.median(taken), trial["time_us"], rtol=1e-9) else "time"
+    line = {"mode": "lines", "name": name, "x": [0.5, len(taken) + 0.5], "hoverinfo": "skip"}
     return style.figure(
         [
             dots | {"marker": style.series_marker(0), "hovertemplate": f"%{{y:.4g}} {unit}<extra></extra>"},

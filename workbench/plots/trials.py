@@ -44,12 +44,11 @@ def rows_of(
     rows = frame if len(problems) < 2 else frame[frame["problem"] == problem]
     objectives = objectives_of(rows)
     known = list(objectives.unique())
-    if objective is not None and (name := find_objective(objective).name) not in known:
+    name = objective if objective is None or objective in known else find_objective(objective).name
+    if name not in (None, *known):
         raise Error(f"The frame has no trial by the objective {name}. It has {', '.join(known) or 'none'}.")
     if len(known) > 1:
-        rows = rows[
-            objectives == (name if objective is not None else TIME if TIME in known else objectives.iloc[-1])
-        ]
+        rows = rows[objectives == (name or (TIME if TIME in known else objectives.iloc[-1]))]
     require_one_device(rows)
     return rows.assign(value=values_of(rows)).reset_index(drop=True)
 

@@ -40,7 +40,7 @@ class ValueAxis:
     def of(objective: str, values: pd.Series) -> "ValueAxis":
         least = float(values.min()) if values.notna().any() else 1.0
         if objective == ENERGY:
-            return ValueAxis(title_of(objective), *energy_unit(least), True)
+            return ValueAxis(title_of(objective), *energy_unit(least), least > 0)
         if is_a_time(objective):
             return ValueAxis(title_of(objective), *style.time_unit(least), True)
         return ValueAxis(style.plain(objective), "", 1.0, least > 0)

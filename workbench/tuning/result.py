@@ -140,7 +140,7 @@ def _winner(rows: list[Row]) -> Row | None:
 
 
 def _is_tied(row: Row, best: Row) -> bool:
-    if is_a_time(objective_of(best)):
+    if objective_of(best) == TIME:
         return is_tie(*(each["samples_us"] or [each["time_us"]] for each in (row, best)))
     value, least = value_of(row), value_of(best)
     return (

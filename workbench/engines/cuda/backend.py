@@ -20,7 +20,7 @@ class CudaBackend(Backend):
     compiler = CudaCompiler()
     meter_modules = ("workbench.engines.cuda.meter", "platformdirs", "pynvml")
     timing = Timing(
-        "events", drift=0.03, drift_us=0.2, settling_s=0.6, launch_bound_us=10, honours_fpmath=True
+        "events", drift=0.03, drift_us=0.2, load_period_s=1.0, launch_bound_us=10, honours_fpmath=True
     )
     scale = Scale(
         "bf16",

@@ -34,7 +34,9 @@ def spread(row: Row) -> float | None:
 def interval(*rows: Row) -> float | None:
     """The confidence interval of a row's value, or of the ratio of two. None if there are too few samples."""
     of_times = _time_interval(*rows)
-    return of_times if of_times is None or _is_a_time(rows[0]) else math.hypot(*map(_share, rows))
+    if of_times is None or _is_a_time(rows[0]):
+        return of_times
+    return _as_change(math.hypot(*map(error_of, rows)), *rows)
 
 
 def change(before: float, after: float) -> float:
@@ -49,7 +51,7 @@ def value_change(base: Row, new: Row) -> float:
 
 
 def value_drift(row: Row) -> float:
-    return drift(row) * _sensitivity(row)
+    return drift(row) if _is_a_time(row) else _as_change(_moved_by(row, drift(row)), row)
 
 
 def drift(row: Row) -> float:
@@ -63,7 +65,8 @@ def between_runs(base: Row, new: Row, scattered: float | None = None) -> float:
     of_times = _between_times(base, new, scattered)
     if _is_a_time(base):
         return of_times
-    return max(of_times * max(map(_sensitivity, (base, new))), interval(base, new) or 0)
+    moved = max(_moved_by(base, of_times), _moved_by(new, of_times))
+    return max(_as_change(moved, base, new), interval(base, new) or 0)
 
 
 def _between_times(base: Row, new: Row, scattered: float | None) -> float:
@@ -103,18 +106,18 @@ def _time_interval(*rows: Row) -> float | None:
     return confidence_interval(*(row["samples_us"] for row in rows)) if all(map(_has_samples, rows)) else None
 
 
-def _share(row: Row) -> float:
-    """The value's uncertainty, as a share of it."""
-    error = error_of(row)
-    return error and error / max(abs(rank_key(row)[0]), error)
+def _as_change(distance: float, *rows: Row) -> float:
+    """A distance between values, on the scale of their `change`."""
+    values = [rank_key(row)[0] for row in rows]
+    if min(values) * max(values) > 0:
+        return math.log1p(distance / min(map(abs, values)))
+    return distance and distance / (max(map(abs, values)) or distance)
 
 
-def _sensitivity(row: Row) -> float:
-    """How many times as much as the measured figures the value moves."""
-    if _is_a_time(row):
-        return 1.0
-    of_time = max(_time_interval(row) or 0, LEAST_TIME_ERROR)
-    return _share(row) / (row["energy_error"] or of_time)
+def _moved_by(row: Row, noise: float) -> float:
+    """How far the value moves when the measured figures do so by this much."""
+    own = row["energy_error"] or max(_time_interval(row) or 0, LEAST_TIME_ERROR)
+    return error_of(row) * math.expm1(noise) / own
 
 
 def _has_samples(row: Row) -> bool:

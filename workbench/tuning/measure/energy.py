@@ -1,11 +1,7 @@
 """Mean power from an energy counter. It moves about every 0.1 s, so it is read from tick to tick."""
 
-import itertools
-import math
-import statistics
 import threading
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.engines.base import EnergyCounter
@@ -16,8 +12,6 @@ from workbench.objectives.base import BaseObjective
 _POLL_SECONDS = 0.001
 # A counter that moves at every reading is kept at this pace.
 _LEAST_TICK_SECONDS = 0.04
-# Student's t at 95%, by degrees of freedom. With more it is close to the last.
-_STUDENT = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23)
 
 
 @dataclass(frozen=True)
@@ -70,15 +64,5 @@ class TickWatcher:
             self._error = error
 
 
-def mean_power(ticks: Sequence[Tick]) -> tuple[float, float]:
-    """Watts over two ticks or more, and half the width of their 95% interval, as a share."""
-    first, last = ticks[0], ticks[-1]
-    span = last.at - first.at
-    watts = (last.joules - first.joules) / span
-    placing = math.hypot(first.within, last.within) / span
-    steps = [(b.joules - a.joules) / (b.at - a.at) for a, b in itertools.pairwise(ticks)]
-    if len(steps) < 2:
-        return watts, placing
-    # A step's scatter already has the error of placing its ticks in it.
-    student = _STUDENT[min(len(steps) - 1, len(_STUDENT)) - 1]
-    return watts, max(placing, student * statistics.stdev(steps) / math.sqrt(len(steps)) / watts)
+def mean_power(first: Tick, last: Tick) -> float:
+    return (last.joules - first.joules) / (last.at - first.at)

@@ -1,5 +1,6 @@
 """Checks and times candidates, inside the measuring process. docs/timing.md gives the method."""
 
+import itertools
 import random
 import statistics
 import time
@@ -13,13 +14,14 @@ from workbench.core.units import round_up
 from workbench.engines.base import POWER_CAP, Clock, Engine, Launch, Meter
 from workbench.engines.registry import get_backend
 from workbench.engines.sources import Binary
+from workbench.engines.traits import Timing
 from workbench.history.analysis.host_time import host_time_note
 from workbench.solvers.implementation import Implementation, Invocation
 from workbench.tuning.measure import sampling, warming
 from workbench.tuning.measure.baseline_race import fastest
 from workbench.tuning.measure.energy import TickWatcher, check_meter
 from workbench.tuning.measure.jobs import Assignment, Candidate, Outcome
-from workbench.tuning.measure.sustained import Load, Reading
+from workbench.tuning.measure.sustained import CONTENDER, FINALIST, FIRST_FINALIST, GLANCE, Load, Reading
 from workbench.tuning.measure.turns import Restoring, Turn, turn_of
 from workbench.workloads.bench import Bench, Overrun, Slot, Wrong
 
@@ -33,7 +35,6 @@ _HOST_COST_CALLS = 5
 _FIRST_CALLS = 3
 _LONGEST_CALIBRATED_SECONDS = 0.1
 _LEAST_REST_US = 100  # the gap between two samples is as long
-_GLANCE_SECONDS = 0.15  # two ticks of an energy counter
 
 
 @dataclass
@@ -176,43 +177,40 @@ class Trials:
         self, loaded: _LoadedCandidate, cannot_win: Callable[[Outcome], bool], deadline: float
     ) -> Outcome:
         """A glance drops a loser, so only a config that could win waits for the device to settle."""
-        reads_energy = self._assignment.objective.reads_energy
-        with self._loading(self._turn_of(loaded), deadline) as load:
-            glance = load.read(_GLANCE_SECONDS * reads_energy).columns("loser")
+        with self._loading(loaded, self._turn_of(loaded), deadline) as load:
+            glance = load.take(GLANCE).columns("loser", self._timing)
             if cannot_win(glance | {"time_us": min(glance["samples_us"])}):
                 return glance
-            load.settle(self._settling_s)
-            reading = load.read(self._settling_s / 2)
-        return reading.columns("stable" if reading.is_settled else "limit")
+            reading = load.take(CONTENDER)
+        return reading.columns("limit" if load.was_cut_short else "stable", self._timing)
 
     def _retime_under_load(self, candidates: Sequence[_LoadedCandidate]) -> list[Outcome]:
         """Each runs twice, the second time in reverse order, so that a warming device favours none."""
         turns, numbers = [self._turn_of(loaded) for loaded in candidates], range(len(candidates))
         readings: list[list[Reading]] = [[] for _ in numbers]
-        conditions = {}
-        for number in (*numbers, *reversed(numbers)):
-            with self._loading(turns[number], time.monotonic() + self._assignment.timeout / 4) as load:
-                load.settle(self._settling_s)
-                readings[number].append(load.read(self._settling_s))
-                conditions[number] = self._meter.conditions()
+        conditions, stage = {}, FIRST_FINALIST
+        for number, visits in itertools.groupby((*numbers, *reversed(numbers))):
+            deadline = time.monotonic() + self._assignment.timeout / 4
+            with self._loading(candidates[number], turns[number], deadline) as load:
+                readings[number] += [load.take(stage) for _ in visits]
+                conditions[number], stage = self._meter.conditions(), FINALIST
+        figures = [Reading.joined(each).columns("final", self._timing) for each in readings]
         return [
-            {"status": "ok"}
-            | Reading.joined(readings[n]).columns("final")
-            | conditions[n]
-            | e.invocation.columns
-            for n, e in enumerate(candidates)
+            {"status": "ok"} | figures[number] | conditions[number] | loaded.invocation.columns
+            for number, loaded in enumerate(candidates)
         ]
 
     @property
-    def _settling_s(self) -> float:
-        return get_backend(self._meter.engine.device.engine).timing.settling_s
+    def _timing(self) -> Timing:
+        return get_backend(self._meter.engine.device.engine).timing
 
     @contextmanager
-    def _loading(self, turn: Callable[[], Turn], deadline: float) -> Iterator[Load]:
-        device, reads_energy = self._meter.engine.device, self._assignment.objective.reads_energy
+    def _loading(self, loaded: _LoadedCandidate, turn: Callable[[], Turn], deadline: float) -> Iterator[Load]:
+        device = self._meter.engine.device
+        reads_energy = self._assignment.objective.reads_energy and loaded.clock.is_on_device
         watcher = TickWatcher(get_backend(device.engine).energy_counter(device)) if reads_energy else None
         with watcher or nullcontext():
-            yield Load(turn, watcher, deadline)
+            yield Load(turn, watcher, self._timing.load_period_s, deadline)
         self._meter.busy_at = time.monotonic()
 
     def _turn_of(self, loaded: _LoadedCandidate) -> Callable[[], Turn]:

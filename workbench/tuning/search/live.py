@@ -1,6 +1,7 @@
 """A study that is measured: it reuses stored trials, sends the rest to a runner, and holds the re-timing."""
 
 import itertools
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -15,13 +16,14 @@ from workbench.history.store.schema import Row
 from workbench.objectives.stored import objective_of, rank_key, value_of
 from workbench.space.knobs import Config, config_json, config_of
 from workbench.tuning.measure.jobs import Candidate, Job, Outcome, failure, status_of
+from workbench.tuning.measure.sustained import final_seconds
 from workbench.tuning.search.candidates import Candidates
 from workbench.tuning.search.loop import Study, finished
 from workbench.tuning.search.older_winners import illegal_winners, older_winners
 from workbench.tuning.search.options import Options
 from workbench.tuning.search.priors import with_priors
 from workbench.tuning.search.retiming import Retiming
-from workbench.tuning.search.run import Run
+from workbench.tuning.search.run import OutOfTime, Run
 from workbench.tuning.workers.runner import DeviceRunner
 from workbench.workloads.user.reference_config import (
     passes_in_order,
@@ -161,6 +163,10 @@ class LiveStudy(Study):
             return
 
         def measure(rows: Sequence[Row]) -> list[Outcome]:
+            seconds = final_seconds(get_backend(self._device.engine).timing, len(rows))
+            if run.objective.is_back_to_back and time.monotonic() + seconds > deadline:
+                # The worker would otherwise spend the next problem's time on it.
+                raise OutOfTime
             job = Job(
                 [self._submitted[row["fingerprint"]] for row in rows],
                 True,

@@ -70,7 +70,9 @@ class Retiming:
             if not any(row is ranking[0] or row in latecomers for row in waiting):
                 break
             entering = [row for rank, row in enumerate(waiting) if rank < _FINALISTS or row["is_default"]]
-            rows = self._finalists + entering + _passing(baselines)
+            # A final under load takes seconds for each, and its figures hold from one round to the next.
+            stands = self._run.objective.is_back_to_back and self._finalists
+            rows = entering if stands else self._finalists + entering + _passing(baselines)
             outcomes = self._measure(rows)
             if outcomes[0]["status"] == "ok":
                 self._take_times(rows, outcomes)

@@ -101,6 +101,8 @@ class Call:
 class WallClock(Clock):
     """For a function that works on the host, beside configs that run on a GPU. It evicts nothing."""
 
+    is_on_device = False
+
     def run(self, engine: Engine, launch: Launch) -> None:
         launch()
 
