@@ -114,6 +114,9 @@ class Compiler(ABC):
         """As `compile`, in a process that is only for compiling, so that a crash there does no harm."""
         return self.compile(source, arch)
 
+    def load(self) -> None:  # noqa: B027
+        """Does ahead of time what would slow a process's first compile."""
+
     def shown_text(self, source: KernelSource) -> str:
         """The source with its config, for a person to read."""
         return source.text_with_defines

@@ -31,7 +31,7 @@ from workbench.tuning.search.replay import Replay
 from workbench.tuning.search.run import Run
 from workbench.tuning.workers.children import Stopped
 from workbench.tuning.workers.cluster import cluster_runners
-from workbench.tuning.workers.runner import DeviceRunner, LocalRunner
+from workbench.tuning.workers.runner import DeviceRunner, LocalRunner, start_ahead
 from workbench.workloads.registry import is_tunable
 from workbench.workloads.search_spaces import Request, Task
 from workbench.workloads.user.tunable import Tunable
@@ -155,6 +155,8 @@ class Sweeper:
     def open_devices(self, request: Request, index: int | None, client: Any = None) -> list[Device]:
         """This machine's device, or one of each kind that a Dask client's cluster has."""
         if client is None:
+            if request.engine and request.program.steps:
+                start_ahead(request.engine, request.program.workloads[0], self._options.budget)
             return [request.find_device(index)]
         return [self._hold(runner) for runner in cluster_runners(client, request.engine, index)]
 

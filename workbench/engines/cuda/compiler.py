@@ -103,6 +103,9 @@ class CudaCompiler(Compiler):
     def compile_in_place(self, source: KernelSource, arch: str) -> Compiled:
         return _build(source, arch, precompiles=True)
 
+    def load(self) -> None:
+        nvrtc.nvrtc_version()
+
     def routed(self, samples: Sequence[KernelSource], trimmed: Trimmer | None = None) -> KernelSource:
         return routed(samples, trimmed)
 

@@ -1,6 +1,7 @@
 """Writes one run: small parts as it goes, so that a kill loses little, then one part in their place."""
 
 import contextlib
+import sys
 import time
 import uuid
 from dataclasses import replace
@@ -63,6 +64,11 @@ class RunWriter:
         """A reused trial leaves the run, which has measured it again."""
         self._reused.pop(trial_id, None)
         self._has_unsaved_reuse = True
+
+    def prepare(self) -> None:
+        """For a moment of waiting. Arrow imports pandas for its first table, which would hold up a row."""
+        if self.folder and "pandas" not in sys.modules:
+            to_table([{}])
 
     def flush_if_due(self) -> None:
         if time.monotonic() - self._flushed_at >= _FLUSH_SECONDS:

@@ -59,6 +59,7 @@ class LiveStudy(Study):
         self._records = edits_of(history).runs if history and stored else {}
         self.arms = with_priors(candidates.arms, history, *where, options)
         self._submitted: dict[str, Candidate] = {}  # by fingerprint
+        self.overlaps_compiles = not get_backend(self._device.engine).hardware.shares_host_cores
         self._passed: list[Row] = []
         self._reference_config: Candidate | None = None
         self._reference_id: str | None = None  # as rows name it
@@ -75,11 +76,11 @@ class LiveStudy(Study):
         width = self._runner.width
         if self._workload.needs_reference_config and self._reference_config is None:
             return 0 if pending else 1
-        if get_backend(self._device.engine).hardware.shares_host_cores:
+        if not self.overlaps_compiles:
             # Compiling and timing take turns, so work goes in batches. The first row waits for one compile.
             return 0 if pending else max(width, 4 if self._submitted else 1)
-        # Enough to keep every core compiling while the worker starts, or the oldest is measured.
-        free = (max(width, 4) + 4 if learns else 16 * width) - pending
+        # Enough to keep every core compiling while the worker starts, or others are measured.
+        free = (max(width + width // 2, 8) if learns else 16 * width) - pending
         return free if free >= 4 else 0
 
     def resumed(self) -> list[tuple[int, Config]]:

@@ -1,5 +1,6 @@
 """The loop that every sweep goes through: ask, submit, record, tell."""
 
+import itertools
 import math
 import time
 from abc import ABC, abstractmethod
@@ -25,6 +26,7 @@ class Study(ABC):
 
     name: str
     arms: Sequence[Arm]
+    overlaps_compiles = False  # whether configs are measured while others compile
 
     @abstractmethod
     def submit(self, arm: int, config: Config) -> Future[Row]: ...
@@ -100,11 +102,15 @@ def search(study: Study, options: Options, run: Run, deadline: float) -> None:
             left, asked = left - len(asked), []
             if not pending:
                 break
-            # In the order asked, so that a seed decides the sweep however the compiles race.
-            choice, future = pending[0]
             study.open(run, search_deadline)
-            row = run.record(run.wait_for(future, search_deadline))
-            pending.popleft()
+            # In the order asked, so that a seed decides the sweep however the compiles race. A strategy
+            # that learns follows noisy times in any case, and cannot ask ahead to keep the cores busy.
+            awaited = len(pending) if strategy.learns and study.overlaps_compiles else 1
+            futures = [future for _, future in itertools.islice(pending, awaited)]
+            place = run.first_done(futures, search_deadline)
+            choice, future = pending[place]
+            row = run.record(future.result())
+            del pending[place]
             study.observe(row)
             referee.tell(choice, value_of(row))
     except OutOfTime:

@@ -4,8 +4,8 @@ import math
 import threading
 import time
 import uuid
-from collections.abc import Callable
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -92,12 +92,18 @@ class Run:
             raise Stopped
 
     def wait_for(self, future: Future[T], deadline: float) -> T:
+        self.first_done([future], deadline)
+        return future.result()
+
+    def first_done(self, futures: Sequence[Future[T]], deadline: float) -> int:
+        """The place of the first that has its answer, once any has."""
         while True:
             self.check_stop()
             if time.monotonic() > deadline:
                 raise OutOfTime
-            if future.done() or wait([future], _POLL_SECONDS).done:
-                return future.result()
+            if done := wait(futures, _POLL_SECONDS, FIRST_COMPLETED).done:
+                return min(map(futures.index, done))
+            self.writer.prepare()
             self.writer.flush_if_due()
 
     def start_progress(self, name: str, total: float) -> None:

@@ -1,9 +1,11 @@
-"""A device with its compilers and supervised worker. Jobs compile in parallel and are measured in order."""
+"""A device with its compilers and supervised worker. Jobs compile in parallel, and are measured in turn."""
 
 import threading
+from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 import cloudpickle
@@ -17,10 +19,12 @@ from workbench.engines.sources import Binary
 from workbench.space.knobs import config_json
 from workbench.tuning.measure.jobs import Assignment, Candidate, Job, Outcome, Reply, failure, status_of
 from workbench.tuning.workers import locks, standby
-from workbench.tuning.workers.children import ChildDied, ChildTimeout
-from workbench.tuning.workers.compile_pool import CompilePool
+from workbench.tuning.workers.children import ChildDied, ChildTimeout, Stopped
+from workbench.tuning.workers.compile_pool import CompilePool, start_compilers
+from workbench.tuning.workers.futures import submit_after
 from workbench.tuning.workers.identical import IdenticalTrials
-from workbench.tuning.workers.worker_host import WorkerHost
+from workbench.tuning.workers.worker_host import WorkerHost, start_template
+from workbench.workloads.base import Workload
 
 # For work that is no candidate's doing: starting Python, computing a reference, importing a library.
 _SET_UP_SECONDS = 900
@@ -30,6 +34,10 @@ _FIRST_CALL_SECONDS = 10
 _JOBS_PER_WORKER = 2000
 # A trial that is under way at a stop gets this long to end, as a new worker would take longer to start.
 _GRACE_SECONDS = 0.2
+_MOST_STARTED_AHEAD = 16
+_IN_ORDER = 16
+
+_started_ahead: set[str] = set()  # engines
 
 
 class DeviceRunner(Protocol):
@@ -54,6 +62,15 @@ class _Failed(Exception):
         self.outcome, self.is_doubtful = outcome, is_doubtful
 
 
+def start_ahead(engine: str, workload: Workload, most_configs: float) -> None:
+    """A process takes a while to find its first GPU, and meanwhile the sweep's processes can start."""
+    backend, seconds = get_backend(engine), standby.idle_seconds()
+    if seconds and not backend.hardware.shares_host_cores and engine not in _started_ahead:
+        _started_ahead.add(engine)
+        start_template(backend, workload, seconds)
+        start_compilers(int(min(usable_cores(), most_configs, _MOST_STARTED_AHEAD)), engine, seconds)
+
+
 class LocalRunner:
     def __init__(self, device: Device, *, keeps_warm: bool = True) -> None:
         self.device, self.width = device, usable_cores()
@@ -65,16 +82,27 @@ class LocalRunner:
         self._idle_seconds = standby.idle_seconds() * keeps_warm
         self._host: WorkerHost | None = None
         self._identical = IdenticalTrials()
+        self._meter_build: Future[list[Binary]] | None = None
+        self._submitted: Counter[str] = Counter()  # jobs, by assignment
         # What the worker has been given: an assignment's id, then each `_once` step that it has done.
         self._prepared: set[str] = set()
 
     def submit(self, assignment: Assignment, job: Job) -> Future[list[Outcome]]:
         if sources := self._meter_sources:  # the worker then finds them in the cache, or else builds them
             self._meter_sources = []
-            self._compilers.submit(sources, _SET_UP_SECONDS)
+            self._meter_build = self._compilers.submit(sources, _SET_UP_SECONDS)
         wanted = [*job.candidates, *filter(None, [job.reference_config])]
         builds = [self._compilers.submit(candidate.kernels, assignment.timeout) for candidate in wanted]
-        future = self._measuring.submit(self._run, assignment, job, builds)
+        run = partial(self._run, assignment, job, builds)
+        self._submitted[assignment.id] += 1
+        # The first configs run in order. After them, a GPU does not stand idle behind a slow compile.
+        if (
+            self._submitted[assignment.id] > max(self.width, _IN_ORDER)
+            and not self._backend.hardware.shares_host_cores
+        ):
+            future = submit_after(builds[0], self._measuring, run)
+        else:
+            future = self._measuring.submit(run)
         future.add_done_callback(lambda _: [build.cancel() for build in builds])
         return future
 
@@ -88,6 +116,8 @@ class LocalRunner:
 
     @blaming_the_machine("go on with the sweep")
     def _run(self, assignment: Assignment, job: Job, builds: Sequence[Future[list[Binary]]]) -> list[Outcome]:
+        if self._stop.is_set():
+            raise Stopped
         binaries: list[list[Binary]] = []
         try:
             # The worker can start while the first kernels compile.
@@ -97,6 +127,7 @@ class LocalRunner:
                         self._assign(assignment)
             else:
                 self._import_libraries(assignment)
+                self._await_meter()
                 with locks.timing(self.device, self._stop):
                     self._assign(assignment)
             binaries = [self._built(build, assignment.timeout) for build in builds]
@@ -170,6 +201,14 @@ class LocalRunner:
         if libraries := assignment.workload.libraries:
             with suppress(_Failed):  # whatever needs the library will say what is wrong
                 self._ask(_SET_UP_SECONDS, "import", sorted(libraries))
+
+    def _await_meter(self) -> None:
+        """The worker would compile the meter's kernels too. It opens the device while it waits for them."""
+        build, self._meter_build = self._meter_build, None
+        if build and not build.done():
+            with suppress(_Failed), locks.timing(self.device, self._stop):  # assigning says what is wrong
+                self._ask(_SET_UP_SECONDS, "connect", self.device)
+            wait([build])
 
     def _assign(self, assignment: Assignment) -> None:
         if assignment.id in self._prepared:

@@ -88,6 +88,10 @@ def idle_seconds() -> float:
     raise Error(f"{VARIABLE} must be a number of seconds, or 0 to keep no process, not {text!r}.")
 
 
+def count(kind: Hashable) -> int:
+    return sum(entry.kind == kind for entry in _standby.idle)
+
+
 def take(kind: Hashable, surroundings: Hashable) -> Any:
     """An idle one of this kind, or None. Those from other surroundings are ended."""
     _standby.end([e for e in _standby.idle if e.kind == kind and e.surroundings != surroundings])

@@ -32,8 +32,9 @@ _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.0005, 0.01
 class Template(Child):
     """For one thread at a time. Given the argument `template`, `module` must call `serve_forks`."""
 
-    def __init__(self, module: str, environment: Mapping[str, str]) -> None:
-        super().__init__(running(module, environment, "template"))
+    def __init__(self, module: str, environment: Mapping[str, str], modules: Collection[str] = ()) -> None:
+        """It begins to import `modules` at once."""
+        super().__init__(running(module, environment, "template", *modules))
         self.imported: set[str] = set()
 
     def load(self, modules: Collection[str], stop: threading.Event) -> None:
@@ -105,13 +106,17 @@ def serve_forks(work: Callable[[], None]) -> None:
             pid, status = os.waitpid(argument, os.WNOHANG)
             serving.forks.discard(pid)
             return os.waitstatus_to_exitcode(status) if pid else None
-        for module in argument:
-            with suppress(Exception):
-                importlib.import_module(module)
-        gc.freeze()  # a fork's collector would otherwise copy every page that holds an object
-        return None
+        return _import(argument)
 
+    _import(sys.argv[5:])
     serving.serve(answer)
+
+
+def _import(modules: Sequence[str]) -> None:
+    for module in modules:
+        with suppress(Exception):
+            importlib.import_module(module)
+    gc.freeze()  # a fork's collector would otherwise copy every page that holds an object
 
 
 def _fork(work: Callable[[], None], variables: Mapping[str, str | None]) -> int | OSError:

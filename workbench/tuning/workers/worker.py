@@ -13,7 +13,7 @@ from workbench.core.errors import Error
 from workbench.core.machine import MachineError, is_machine_trouble
 from workbench.engines.base import Meter
 from workbench.engines.device import Device
-from workbench.engines.registry import open_meter
+from workbench.engines.registry import open_engine, open_meter
 from workbench.tuning.measure.compiling_calls import excusing_compilers
 from workbench.tuning.measure.jobs import Assignment, Reply, failure, status_of
 from workbench.tuning.measure.trials import Trials
@@ -38,6 +38,9 @@ class Worker:
             if action == "import":
                 for library in arguments[0]:
                     importlib.import_module(library)
+                return Reply()
+            if action == "connect":
+                open_engine(*arguments)
                 return Reply()
             if action == "assign":
                 return Reply(self._assign(*arguments))
@@ -111,7 +114,7 @@ def _is_sound(trials: Trials) -> bool:
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is routine here
-    if sys.argv[4:] == ["template"]:
+    if sys.argv[4:5] == ["template"]:
         serve_forks(lambda: serve(Worker().answer))
     else:
         serve(Worker().answer)

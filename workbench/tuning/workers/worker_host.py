@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from workbench.core.errors import Error
+from workbench.engines.base import Backend
 from workbench.engines.device import Device
 from workbench.engines.registry import get_backend
 from workbench.tuning.measure.jobs import Assignment
@@ -25,11 +26,19 @@ from workbench.tuning.workers.children import (
     surroundings,
 )
 from workbench.tuning.workers.template import CAN_FORK, Template
+from workbench.workloads.base import Workload
 
 _WORKER = "workbench.tuning.workers.worker"
 # Importing these starts nothing that a fork would break.
 _SAFE_TO_FORK = frozenset({"torch"})
 _IDLE_REQUEST_SECONDS = 30
+
+
+def start_template(backend: Backend, workload: Workload, idle_seconds: float) -> None:
+    """Returns at once. It is for a backend whose workers need no variables of their own."""
+    if CAN_FORK:
+        template = Template(_WORKER, {}, [type(workload).__module__, *backend.meter_modules])
+        standby.keep([template], ("template", backend.name), surroundings(), idle_seconds, most=1)
 
 
 class WorkerHost:
@@ -126,6 +135,8 @@ class WorkerHost:
         if self._template and not self._template.is_alive():
             self._template.kill()
             self._template = None
+        if not (self._template or environment):
+            self._template = standby.take(("template", self._backend.name), surroundings())
         self._template = self._template or Template(_WORKER, environment)
         self._template.load(modules, stop)
         self._variables = late_variables()
