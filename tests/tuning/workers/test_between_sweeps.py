@@ -14,6 +14,7 @@ from tuning.twins import DOUBLE, X, doubling, statuses, sweep
 
 import workbench as wb
 from workbench.tuning.workers import standby
+from workbench.tuning.workers.worker_host import WorkerHost
 
 
 def helpers(module=""):
@@ -176,6 +177,13 @@ def test_a_gpu_worker_stays_until_a_fault_and_new_data_gets_new_buffers():
     assert passes(edited("cuda")) and measurers() == {worker}
     assert not passes(doubling("cuda", DOUBLE.replace("y[i]", "*(float *)8"), knobs={"V": [0]}))
     assert not is_running(worker) and passes(edited("cuda"))
+
+
+@pytest.mark.gpu
+def test_an_idle_worker_leaves_when_the_gpu_has_no_room_for_it(monkeypatch):
+    assert passes(edited("cuda")) and measurers()
+    monkeypatch.setattr(WorkerHost, "_ask", lambda *request: False)
+    until(lambda: not measurers())
 
 
 @pytest.mark.gpu

@@ -44,8 +44,10 @@ class Worker:
                 return Reply()
             if action == "assign":
                 return Reply(self._assign(*arguments))
+            if action == "open":
+                self.meter = open_meter(*arguments)
             if action in ("open", "idle"):
-                return Reply(self._idle(*arguments))
+                return Reply(self._idle())
             assert self.meter and self.trials
             with self.meter.engine.active():
                 return self._attempt(self.trials, action, arguments, options)
@@ -72,9 +74,10 @@ class Worker:
         self.kept = (workload, self.trials.bench) if is_kept else None
         return may_idle
 
-    def _idle(self, device: Device | None = None) -> bool:
+    def _idle(self) -> bool:
         """Frees what the next sweep cannot use, and says whether the device has room for the rest."""
-        self.meter = meter = self.meter or open_meter(device)  # type: ignore[arg-type]
+        meter = self.meter
+        assert meter
         with meter.engine.active():
             if self.trials:
                 self.trials = None

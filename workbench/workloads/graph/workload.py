@@ -42,7 +42,7 @@ class GraphWorkload(Workload):
         self.has_varying_size = problem.varying_axis is not None
 
     def columns(self, reference_config: str | None = None) -> Row:
-        # Each sweep draws new inputs, and a verdict is taken to hold for any, so no data is hashed.
+        # Inputs are random, and a verdict is taken to hold for any, so no data is hashed.
         return self.problem.columns() | {"problem": self.key, "check": "reference", "data_hash": None}
 
     def space(self, solver: Solver, device: Device) -> Space:
