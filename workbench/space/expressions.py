@@ -93,6 +93,11 @@ class Expression:
 
     def value(self, settings: Mapping[str, Any]) -> Any:
         """The result for one config, as a plain Python value."""
+        given = {name: settings[name] for name in self.names if name in settings}
+        is_plain = all(type(each) in (int, bool, str) for each in given.values())
+        return _plain_value(self, **given) if is_plain else self._value(given)
+
+    def _value(self, settings: Mapping[str, Any]) -> Any:
         result = self.evaluate(settings)
         if np.any(result.undefined):
             given = ", ".join(f"{name}={settings[name]}" for name in sorted(self.names))
@@ -159,6 +164,12 @@ def _column(values: Any) -> np.ndarray:
     return column.astype(
         {"i": np.int64, "u": np.int64, "f": float}.get(column.dtype.kind, column.dtype), copy=False
     )
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _plain_value(expression: Expression, /, **settings: Any) -> Any:
+    """A kernel's layout asks for the same sizes again and again."""
+    return expression._value(settings)
 
 
 def _evaluate(node: ast.expr, columns: Mapping[str, Any]) -> Evaluated:
