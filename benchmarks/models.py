@@ -12,8 +12,10 @@ It needs torchvision and transformers.
 
 import argparse
 import collections
+import compileall
 import contextlib
 import functools
+import importlib
 import multiprocessing
 import os
 import tempfile
@@ -183,8 +185,10 @@ def race(name, options):
 
     from workbench.engines.base import Buffer
     from workbench.engines.registry import open_meter
+    from workbench.models.tuning.example import Example
 
     (model, inputs), meter = MODELS[name](), open_meter(gpu())
+    expected = Example(model, inputs).results_in_f32[0]
     yield  # until the tunings and compiles are over
     model(**inputs)  # cuDNN picks its kernels now, while the other processes are still tracing
     models = {"tuned": loaded(name, options, model)}
@@ -200,15 +204,14 @@ def race(name, options):
     with torch.cuda.stream(torch.cuda.ExternalStream(meter.stream.handle)):
         graphs = {label: captured(each, inputs) for label, each in models.items()}
         times = median_times({label: pair[0].replay for label, pair in graphs.items()}, [Buffer(0, 0)], meter)
-    expected = graphs["eager"][1].float()
     say(options, f"{gpu().name}, PyTorch {torch.__version__}; medians of {ROUNDS}")
-    print("| Model | µs | Over tuned | Error | Peak MiB |\n" + "|---" * 5 + "|")
+    print("| Model | µs | Over tuned | Error against f32 | Peak MiB |\n" + "|---" * 5 + "|")
     for label, (_, result) in graphs.items():
         error = (result.float() - expected).norm() / expected.norm()
         cells = f"{times[label]:.0f} | {times[label] / times['tuned']:.3f} | {error:.1e} | {peaks[label]:.0f}"
         print(f"| {name}, {label} | {cells} |", flush=True)
     for label in ("tuned", "torch.compile") if options.kernels else ():
-        print_kernels(f"{name}, {label}", graphs[label][0], options.keep)
+        print_kernels(f"{name}-{label}", graphs[label][0], options.keep)
 
 
 def print_kernels(title, graph, folder):
@@ -257,7 +260,7 @@ class Job:
     """A function in a new process. A generator waits at each `yield` until it is told to go on."""
 
     def __init__(self, function, *arguments):
-        context, work = multiprocessing.get_context("spawn"), functools.partial(function, *arguments)
+        context, work = multiprocessing.get_context("fork"), functools.partial(function, *arguments)
         self.name, self.has_failed = f"{function.__name__} of {arguments[0]}", False
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=serve, args=(work, theirs))
@@ -342,6 +345,10 @@ def main():
         options.keep = options.keep or options.scratch
         options.keep.mkdir(parents=True, exist_ok=True)
         os.environ |= {name: f"{folder}/{name}" for name in CACHES} | {"CUDA_CACHE_DISABLE": "1"}
+        # Every job is forked from here, so the libraries are imported once, and must leave CUDA alone.
+        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+        importlib.import_module("torchvision")
+        compileall.compile_dir(Path(wb.__file__).parent, quiet=1)  # as installing it would have
         raise SystemExit(run(options))
 
 

@@ -22,6 +22,8 @@ from workbench.models.record import Timing  # noqa: E402
 from workbench.models.running import operator  # noqa: E402
 from workbench.models.running.twin import Router, twin_of  # noqa: E402
 from workbench.models.tuning import stopwatch, sweeping  # noqa: E402
+from workbench.models.tuning.checking import disagreement  # noqa: E402
+from workbench.models.tuning.example import Example  # noqa: E402
 
 
 def test_a_real_race_returns_a_right_model_and_true_figures(engine, history):
@@ -375,3 +377,14 @@ def test_with_no_time_only_the_largest_part_is_compiled(verdicts):
     frame = wb.tune_model(model, torch.randn(8, 8), 1e-3, progress=False).frame.set_index("layer")
     assert frame["before_us"].notna().to_dict() == {"1": True, "0": False}
     assert frame["reason"]["0"] == "The time ran out before its turn."
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1, True), (1.09, False), (float("nan"), False)])
+def test_a_result_may_differ_from_the_originals_by_being_more_exact(factor, passes):
+    model = Call(lambda norm, x: norm(x + 100), nn.LayerNorm(64)).bfloat16()  # the sum rounds to halves
+    x = (3 * torch.randn(64, 64)).bfloat16()
+    example, exact = Example(model, x), nn.functional.layer_norm(x.float(), [64])
+    ours = [(exact * factor).bfloat16()]
+    assert disagreement(ours, example.expected, example.expected)
+    fault = disagreement(ours, example.expected, example.expected, lambda: example.results_in_f32)
+    assert (fault is None) == passes and model.layers[0].weight.dtype == torch.bfloat16

@@ -7,9 +7,7 @@ import typing
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, Literal
 
 from workbench.core.cautions import warn
 from workbench.core.documents import parse_json
@@ -19,6 +17,9 @@ from workbench.core.units import format_time
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.store.model_files import FORMAT, SKIPPED, add_models, model_name, read_models
 from workbench.space.knobs import config_json
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 VERSION = 1
 UNTUNED = "It has not been tuned."
@@ -100,7 +101,9 @@ class ModelRecord:
         ours = times.pop("tuned", None)
         return min(times.values()) / ours if self.chosen == "tuned" and ours and times else 1.0
 
-    def frame(self) -> pd.DataFrame:
+    def frame(self) -> "pd.DataFrame":
+        import pandas as pd  # which loading a tuned model need not wait for
+
         rows = [
             (
                 each.layers[0] if each.layers else "",

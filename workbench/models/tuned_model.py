@@ -5,9 +5,7 @@ import importlib.util
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from workbench.core.cautions import warn
 from workbench.core.errors import Error, Unsupported, positive_number
@@ -16,6 +14,9 @@ from workbench.history.exchange.bundle import Bundle
 from workbench.history.exchange.sources import read_source
 from workbench.history.history import History, open_history
 from workbench.models.record import ModelRecord, parse_records, stored_records
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 NEEDS_PYTORCH = "Tuning a model needs PyTorch: pip install torch"
 _OLDEST_PYTORCH = "2.11"
@@ -34,7 +35,7 @@ class TunedModel:
         return self.record.summary()
 
     @property
-    def frame(self) -> pd.DataFrame:
+    def frame(self) -> "pd.DataFrame":
         """A row for each distinct part: who runs it, why, and its time before and after."""
         return self.record.frame()
 

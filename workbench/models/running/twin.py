@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import gc
 import itertools
 from collections.abc import Callable
 from types import FunctionType
@@ -49,6 +50,7 @@ class Router:
         self._general = torch.compile(_entry_to(kind, number), backend=fallback)
         self._shapes = sorted(shapes)  # keywords may come in any order
         self._varying = [pair for pair in zip(shapes, varying or (), strict=False) if pair[1]]
+        self._is_new = True
         self._numbers: set[float] | None = None
         self._compiled_modes: set[tuple[bool, ...]] = set()
 
@@ -57,6 +59,10 @@ class Router:
         tensors = [each for each in held if isinstance(each, torch.Tensor)]
         is_tuned = not self.is_general and self._is_like_example(tensors, held)
         compiled = (self._for_graphs if self.is_host_bound else self._tuned) if is_tuned else self._general
+        # The first call compiles, which makes so many objects that the collector takes a sixth of its time.
+        pauses, self._is_new = self._is_new and gc.isenabled(), False
+        if pauses:
+            gc.disable()
         revert = self._configure()
         try:
             if not self._varying:
@@ -65,6 +71,8 @@ class Router:
                 return compiled(model, *args, **kwargs)
         finally:
             revert()
+            if pauses:
+                gc.enable()
 
     def _is_like_example(self, tensors: list[torch.Tensor], held: list[Any]) -> bool:
         if sorted([list(each.shape) for each in tensors]) != self._shapes:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,12 +13,14 @@ from workbench.core.errors import Error
 from workbench.models.running.state import reachable, tensors_in
 
 _CONTAINERS = (dict, OrderedDict, list, deque)
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 class Example:
     """A call may change the inputs, as by growing a cache, and the model's state. `restore` undoes that."""
 
     def __init__(self, model: torch.nn.Module, inputs: Any) -> None:
+        self._model, self._inputs = model, inputs
         is_named, is_listed = isinstance(inputs, Mapping), type(inputs) in (tuple, list)
         self.args = () if is_named else tuple(inputs) if is_listed else (inputs,)
         self.kwargs = dict(inputs) if is_named else {}
@@ -46,6 +49,20 @@ class Example:
             return self._results(self.call(model))
         finally:
             self.restore()
+
+    @cached_property
+    def results_in_f32(self) -> list[torch.Tensor]:
+        """Of a copy of the model and the inputs. Empty if that fails, as for want of memory."""
+        uses_cudnn = torch.backends.cudnn.enabled
+        torch.backends.cudnn.enabled = False  # it would round to TF32, which is no finer than f16
+        try:
+            narrow = (each for each in (*self._model.parameters(), *self._tensors) if each.dtype in _HALVES)
+            wide = {id(each): each.detach().float() for each in narrow}
+            return Example(*copy.deepcopy((self._model, self._inputs), wide)).expected if wide else []
+        except Exception:  # the user's own code
+            return []
+        finally:
+            torch.backends.cudnn.enabled = uses_cudnn
 
     def restore(self) -> None:
         # A module that replaced a tensor gets all its attributes back, such as the length of a cached table.

@@ -40,9 +40,13 @@ class Lineups:
             results = self._example.results_of(self.model(lineup := Lineup(decisions, graphs)))
         except Exception as error:  # PyTorch may fail in any way
             raise Error(f"The tuned model failed. {why_failed(error)}") from error
-        if fault := disagreement(results, self._example.expected, self.inductors_results):
+        if fault := self.fault_in(results):
             raise Error(f"The tuned model failed its check: {fault}.")
         return lineup
+
+    def fault_in(self, results: Sequence[torch.Tensor]) -> str | None:
+        example = self._example
+        return disagreement(results, example.expected, self.inductors_results, lambda: example.results_in_f32)
 
     def model(self, lineup: Lineup) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -25,7 +25,6 @@ from workbench.models.running.choices import Choices, task_of
 from workbench.models.running.marks import marked_axes
 from workbench.models.running.state import shapes_in, tensors_in
 from workbench.models.running.twin import Router, twin_of
-from workbench.models.tuning.checking import disagreement
 from workbench.models.tuning.contest import Contest, Search
 from workbench.models.tuning.example import Example
 from workbench.models.tuning.in_place import InPlace
@@ -158,7 +157,7 @@ class ModelTuning:
         self._router.is_general = True
         try:
             results = self._example.results_of(self._twin)
-            fault = disagreement(results, self._example.expected, self._lineups.inductors_results)
+            fault = self._lineups.fault_in(results)
         except Exception as error:  # PyTorch may fail in any way
             fault = why_failed(error)
         self._router.is_general = False
@@ -202,8 +201,7 @@ class ModelTuning:
             self.record.notes.append(
                 f"Graph breaks cut it into {count} graphs. torch._dynamo.explain says where."
             )
-        inductors = self._lineups.inductors_results
-        if fault := disagreement(inductors, self._example.expected, inductors):
+        if fault := self._lineups.fault_in(self._lineups.inductors_results):
             raise GaveUp(f"It cannot be checked, as torch.compile alone disagrees with it: {fault}.")
 
     def _list_parts(self) -> None:
