@@ -103,7 +103,7 @@ def test_illegal_tiles_name_the_level_and_the_rule(no_gpu, tiles, message):
 @pytest.mark.parametrize(
     ("capability", "dtype", "form", "reason"),
     [
-        (75, "f16", "tensor-core", "LLVMGPUMatmulTensorCore .* cuda_mma, .* needs sm_80"),
+        (75, "bf16", "tensor-core", "LLVMGPUMatmulTensorCore .* cuda_mma, .* only f16 and 8-bit"),
         (80, "f16", "wgmma", "TileAndFuse .* cuda_wgmma, .* needs Hopper"),
         (90, "f32", "mma-kind", "cannot multiply f32 by f32 unless fpmath"),
     ],

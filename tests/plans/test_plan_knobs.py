@@ -48,7 +48,8 @@ def test_every_knob_is_described_and_its_default_is_what_a_plan_takes():
         (90, "bf16", 71, {"cuda_repack", "cuda_simt"}),
         (90, "f32", 72, {"cuda_simt"}),
         (86, "f16", 72, {"cuda_mma", "cuda_simt"}),
-        (75, "f16", 72, {"cuda_simt"}),
+        (75, "f16", 72, {"cuda_mma", "cuda_simt"}),
+        (75, "bf16", 72, {"cuda_simt"}),
     ],
 )
 def test_knobs_depend_on_the_graph_and_the_device(pretend_gpu, capability, dtype, k, solvers):

@@ -210,6 +210,11 @@ def test_a_kernel_built_with_fast_math_leaves_the_callers_subnormals_alone():
             {"cluster_n": 1, "cluster_k": 1},
         ),
         ("cuda_skinny", {"block_n": 32, "warps": 8, "stages": 2, "split_k": 1}, {"prefetch": 0}),
+        (
+            "cuda_mma",
+            {"block_m": 16, "block_n": 64, "warp_m": 16, "warp_n": 32, "block_k": 64, "stages": 6},
+            {"split_k": 1, "group_m": 8},
+        ),
     ],
 )
 def test_a_winner_from_before_a_solver_gained_knobs_still_serves(solver, stored, gained):

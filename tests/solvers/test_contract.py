@@ -169,7 +169,7 @@ CLAIMS = {
         [90],
         ["ragged-ba-ab", "bias-gelu", "conv-1d", "dgrad-grouped", "wgrad-3d", "tf32", "s8-bias", "fp8"],
     ),
-    "cuda_mma": (TENSOR_CORES, ["ragged-ba-ab", "bias-gelu", "dgrad-uneven", "tf32", "s8-bias"]),
+    "cuda_mma": (EVERY, ["ragged-ba-ab", "bias-gelu", "dgrad-uneven", "tf32", "s8-bias"]),
     "cuda_skinny": (TENSOR_CORES, ["decode-fp8", "decode-s4", "gated-decode"]),
     "cuda_simt": (EVERY, ["ragged-ba-ab", "bias-gelu", "wgrad-f32", "f64", "fp8-mixed"]),
     "cuda_repack": (TENSOR_CORES, ["conv-channels-first"]),
@@ -190,8 +190,12 @@ def test_cuda_solver_compiles_for_each_architecture_it_claims(solver, capability
     device, (claimed, names) = made_up_gpu(capability), CLAIMS[solver.id]
     for case in map(CASES.get, names):
         (problem,) = problems_of(case.graph())
-        assert (solver.refusal(problem, device) is None) == (capability in claimed)
-        if capability in claimed:
+        lacks_the_type = (
+            solver.id == "cuda_mma" and capability == 75 and problem.inputs[0].dtype in ("bf16", "f32")
+        )
+        applies = capability in claimed and not lacks_the_type
+        assert (solver.refusal(problem, device) is None) == applies
+        if applies:
             (config,) = configs_to_try(solver, problem, device, 0)
             for binary in compile_all(solver.solution(problem, device, config).all_kernels, device):
                 # Where a multiprocessor holds 48 warps, ptxas may spill a few words to fit one more block.

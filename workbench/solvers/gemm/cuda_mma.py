@@ -1,18 +1,19 @@
-"""Matmul and convolution on the tensor cores of sm_80 and later: kernels/cuda/gemm/matmul_mma.cu."""
+"""Matmul and convolution on the tensor cores of sm_75 and later: kernels/cuda/gemm/matmul_mma.cu."""
 
+from types import MappingProxyType
 from typing import Any
-
-import numpy as np
 
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
 from workbench.lowering.codegen import specialised_source
 from workbench.lowering.descriptor import GemmDescriptor
 from workbench.solvers.base import Solution
-from workbench.solvers.gemm import common, tensor_cores
+from workbench.solvers.gemm import common, mma_costs, mma_layout, tensor_cores
 from workbench.solvers.gemm.common import GemmSolver, Settings
+from workbench.solvers.gemm.cuda_simt import CudaSimt
+from workbench.solvers.gemm.mma_layout import DOUBLE_BUFFERS, MOST_REGISTERS, REGISTERS, SHARED, THREADS
+from workbench.solvers.gemm.tensor_cores import AMPERE, MMA_HAS_FP8, TURING
 from workbench.solvers.passes import one_cuda_kernel
-from workbench.space.expressions import Expression
 from workbench.space.knobs import Config, covering
 from workbench.space.rules import Rule
 from workbench.space.space import Space
@@ -21,13 +22,9 @@ from workbench.space.tiles import LoweringConfig
 _BLOCKS = (16, 32, 64, 128, 256)
 _WARP_TILES = (16, 32, 64)
 _STEPS = (16, 32, 64, 128)
+_STAGES = (2, 3, 4, 5, 6)
+_GROUPS = (1, 2, 4, 8, 16, 32)
 
-_THREADS = Expression("32 * (block_m // warp_m) * (block_n // warp_n)")
-# Each row of a tile in shared memory has 16 bytes of padding.
-_SHARED = Expression(
-    "stages * ((block_m + block_n) * block_k * itemsize"
-    " + 16 * (block_m if a_k_major else block_k) + 16 * (block_n if b_k_major else block_k))"
-)
 _RULES = (
     Rule("block_m % 16 == 0 and block_n % 16 == 0", "a block's tile is made of 16 by 16 fragments"),
     Rule(
@@ -36,12 +33,19 @@ _RULES = (
     Rule("warp_m % 16 == 0 and warp_n % 16 == 0", "a warp's tile is made of 16 by 16 fragments"),
     Rule("block_m % warp_m == 0 and block_n % warp_n == 0", "a warp's tile must divide its block"),
     Rule("warp_m * warp_n <= 8192", "a thread holds at most 256 accumulators"),
-    Rule(f"{_THREADS.text} <= 512", "a block has at most 16 warps"),
+    Rule(f"{THREADS.text} <= 512", "a block has at most 16 warps"),
     Rule("block_m * block_n <= 32768", "a block's accumulators must leave half of the 65536 registers free"),
     Rule("stages >= 2", "one stage is filled while another is read"),
-    Rule(f"{_SHARED.text} <= shared_memory", "the stages must fit in shared memory"),
+    Rule(f"{SHARED.text} <= shared_memory", "the stages must fit in shared memory"),
+    Rule(
+        f"has_cp_async or {REGISTERS.text} <= {MOST_REGISTERS.text}",
+        "without cp.async, a step's copies must fit in the registers",
+    ),
+    Rule("group_m >= 1", "a group has at least one row of tiles"),
     common.split_rule(),
 )
+# Turing cannot multiply bfloat16, so its fp16_alt mode runs on cuda_simt's kernel.
+_TURING_ALT = {"block_m": 64, "block_n": 64, "tile_m": 4, "tile_n": 4, "block_k": 16}
 
 
 class CudaMma(GemmSolver):
@@ -50,14 +54,19 @@ class CudaMma(GemmSolver):
     priority = 20
     tile_families = ("mma",)
     inner_tile = "warp"
+    gained_knobs = MappingProxyType({"split_k": 1, "group_m": 8})
 
     def why_not(self, gemm: GemmDescriptor, device: Device) -> str | None:
-        return (
-            "it needs sm_80 or later" if device.capability < 80 else tensor_cores.refusal(gemm, has_fp8=False)
-        )
+        if device.capability < TURING:
+            return "it needs sm_75 or later"
+        has_fp8 = device.capability in MMA_HAS_FP8
+        return tensor_cores.refusal(gemm, has_fp8=has_fp8, capability=device.capability)
 
     def space_of(self, gemm: GemmDescriptor, device: Device) -> Space:
         steps = [step for step in _STEPS if 32 <= step * gemm.operands[0].itemsize <= 256]
+        stages = _STAGES if device.capability >= AMPERE else (2,)  # registers hold only one step in flight
+        is_one_wave = common.tile_count(gemm, 128, 128) <= device.sm_count
+        groups = (8,) if is_one_wave or min(gemm.m, gemm.b_columns) <= 512 else (4, 8, 16)
         knobs = [
             self.knob("block_m", _BLOCKS, "Rows of a block's tile", choices=covering(_BLOCKS, gemm.m)[-4:]),
             self.knob(
@@ -69,42 +78,35 @@ class CudaMma(GemmSolver):
             self.knob("warp_m", _WARP_TILES, "Rows of a warp's tile"),
             self.knob("warp_n", _WARP_TILES, "Columns of a warp's tile"),
             self.knob("block_k", _STEPS, "The reduction step", choices=covering(steps, gemm.k)[-3:]),
-            self.knob("stages", (2, 3, 4, 6), "Steps in flight"),
+            self.knob("stages", _STAGES, "Steps in flight", choices=stages),
+            self.knob("group_m", _GROUPS, "Rows of tiles visited before moving right", choices=groups),
             self.split_knob(gemm, common.SPLITS, 256),
         ]
         return Space(knobs, (*_RULES, *common.gated_rules(gemm)), _constants(gemm, device))
 
     def cycles(self, gemm: GemmDescriptor, device: Device, **knobs: Any) -> Any:
-        block_m, block_n, warp_m, warp_n, block_k, stages, split_k = (
-            knobs[name] for name in ("block_m", "block_n", "warp_m", "warp_n", "block_k", "stages", "split_k")
-        )
-        halves = gemm.operands[0].itemsize / 2  # the costs are those of 16-bit elements
-        block_k = block_k * halves
-        warps = block_m // warp_m * (block_n // warp_n)
-        by_registers = 2048 // (warps * (warp_m * warp_n / 32 + 64))
-        by_memory = device.shared_memory // (2 * stages * (block_m + block_n) * (block_k + 8))
-        resident = np.clip(np.minimum(by_registers, by_memory), 1, 16)
-        queued = common.waves(common.tile_count(gemm, block_m, block_n) * split_k, device)
-        # Per k: the tensor cores, ldmatrix's reads of shared memory, and the copies from L2.
-        busy = block_m * block_n / 2048 + warps * (warp_m + warp_n) / 128 + (block_m + block_n) / 32
-        latency = warp_m * warp_n / 256 + (60 + 900 / (stages - 1)) / block_k
-        per_k = np.maximum(queued * busy, -(-queued // resident) * latency) * (1 + 4 / block_k)
-        return per_k * gemm.k * halves / split_k + common.split_cycles(gemm, split_k)
+        return mma_costs.cycles(gemm, device, knobs)
 
     def kernel(
         self, gemm: GemmDescriptor, device: Device, knobs: Settings, alt: bool, scratch_at: int
     ) -> Solution:
-        spelling = tensor_cores.mma_defines(
-            tensor_cores.instruction_types(gemm, alt), gemm.operands[0].itemsize
-        )
+        if alt and device.capability < AMPERE:
+            return CudaSimt().kernel(gemm, device, _TURING_ALT, alt, scratch_at)
+        knobs = {**self.gained_knobs, **knobs}
+        values, operand = knobs | _constants(gemm, device), gemm.operands[0]
+        defines = {
+            **common.defines_of(knobs, alt),
+            **tensor_cores.mma_defines(tensor_cores.instruction_types(gemm, alt), operand.itemsize),
+            "MMA_PROMOTES": values["promotes"],
+            "SHARED_BYTES": SHARED.value(values),
+            "DOUBLE_BUFFERS": DOUBLE_BUFFERS.value(values),
+        }
         return one_cuda_kernel(
-            specialised_source(
-                "cuda/gemm/matmul_mma.cu", "matmul_mma", gemm, common.defines_of(knobs, alt) | spelling
-            ),
+            specialised_source("cuda/gemm/matmul_mma.cu", "matmul_mma", gemm, defines),
             gemm,
             blocks=common.tile_count(gemm, knobs["block_m"], knobs["block_n"]),
-            threads=_THREADS.value(knobs),
-            shared=_SHARED.value(knobs | _constants(gemm, device)),
+            threads=THREADS.value(knobs),
+            shared=defines["SHARED_BYTES"],
         )
 
     def to_tiles(self, problem: Problem, config: Config) -> LoweringConfig:
@@ -117,9 +119,5 @@ class CudaMma(GemmSolver):
 
 
 def _constants(gemm: GemmDescriptor, device: Device) -> dict[str, int]:
-    majors = {"a_k_major": gemm.is_k_major(0), "b_k_major": gemm.is_k_major(1)}
-    return (
-        common.split_constants(gemm, 4 * device.sm_count)
-        | majors
-        | {"shared_memory": device.shared_memory, "itemsize": gemm.operands[0].itemsize}
-    )
+    limits = common.split_constants(gemm, 4 * device.sm_count) | {"shared_memory": device.shared_memory}
+    return limits | mma_layout.constants(gemm, device)

@@ -1,6 +1,7 @@
 """Solvers that copy the operands into the workspace, and then run another solver's kernel on the copies."""
 
 from functools import cache, lru_cache
+from types import MappingProxyType
 from typing import Any
 
 from workbench.engines.device import Device
@@ -15,7 +16,7 @@ from workbench.solvers.gemm.cpu_tiled import CpuTiled
 from workbench.solvers.gemm.cuda_mma import CudaMma
 from workbench.solvers.gemm.cuda_simt import CudaSimt
 from workbench.solvers.gemm.cuda_wgmma import CudaWgmma
-from workbench.solvers.gemm.tensor_cores import HOPPER, operand_dtypes
+from workbench.solvers.gemm.tensor_cores import HOPPER, TURING, operand_dtypes
 from workbench.solvers.pointwise.common import PointwiseSolver
 from workbench.solvers.pointwise.cpu_pointwise import CpuPointwise
 from workbench.solvers.pointwise.cuda_pointwise import CudaPointwise
@@ -30,7 +31,7 @@ class CopyingSolver(GemmSolver):
 
     kinds: tuple[type[GemmSolver], ...]
     copier: PointwiseSolver
-    gained_knobs = CudaWgmma.gained_knobs
+    gained_knobs = MappingProxyType(CudaMma.gained_knobs | CudaWgmma.gained_knobs)
 
     def why_not_packed(self, problem: Problem, device: Device) -> str | None:
         packed = self.packed(problem, device)
@@ -105,7 +106,7 @@ class _Im2col(CopyingSolver):
     priority = 5
 
     def packed(self, problem: Problem, device: Device) -> Packed:
-        has_tensor_cores = device.capability >= 80
+        has_tensor_cores = device.capability >= TURING
         return _unfolded(
             problem, operand_dtypes(descriptor_of(problem), device.capability) if has_tensor_cores else None
         )

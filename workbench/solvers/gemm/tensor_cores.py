@@ -4,7 +4,9 @@ from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.indexing import Access
 from workbench.tensors.dtypes import FP8, HALVES, NIBBLES, promote
 
-HOPPER = 90
+TURING, AMPERE, HOPPER = 75, 80, 90
+# Where mma.sync multiplies fp8 itself. Hopper and sm_100 accept the instruction, but convert to f16 for it.
+MMA_HAS_FP8 = (89, 120, 121)
 _IN_PTX = {"f32": "tf32", "f8_e5m2": "e5m2", "f8_e4m3": "e4m3", "s4": "s8", "u4": "u8"}
 
 
@@ -20,17 +22,21 @@ def operand_dtypes(gemm: GemmDescriptor, capability: int) -> tuple[str, str] | N
         fits = b in NIBBLES and isinstance(gemm.zeros, Access) and gemm.zeros.dtype in NIBBLES
         return (a, "s8") if fits else None
     if a in FP8 and b in FP8 and not gemm.dequantises:
-        return (a, b) if capability == HOPPER else ("f16", "f16")
+        return (a, b) if capability in (HOPPER, *MMA_HAS_FP8) else ("f16", "f16")
     common = natural if natural in HALVES and not (gemm.scales or gemm.zeros) else gemm.fpmath
+    if capability < AMPERE and common != "f16":
+        return None
     return None if common is None else ("f32", "f32") if common == "tf32" else (common, common)
 
 
-def refusal(gemm: GemmDescriptor, *, has_fp8: bool) -> str | None:
+def refusal(gemm: GemmDescriptor, *, has_fp8: bool, capability: int = AMPERE) -> str | None:
     """Why a kernel that loads its operands without converting them cannot take this GEMM."""
     a, b = (operand.dtype for operand in gemm.operands)
     if gemm.packed_b:
         return "the weights would first have to be unpacked"
-    wanted = operand_dtypes(gemm, HOPPER * has_fp8)
+    wanted = operand_dtypes(gemm, HOPPER if has_fp8 else min(capability, AMPERE))
+    if wanted is None and operand_dtypes(gemm, AMPERE):
+        return "Turing's tensor cores multiply only f16 and 8-bit integers"
     if wanted is None:
         return f"its tensor cores cannot multiply {a} by {b}" + " unless fpmath allows it" * (
             promote([a, b]) == "f32"
