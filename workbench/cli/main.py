@@ -13,6 +13,7 @@ from workbench.cli.compare import compare
 from workbench.cli.exits import Commands, failures_as_statuses
 from workbench.cli.history import app as history_commands
 from workbench.cli.leaderboard import leaderboard
+from workbench.cli.qualify import qualify
 from workbench.cli.report import report
 from workbench.cli.sets import ResumeRunOption, attention, collect, matmul
 from workbench.core.errors import Error, unknown
@@ -142,6 +143,7 @@ def tune(
 app.command()(matmul)
 app.command()(attention)
 app.command()(collect)
+app.command()(qualify)
 app.command()(report)
 app.command()(compare)
 app.command()(leaderboard)

@@ -36,6 +36,13 @@ def report(
     of a run in `history`, or a list of them. `base` is one more, to compare them with. Names of the user and
     host, and local paths, are left out unless `identify` is true.
     """
+    path = report_path(output)
+    options = {"title": title, "history": history, "base": base, "scatter": scatter, "identify": identify}
+    write_atomically(path, render(sources, path.name, **options).encode(errors="replace"))
+    return path
+
+
+def report_path(output: PathLike) -> Path:
     if not isinstance(output, str | os.PathLike):
         raise Error(f"output is a file's name, not {type(output).__name__}. Give several sources as a list.")
     path = Path(output).expanduser()
@@ -43,8 +50,6 @@ def report(
         raise Error(
             f"A report's name ends in .html, or in .md for a summary, and {str(output)!r} does neither."
         )
-    options = {"title": title, "history": history, "base": base, "scatter": scatter, "identify": identify}
-    write_atomically(path, render(sources, path.name, **options).encode(errors="replace"))
     return path
 
 
