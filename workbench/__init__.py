@@ -4,6 +4,7 @@ Names are imported on first use. A compile process then starts without NumPy, a 
 without pandas, and a cluster node without Jupyter.
 """
 
+import gc
 import importlib
 import sys
 from typing import Any
@@ -62,7 +63,14 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("workbench.plots")
     if name not in _MODULES:
         raise AttributeError(f"module 'workbench' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"workbench.{_MODULES[name]}"), name)
+    # Importing makes many objects and no garbage, and the collector would add a sixth to its time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        globals()[name] = getattr(importlib.import_module(f"workbench.{_MODULES[name]}"), name)
+    finally:
+        if was_collecting:
+            gc.enable()
     return globals()[name]
 
 

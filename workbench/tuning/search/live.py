@@ -80,7 +80,7 @@ class LiveStudy(Study):
             # Compiling and timing take turns, so work goes in batches. The first row waits for one compile.
             return 0 if pending else max(width, 4 if self._submitted else 1)
         # Enough to keep every core compiling while the worker starts, or others are measured.
-        free = (max(width + width // 2, 8) if learns else 16 * width) - pending
+        free = (max(width + min(width // 2, 8), 8) if learns else 16 * width) - pending
         return free if free >= 4 else 0
 
     def resumed(self) -> list[tuple[int, Config]]:
