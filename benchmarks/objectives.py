@@ -13,14 +13,16 @@ import workbench as wb
 from workbench.core.units import format_time
 from workbench.objectives.stored import value_text
 
-SIDE, REPEATS, BUDGET = 4096, 5, 12
+SIDE, REPEATS = 4096, 5
+# At the power cap every config draws the same, and the fastest is the most frugal. This size stays under it.
+SWEPT_SIDE, BUDGET = 1024, 12
 TARGET = 0.03
 FRESH = {"engine": "cuda", "baseline": False, "reuse": False, "progress": False}
 
 
-def matmul():
-    graph = wb.Graph(f"bf16 matmul {SIDE}³")
-    a, b = graph.tensor("a", (SIDE, SIDE), "bf16"), graph.tensor("b", (SIDE, SIDE), "bf16", layout="ba")
+def matmul(side):
+    graph = wb.Graph(f"bf16 matmul {side}³")
+    a, b = graph.tensor("a", (side, side), "bf16"), graph.tensor("b", (side, side), "bf16", layout="ba")
     graph.output("y", a @ b)
     return graph
 
@@ -30,7 +32,7 @@ def default_config(graph, objective):
 
 
 def main():
-    graph, began = matmul(), time.monotonic()
+    graph, began = matmul(SIDE), time.monotonic()
 
     def say(text):
         print(f"[{time.monotonic() - began:4.1f} s] {text}", flush=True)
@@ -50,13 +52,14 @@ def main():
         f"From least to most: {max(energies) / min(energies) - 1:.2%} (target: {TARGET:.0%}). "
         f"{covered} of {REPEATS} intervals hold the mean."
     )
-    sustained = default_config(graph, "sustained")
+    sustained_us = statistics.fmean(row.time_us for row in repeats)  # an energy trial runs back to back
     say(
-        f"Sustained: {format_time(sustained.time_us)}, {sustained.time_us / rested.time_us - 1:+.1%} on the "
-        f"rested time, {sustained.core_clock_mhz} MHz, throttled by {sustained.throttle or 'nothing'}"
+        f"Sustained: {format_time(sustained_us)}, {sustained_us / rested.time_us - 1:+.1%} on the rested time"
     )
     history = sys.argv[1] if sys.argv[1:] else False
-    result = wb.sweep(graph, objective="energy", budget=BUDGET, history=history, label="energy", **FRESH)
+    result = wb.sweep(
+        matmul(SWEPT_SIDE), objective="energy", budget=BUDGET, history=history, label="energy", **FRESH
+    )
     say(result.summary())
     print(result.frame[["time_us", "energy_j", "energy_error", "power_w", "sampling"]].to_string())
 

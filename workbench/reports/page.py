@@ -21,7 +21,7 @@ from workbench.history.comparison import Comparison
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.exchange.embedded import embed
 from workbench.history.store.schema import to_table
-from workbench.objectives.stored import is_a_time, title_of
+from workbench.objectives.stored import TIME, is_a_time, title_of
 from workbench.plots.comparison import ratios
 from workbench.reports import appendices
 from workbench.reports.answers import Answer, baseline_heading, column_headings, headlines
@@ -178,7 +178,11 @@ def _speedups(answers: Sequence[Answer]) -> go.Figure:
     points = {
         name: [(s.ratio, s.error or 0) if s else None for s in speedups] for name, speedups in series.items()
     }
-    problems = [(answer.lead["problem_name"], answer.lead["problem"]) for answer in answers]
+    by = [f", by {title_of(answer.objective)}" * (answer.objective != TIME) for answer in answers]
+    problems = [
+        (answer.name + words, f"{answer.lead['problem']}{words}")
+        for answer, words in zip(answers, by, strict=True)
+    ]
     return ratios(problems, points, f"{_gain(answers)} (log scale)")
 
 

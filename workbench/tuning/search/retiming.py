@@ -13,6 +13,7 @@ from workbench.tuning.search.run import OutOfTime, Run
 from workbench.tuning.search.slow_start import SlowStart, has_sped_up
 
 _FINALISTS = 5
+_FINALISTS_UNDER_LOAD = 3  # each takes seconds, and has been read at some length already
 _FINALIST_RATIO = 1.1
 _MOST_RETIMINGS = 4
 _NO_TIME = dict.fromkeys(
@@ -62,6 +63,7 @@ class Retiming:
 
     def _hold_rounds(self, passed: Sequence[Row], baselines: Sequence[Row], latecomers: list[Row]) -> bool:
         """False if no config is left, or the re-timing could not be completed."""
+        most = _FINALISTS_UNDER_LOAD if self._run.objective.is_back_to_back else _FINALISTS
         # A config that was not re-timed may then look fastest by its biased time. It joins the next round.
         for _ in range(_MOST_RETIMINGS):
             ranking, entered = _ranking(passed), {id(row) for row in self._finalists}
@@ -69,7 +71,7 @@ class Retiming:
             waiting = [row for row in close if id(row) not in entered]
             if not any(row is ranking[0] or row in latecomers for row in waiting):
                 break
-            entering = [row for rank, row in enumerate(waiting) if rank < _FINALISTS or row["is_default"]]
+            entering = [row for rank, row in enumerate(waiting) if rank < most or row["is_default"]]
             # A final under load takes seconds for each, and its figures hold from one round to the next.
             stands = self._run.objective.is_back_to_back and self._finalists
             rows = entering if stands else self._finalists + entering + _passing(baselines)
