@@ -62,18 +62,21 @@ def curve(path, strategy, seed, budget):
     return np.pad(scores, (0, budget - len(scores)), mode="edge")
 
 
-def prior_from(path, seed, is_reversed):
-    """The trials that a default sweep leaves in a history. Reversed, the worst of them seem the best."""
-    frame = wb.sweep(recording(path)[0], seed=seed + OTHER_SEEDS, **QUIET).frame
-    times = (-frame.time_us).fillna(-1e30) if is_reversed else frame.time_us
-    configs = map(config_of, frame.to_dict("records"))
-    return [(config, None if np.isnan(time) else time) for config, time in zip(configs, times, strict=True)]
+def prior_from(path, seed, kind):
+    """The trials that a default sweep leaves in a history, perhaps with their times mixed up."""
+    frame = wb.sweep(recording(path)[0], seed=seed + OTHER_SEEDS, **QUIET).frame.sort_values("time_us")
+    times = [None if np.isnan(time) else time for time in frame.time_us]
+    if kind == "reversed":
+        times.reverse()
+    elif kind == "shuffled":
+        np.random.default_rng(seed).shuffle(times)
+    return list(zip(map(config_of, frame.to_dict("records")), times, strict=True))
 
 
 def score(path, settings, source, options):
     curves = []
     for seed in options.seeds:
-        prior = prior_from(source, seed, options.prior == "reversed") if source else ()
+        prior = prior_from(source, seed, options.prior) if source else ()
         model = functools.partial(Situated, settings=settings, prior=prior, in_flight=options.in_flight)
         is_plain = not (settings or prior or options.in_flight)
         curves.append(curve(path, options.strategy if is_plain else model, seed, BUDGETS[-1]))
@@ -115,7 +118,11 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--leave-out", action="store_true", help="choose the settings on the other kernels")
     parser.add_argument("--in-flight", type=int, default=0, help="trials that are unanswered at each choice")
-    parser.add_argument("--prior", choices=["relative", "reversed"], help="a relative's sweep, or its own")
+    parser.add_argument(
+        "--prior",
+        choices=["relative", "reversed", "shuffled"],
+        help="a sweep of another space of the kernel, or one of this space with its times mixed up",
+    )
     parser.add_argument("--processes", type=int)
     options = parser.parse_args()
     if options.strategy != "model" and (options.leave_out or options.in_flight or options.prior):
@@ -125,10 +132,12 @@ def main():
     options.seeds = range(options.first_seed, options.first_seed + options.seeds)
 
     paths, nothing = options.spaces, [None] * len(options.spaces)
-    sources = {"relative": [relative_of(path, paths) for path in paths], "reversed": paths, None: nothing}
+    sources = paths if options.prior else nothing
+    if options.prior == "relative":
+        sources = [relative_of(path, paths) for path in paths]
     with ProcessPoolExecutor(options.processes) as pool:
         settings = chosen_without_each(paths, options.seeds, pool) if options.leave_out else nothing
-        scores = list(pool.map(score, paths, settings, sources[options.prior], [options] * len(paths)))
+        scores = list(pool.map(score, paths, settings, sources, [options] * len(paths)))
     print(f"| Space | {' | '.join(map(str, BUDGETS))} |\n|---|{'--:|' * len(BUDGETS)}")
     for name, row in [
         *zip((path.name.split(".")[0] for path in paths), scores, strict=True),
