@@ -1,6 +1,7 @@
 """Start, Stop and Resume, in Sweep and in Problems. With `engine`, they also run on a GPU."""
 
 import json
+import threading
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ from panel_driver import Driver, cells, ours, scale_kernel, small_matmul
 import workbench as wb
 from workbench.engines.cpu.backend import CpuBackend
 from workbench.panels.jobs import background, collect_job
+from workbench.tuning.strategies.registry import STRATEGIES
 
 SET = "--dt=f32 16x32:32x16 32x32:32x16 48x32:32x16 64x32:32x16"
 TILES = "[[16, 32], [4, 8, 0], [0, 0, 8]]"
@@ -179,3 +181,20 @@ def test_a_replay_leaves_a_stopped_sweep_its_tilings(stop_after):
     assert "as now set" not in driver.text
     driver.sweep("Resume")
     assert "Done: 2 of 2 trials" in driver.text and driver.control("Configs from").value == "tiles"
+
+
+@pytest.mark.parametrize("is_registered", [True, False])
+def test_the_panel_resumes_a_scripts_run_with_a_strategy_of_its_own(is_registered, monkeypatch):
+    class Blind(wb.Strategy):
+        def ask(self, count):
+            return self.take(self.shuffled(), count)
+
+    driver, stop = small_matmul(), threading.Event()
+    if is_registered:
+        monkeypatch.setitem(STRATEGIES, "blind", Blind)
+    options = {"engine": "cpu", "budget": 2, "baseline": False, "progress": False}
+    run = wb.sweep(driver.panel.graph, strategy=Blind, stop=stop, on_trial=lambda _: stop.set(), **options)
+    driver.open("History")
+    driver.open("Sweep").sweep("Resume")
+    assert driver.panel.result.run_id == run.run_id and not driver.panel.result.interrupted
+    assert driver.control("Strategy").value == ("blind" if is_registered else "model")

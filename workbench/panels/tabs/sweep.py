@@ -99,6 +99,7 @@ class SweepTab(ResultsTab):
         toolbar = box("wb-toolbar", self._configs_from, *search.values())
         self.children = [toolbar, self._mistake, self.message, self.results]
 
+        self.state.observe(lambda _: self._offer_strategies(), "search")  # before the control is set
         self.bind("search", search, self._mistake)
         self.state.observe(lambda _: self._draw_controls(), "search")
         self.watch(self._on_source, self._configs_from)
@@ -150,6 +151,13 @@ class SweepTab(ResultsTab):
             return script(next_python(self.state), "print(result)")
         plot = call("wb.plots.progress", Code("result.frame"), problem=Code("result.frame.problem.iloc[-1]"))
         return script(next_python(self.state), f"print(result)\n{plot}")
+
+    def _offer_strategies(self) -> None:
+        """One may have been registered since the panel was made."""
+        offered = tuple(dict.fromkeys([*STRATEGIES, self.state.search.strategy]))
+        if offered != self._strategy.options:
+            with self.state.drawing, self.writing():
+                self._strategy.options = offered
 
     def _draw_controls(self) -> None:
         self._budget.disabled = not self.state.search.has_budget

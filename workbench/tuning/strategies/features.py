@@ -28,10 +28,11 @@ class Features:
         varying = {position: values for position, values in enumerate(space.values) if len(values) > 1}
         for position, values in varying.items():
             self._groups += [(weight, {position: table}) for weight, table in _tables(values)]
-            if len(values) > 2 and not isinstance(values[0], str) and min(values) > 0:  # type: ignore[operator]
-                logs[position] = np.log(np.array(values, float))[:, None]
-                if isinstance(values[0], int):
-                    is_round = _is_power_of_two(np.array(values))
+            array = np.array(values)
+            if len(array) > 2 and array.dtype.kind in "if" and array.min() > 0:
+                logs[position] = np.log(array)[:, None]
+                if array.dtype.kind == "i":
+                    is_round = _is_power_of_two(array)
                     self._oddness[position] = ~is_round * (1 - is_round.mean())
         # Threads in a block, the width of a tile and registers are all products of two knobs.
         for pair in itertools.combinations(logs if len(logs) <= _MOST_MULTIPLIED else (), 2):
@@ -64,7 +65,7 @@ def _tables(values: Sequence[KnobValue]) -> list[tuple[float, np.ndarray]]:
     if is_text:
         return tables
     lines = [(_ORDER, np.log(array) if array.min() > 0 else np.argsort(np.argsort(array)))]
-    if isinstance(values[0], int) and array.min() >= 0 and not (is_round := _is_power_of_two(array)).all():
+    if array.dtype.kind == "i" and array.min() >= 0 and not (is_round := _is_power_of_two(array)).all():
         lines += [(_POWER_OF_TWO, is_round * 1.0), (_ALIGNMENT, np.log2(np.maximum(array & -array, 1)))]
     return tables + [(w, (line - line.min())[:, None] / np.ptp(line)) for w, line in lines if np.ptp(line)]
 
