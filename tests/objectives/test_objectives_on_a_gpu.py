@@ -22,7 +22,7 @@ BRIEF = {"strategy": "exhaustive", "progress": False, "timeout": 3}
 def adding(in_place):
     args = {"y": np.ones_like(X), "x": X, "n": X.size}
     source = f"#define KEEP {int(in_place)}\n{SOURCE}"
-    launch = {"block": 256, "grid": X.size // 256}
+    launch = {"block": 256, "grid": X.size // 256, "outputs": None if in_place else "y"}
     return wb.Kernel(
         source, "add", args=args, knobs={"WORK": [500, 4000]}, expect={"y": X + in_place}, **launch
     )

@@ -156,3 +156,4 @@ def test_sustained_time_on_the_cpu_settles_only_what_could_win(in_place):
     quick, slow = by_knob(result.frame).values()
     assert (quick.status, quick.sampling, quick.timing_method) == ("ok", "final", "hot-wall-1-sustained")
     assert (slow.status, slow.sampling, len(slow.samples_us)) == ("ok", "loser", 3)
+    assert ("restoring y" in str(quick.message)) == in_place

@@ -199,7 +199,8 @@ def _summarise(rows: list[Row], winner: Row | None) -> str:
         lines.append(f"  {SUPERSEDED}")
     if winner["ties"]:
         lines.append(f"  tied with {winner['ties']} other config{'s' * (winner['ties'] > 1)}")
-    if note := host_time_note(winner):
+    # Under load, the message has that note, and any on what widens the uncertainty.
+    if note := winner["message"] if winner["energy_j"] else host_time_note(winner):
         lines.append(f"  {note}")
     if winner["throttle"]:
         lines.append(f"  the device was throttled while it was timed: {winner['throttle']}")

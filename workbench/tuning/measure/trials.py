@@ -127,7 +127,8 @@ class Trials:
             is_brief = figures["sampling"] == "loser" or (self._has_hit_power_cap and leader is not None)
             outcome |= self._host_cost(loaded, 1 if is_brief else _HOST_COST_CALLS)
         outcome |= conditions | main | loaded.invocation.columns | loaded.clock.columns()
-        return outcome | ({"message": note} if (note := host_time_note(outcome)) else {})
+        notes = [host_time_note(outcome), _restoring_note(loaded) * objective.is_back_to_back]
+        return outcome | ({"message": " ".join(filter(None, notes))} if any(notes) else {})
 
     def retime(self, finalists: Sequence[tuple[Candidate, Sequence[Binary]]]) -> list[Outcome]:
         """Times them in turns, so that all see the same drift of clocks and temperature."""
@@ -334,6 +335,14 @@ class Trials:
             loaded.clock.host_cost(loaded.engine, loaded.invocation.launch, restore) for _ in range(calls)
         ]
         return {column: statistics.median(cost[column] for cost in costs) for column in costs[0]}
+
+
+def _restoring_note(loaded: _LoadedCandidate) -> str:
+    names = ", ".join(slot.name for slot in loaded.overwrites)
+    return names and (
+        f"The load includes restoring {names} before each launch, which makes its figures less certain. "
+        "Name in `outputs` any array that is only written."
+    )
 
 
 def _heft(resources: Outcome) -> tuple[int, int]:
