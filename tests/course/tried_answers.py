@@ -108,6 +108,11 @@ ANSWERS = {
         "outs": "with the shape (64,)",
         "None": "not None",
     },
+    "12-profiling": {
+        "4": CORRECT,
+        "8": "busiest bank",
+        "None": "one number, not None",
+    },
     "11-pytorch-model": {
         "str(right)": CORRECT,
         "1.5": "Only the 6 ms shrink",

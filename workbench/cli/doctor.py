@@ -16,6 +16,7 @@ from workbench.engines.cuda.nvcc import HOW_TO_INSTALL, find_nvcc
 from workbench.engines.cuda.nvrtc import nvrtc_version
 from workbench.engines.registry import BACKENDS, find_device
 from workbench.graph.graph import Graph
+from workbench.profiling.ncu import find_ncu
 from workbench.tuning.sweep import sweep
 
 _OPTIONAL = {
@@ -43,6 +44,10 @@ def examine() -> bool:
     _report(
         "SASS", bool(find_disassembler()), find_disassembler() or "to show it, install nvidia-cuda-nvdisasm"
     )
+    try:
+        _report("ncu", True, f"{find_ncu()}, for wb.profile")
+    except Error as error:
+        _report("ncu", False, f"wb.profile needs it. {error}")
     _report("cuBLAS", *_pytorch_for_the_gpu())
     for module, (topic, advice) in _OPTIONAL.items():
         is_present = importlib.util.find_spec(module) is not None

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -16,6 +17,8 @@ from workbench.course.ranking import Leaderboard, leaderboard
 from workbench.engines.registry import find_device, why_no_gpu
 from workbench.history.history import History
 from workbench.models.tuned_model import has_pytorch
+from workbench.profiling.ncu import NoCounters, find_ncu
+from workbench.profiling.profiler import profile
 from workbench.tuning.sweep import sweep
 
 __all__ = [
@@ -24,6 +27,7 @@ __all__ = [
     "WrongAnswer",
     "begin",
     "begin_on_gpu",
+    "begin_with_profiler",
     "begin_with_pytorch",
     "begin_with_triton",
     "check",
@@ -35,6 +39,7 @@ __all__ = [
     "check_tiles",
     "hand_in",
     "leaderboard",
+    "recording",
     "scaled",
 ]
 
@@ -74,6 +79,20 @@ def begin_with_triton() -> Callable[..., pd.DataFrame]:
     return _play_back("triton-lesson")
 
 
+def begin_with_profiler() -> tuple[Callable[..., pd.DataFrame], Callable[..., Any]]:
+    """As `begin_on_gpu`, and also returns `wb.profile` for those trials. It needs Nsight Compute as well."""
+    if not why_no_gpu():
+        try:
+            find_ncu()
+        except NoCounters as missing:
+            print(missing)
+        else:
+            begin()
+            return _measured, partial(profile, history=HISTORY)
+    recorded = partial(profile, history=recording("profiling-lesson"), measure=False)
+    return _play_back("profiling-lesson"), recorded
+
+
 def begin_with_pytorch() -> None:
     """As `begin` on the CPU. It stops the notebook if PyTorch is missing."""
     if not has_pytorch():
@@ -81,17 +100,22 @@ def begin_with_pytorch() -> None:
     begin("cpu")
 
 
+def recording(name: str) -> History:
+    """One of the histories that were recorded on a GPU, and ship in `data/`."""
+    return History(shipped("data") / name)
+
+
 def _measured(label: str, subject: Any, **options: Any) -> pd.DataFrame:
     return sweep(subject, history=HISTORY, label=label, reuse=False, progress=False, **options).frame
 
 
 def _play_back(folder: str) -> Callable[..., pd.DataFrame]:
-    recording = History(shipped("data") / folder)
-    (name,) = recording.query(columns=["device"])["device"].unique()
+    history = recording(folder)
+    (name,) = history.query(columns=["device"])["device"].unique()
     print(f"This lesson's GPU times were recorded on an {name}. Editing a kernel will not change them.")
 
     def recorded(label: str, subject: Any, **options: Any) -> pd.DataFrame:
-        trials = recording.query(label=label)
+        trials = history.query(label=label)
         if trials.empty:
             raise Error(f"Nothing was recorded as {label!r}. Measuring it takes a GPU.")
         return trials

@@ -9,7 +9,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
@@ -49,6 +49,7 @@ class Backend(ABC):
     timing: Timing
     scale: Scale
     meter_modules: tuple[str, ...] = ()  # what `open_meter` imports, if that may be done before a fork
+    has_nsight_counters = False  # whether Nsight Compute can profile its kernels
 
     @abstractmethod
     def find_device(self, index: int) -> Device:
@@ -375,6 +376,10 @@ class Meter(Clock):
 
     def rest(self, busy_us: float) -> None:
         """Idles after a sample of this length, if the device throttles under sustained load."""
+
+    def counting(self) -> AbstractContextManager[None]:
+        """Inside it, a profiler that watches this process counts the launches."""
+        return nullcontext()
 
     def is_at_full_speed(self) -> bool:
         """Whether the device reports its highest clocks, so that warming it up could not raise them."""

@@ -16,9 +16,12 @@ from workbench.lowering.registry import descriptor_of
 from workbench.ops.attention.op import Attention
 from workbench.plans.attention_nest import AttentionNest, names_a_tile, read_tile
 from workbench.plans.nests import WORKERS, Capacity, nest_type
+from workbench.solvers.base import Solver
 from workbench.solvers.gemm.tensor_cores import operand_dtypes
 from workbench.solvers.tiled import tiling_of
+from workbench.space.knobs import Config
 from workbench.space.tiles import LoweringConfig
+from workbench.space.tiling import Tiling
 from workbench.tensors.dtypes import itemsize
 from workbench.workloads.search_spaces import Catalog, Request
 
@@ -89,6 +92,30 @@ def explain(tiles: Any, graph: Graph, *, engine: str | None = None, device: int 
     if tiling.inner is None and (complete := search_space.solver.to_tiles(problem, knobs)):
         tiling = replace(tiling, inner=tiling_of(problem, complete).inner)
         notes.append("They leave level 2 open, so the solver chose it.")
+    return _explain_gemm(problem, config, tiling, search_space.solver.settings(knobs), target, notes)
+
+
+def explain_config(problem: Problem, solver: Solver, config: Config, device: Device) -> Explanation | None:
+    """None if the solver's config has no tiles."""
+    try:
+        settings = {id.removeprefix(f"{solver.id}."): value for id, value in config.items()}
+        if isinstance(problem.op, Attention):
+            has_tile = {"block_m", "block_n"} <= settings.keys()
+            return _explain_attention(problem, *read_tile(settings), device) if has_tile else None
+        tiles = solver.to_tiles(problem, config)
+    except (KeyError, TypeError, ArithmeticError):  # a stored config may come from anywhere
+        raise Error(f"{solver.id} does not know the config {config}.") from None
+    return tiles and _explain_gemm(problem, tiles, tiling_of(problem, tiles), settings, device, [])
+
+
+def _explain_gemm(
+    problem: Problem,
+    config: LoweringConfig,
+    tiling: Tiling,
+    settings: Config,
+    target: Device,
+    notes: list[str],
+) -> Explanation:
     # The kernels' own view, in which batches that share B are more rows of one matrix.
     gemm = descriptor_of(problem)
     m, n = gemm.oriented((gemm.m, gemm.b_columns))
@@ -105,7 +132,7 @@ def explain(tiles: Any, graph: Graph, *, engine: str | None = None, device: int 
         n,
         gemm.k,
         tiling,
-        stages=search_space.solver.settings(knobs).get("stages", 2),
+        stages=settings.get("stages", 2),
         # Only tensor cores take narrow operands. Other kernels widen them as they load them.
         operand_bytes=itemsize(on_cores[0] if on_cores and tiling.family in WORKERS else gemm.accumulator),
     )

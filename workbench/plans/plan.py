@@ -35,6 +35,8 @@ _AT_ONCE = contextlib.nullcontext()  # calls that bring their own workspaces nee
 class Plan:
     """`problems`, `solvers`, `configs`, `origins` and `tiles` list each problem, in running order."""
 
+    history: Any = None  # the `history=` that it was planned with, where its profiles are stored
+
     def __init__(
         self, program: Program, chosen: Sequence[Decision], engine: Engine, busy_wait_us: int
     ) -> None:
@@ -70,6 +72,15 @@ class Plan:
         ):
             lines += [f"  {self._label(index)}", f"    {solver} ({origin}): {format_config(config, solver)}"]
         return "\n".join(lines + self.notes)
+
+    @property
+    def program(self) -> Program:
+        return self._program
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """One for each problem, in running order."""
+        return self._decisions
 
     @property
     def busy_wait_us(self) -> int:

@@ -70,7 +70,9 @@ def plan(
         runs = {each.trial["run_id"] for each in measured if each.trial}
         _retire_older_times(store, unsolved, runs, options.objective.name)
     chosen = [_by(options.objective.name, decision or measured.pop(0), store) for decision in known]
-    return assemble(request.program, chosen, target, values)
+    made = assemble(request.program, chosen, target, values)
+    made.history = store or False
+    return made
 
 
 def assemble(program: Program, chosen: list[Decision], device: Device, values: Values) -> Plan:

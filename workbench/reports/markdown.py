@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from workbench.history.comparison import Comparison
 from workbench.history.text import MOST_MARKDOWN_ROWS, markdown_table, markdown_text
+from workbench.profiling.profile import Section
 from workbench.reports import appendices
 from workbench.reports.answers import Answer, baseline_heading, column_headings, headlines
 from workbench.reports.models import PARTS_METHOD, ModelAccount
 
 _FACTS = ("Compiler", "Driver", "Timing", "Checked", "Throttled", "Times are")
-_MOST_MODELS = 3
+_MOST_MODELS, _MOST_PROFILES = 3, 5
 
 
 def render_markdown(
@@ -19,6 +20,7 @@ def render_markdown(
     title: str,
     byline: str,
     comparison: Comparison | None,
+    profiles: Sequence[Section] = (),
 ) -> str:
     blocks = [f"### {markdown_text(title)}"]
     for model in models[:_MOST_MODELS]:
@@ -27,7 +29,17 @@ def render_markdown(
         blocks.append(f"These are the {_MOST_MODELS} newest of {len(models):,} tunings of models.")
     blocks += ["#### Each problem"] * bool(models and answers)
     blocks += map(markdown_text, [*(headlines(answers) if answers else []), *filter(None, [byline])])
-    return "\n\n".join(blocks + (_problem_blocks(answers, comparison) if answers else [])) + "\n"
+    blocks += _problem_blocks(answers, comparison) if answers else []
+    return "\n\n".join(blocks + _profile_blocks(profiles)) + "\n"
+
+
+def _profile_blocks(profiles: Sequence[Section]) -> list[str]:
+    blocks = ["#### Profiles"] * bool(profiles)
+    for each in profiles[:_MOST_PROFILES]:
+        blocks.append(markdown_text(f"{each.title}: {each.setting}"))
+        blocks.append("\n".join(f"- {markdown_text(sentence)}" for sentence in each.sentences))
+    left = len(profiles) - _MOST_PROFILES
+    return blocks + [f"An HTML report shows {left:,} more."] * (left > 0)
 
 
 def _model_blocks(model: ModelAccount, most_parts: int) -> list[str]:

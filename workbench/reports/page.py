@@ -23,9 +23,11 @@ from workbench.history.exchange.embedded import embed
 from workbench.history.store.schema import to_table
 from workbench.objectives.stored import TIME, is_a_time, title_of
 from workbench.plots.comparison import ratios
+from workbench.profiling.profile import Section
 from workbench.reports import appendices
 from workbench.reports.answers import Answer, baseline_heading, column_headings, headlines
 from workbench.reports.models import PARTS_METHOD, ModelAccount
+from workbench.reports.profiles import METHOD
 
 _STATIC = Path(__file__).parent / "static"
 # Beyond these a page is slow to make and to read. Every trial is still embedded.
@@ -65,6 +67,7 @@ def render_page(
     filename: str,
     comparison: Comparison | None,
     scatters: Sequence[go.Figure],
+    profiles: Sequence[Section] = (),
 ) -> str:
     figures = _Figures()
     model_details = [
@@ -118,6 +121,9 @@ def render_page(
         scatters=asked_for,
         overview=overview,
         details=details,
+        profiles=profiles[:_MOST_DETAILED],
+        profile_count=len(profiles),
+        profile_method=METHOD,
         most_open=_MOST_OPEN,
         failures=failures[:_MOST_FAILURES],
         failures_left=max(len(failures) - _MOST_FAILURES, 0),

@@ -21,6 +21,7 @@ from workbench.history.exchange.bundle import Bundle
 from workbench.history.store.edits import Edits, renamed
 from workbench.history.store.objects import OBJECT_COLUMNS
 from workbench.models.record import ModelRecord, parse_records
+from workbench.profiling.record import ProfileRecord, parse_profiles
 
 # These words are kept even if a user or host has the same name, because they identify nobody.
 _IMPERSONAL = {
@@ -117,7 +118,15 @@ class Scrubber:
             records[name if safe == record else renamed(name, safe)] = safe
         objects = {hashes[hash]: text for hash, text in scrubbed.items()}
         models = {name: self._model(record) for name, record in parse_records(bundle.models).items()}
-        return Bundle(table, objects.get, Edits(records), models)
+        profiles = {name: self._profile(record) for name, record in parse_profiles(bundle.profiles).items()}
+        return Bundle(table, objects.get, Edits(records), models, profiles)
+
+    def _profile(self, record: ProfileRecord) -> str:
+        launches = [
+            replace(each, name=self.text(each.name), places={k: self.text(v) for k, v in each.places.items()})
+            for each in record.launches
+        ]
+        return _map_json(replace(record, launches=launches).to_json(), self.paths)
 
     def _model(self, record: ModelRecord) -> str:
         parts = [

@@ -15,6 +15,7 @@ from workbench.reports.answers import answers_of
 from workbench.reports.markdown import render_markdown
 from workbench.reports.models import accounts_of
 from workbench.reports.privacy import Scrubber, author
+from workbench.reports.profiles import profile_sections
 from workbench.reports.sources import path_of, runs_meant, with_logs
 
 _MARKDOWN_SUFFIXES = (".md", ".markdown")
@@ -81,9 +82,10 @@ def render(
     bundles = [read(source) for source in given]
     bundle = Bundle.joined(bundles or [Bundle.of_rows([])])
     models = list(accounts_of(bundle).values())
-    if not len(bundle.table) and not models:
+    if not len(bundle.table) and not models and not bundle.profiles:
         raise Error("There are no trials to report.")
     answers = answers_of(bundle, set().union(*map(runs_meant, given, bundles)))
+    profiles = profile_sections(bundle, answers)
     parts = {part.problem for model in models for part in model.record.parts}
     names = {answer.lead["problem_name"] for answer in answers if answer.lead["problem"] not in parts}
     names |= {model.record.name for model in models}
@@ -93,7 +95,7 @@ def render(
     if filename.lower().endswith(_MARKDOWN_SUFFIXES):
         if specs:
             raise Error("A Markdown summary has no plots, so it takes no scatter. Write an .html report.")
-        return render_markdown(answers, models, title, byline, comparison)
+        return render_markdown(answers, models, title, byline, comparison, profiles)
 
     from workbench.reports.page import render_page, scatter_plots  # a summary needs no plotly
 
@@ -109,5 +111,6 @@ def render(
         filename=filename,
         comparison=comparison,
         scatters=scatters,
+        profiles=profiles,
     )
     return page.replace("\0", "\ufffd")  # a NUL in a name would make the file unreadable as text

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import html
 import math
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -18,6 +21,7 @@ from workbench.history.analysis.host_time import host_time_note
 from workbench.history.analysis.roofs import rate_text
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.store.code import TrialCode, trial_id_of
+from workbench.history.store.profile_files import profiles_about, read_profiles
 from workbench.history.store.schema import Row, to_table
 from workbench.history.store.writer import RunWriter
 from workbench.objectives.stored import (
@@ -50,6 +54,10 @@ _BEST_COLUMNS = {
     "default_value": pa.float64(),
     "baseline_value": pa.float64(),
 }
+
+# The kernels and functions that each result is of. They are kept outside it, so that it can be pickled.
+_SWEPT: weakref.WeakKeyDictionary[SweepResult, Sequence[Any]] = weakref.WeakKeyDictionary()
+_FOLDERS: dict[Path, None] = {}  # the histories that this process has swept into
 
 
 class SweepResult:
@@ -96,14 +104,19 @@ class SweepResult:
         if trial is None:
             found = [winner for _, winner in self._groups if winner]
         else:
-            found = [row for row in self._rows if row["trial_id"] == trial_id_of(trial)]
+            found = self.rows_of(trial_id_of(trial))
         if not found:
             raise Error("This sweep has no winner." if trial is None else "This sweep has no such trial.")
         return TrialCode.of(found[0], self._objects.__getitem__)
 
+    def rows_of(self, trial_id: str) -> list[Row]:
+        return [row for row in self._rows if row["trial_id"] == trial_id]
+
     def bundle(self) -> Bundle:
-        """The trials with their sources and graphs, for a merge, a comparison or a report."""
-        return Bundle.of_rows(self._rows, self._objects, self._edits)
+        """The trials with their sources, graphs and profiles, for a merge, a comparison or a report."""
+        bundle = Bundle.of_rows(self._rows, self._objects, self._edits)
+        stored = read_profiles(self.folder) if self.folder else {}
+        return replace(bundle, profiles=profiles_about(stored, bundle.table))
 
     def summary(self) -> str:
         blocks = [_summarise(group, winner) for group, winner in self._groups] or ["No trial finished."]
@@ -114,6 +127,21 @@ class SweepResult:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(self.summary())}</pre>"
+
+
+def keep_subjects(result: SweepResult, subjects: Sequence[Any]) -> SweepResult:
+    """While the result lives, so do they, and a row of it is enough to profile a trial."""
+    _SWEPT[result] = subjects
+    _FOLDERS.update({result.folder: None} if result.folder else {})
+    return result
+
+
+def swept_folders() -> list[Path]:
+    return list(_FOLDERS)[::-1]
+
+
+def live_result_of(trial_id: str) -> SweepResult | None:
+    return next((result for result in list(_SWEPT)[::-1] if result.rows_of(trial_id)), None)
 
 
 def _winner(rows: list[Row]) -> Row | None:

@@ -21,7 +21,7 @@ from workbench.space.patience import listing_within
 from workbench.space.tiles import parse_one_or_many
 from workbench.tuning import resuming
 from workbench.tuning.measure.energy import check_meter
-from workbench.tuning.result import SweepResult
+from workbench.tuning.result import SweepResult, keep_subjects
 from workbench.tuning.search.candidates import Candidates
 from workbench.tuning.search.claims import claimed
 from workbench.tuning.search.live import LiveStudy
@@ -263,4 +263,5 @@ class Sweeper:
 
     def _result(self, interrupted: bool) -> SweepResult:
         rows = self._resumed.with_rest(self.rows, self._writer) if self._resumed else self.rows
-        return SweepResult(rows, self._writer.objects, self._run.notes, interrupted, self._writer)
+        result = SweepResult(rows, self._writer.objects, self._run.notes, interrupted, self._writer)
+        return keep_subjects(result, [getattr(each.workload, "subject", None) for each in self._measured])

@@ -19,6 +19,7 @@ class CudaBackend(Backend):
     language = Language("CUDA", "__global__", ".cu", ".cubin", has_grid=True)
     compiler = CudaCompiler()
     meter_modules = ("workbench.engines.cuda.meter", "platformdirs", "pynvml")
+    has_nsight_counters = True
     timing = Timing(
         "events", drift=0.03, drift_us=0.2, load_period_s=1.0, launch_bound_us=10, honours_fpmath=True
     )

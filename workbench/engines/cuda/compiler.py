@@ -74,13 +74,13 @@ def sass_of(source: KernelSource, arch: str) -> str:
     return disassemble(compile_cuda(source, arch)[0])
 
 
-def disassemble(cubin: bytes) -> str:
+def disassemble(cubin: bytes, *options: str) -> str:
     disassembler = find_disassembler()
     if disassembler is None:
         raise Error("SASS needs nvdisasm. Put it on PATH, or run: pip install nvidia-cuda-nvdisasm")
     with written({}) as folder:
         (folder / "kernel.cubin").write_bytes(cubin)
-        result = run([disassembler, "--print-code", "kernel.cubin"], folder)
+        result = run([disassembler, "--print-code", *options, "kernel.cubin"], folder)
     if result.returncode:
         raise Error(f"{disassembler} failed: {result.stderr.strip()}")
     return result.stdout

@@ -135,6 +135,15 @@ class CudaMeter(Meter):
         # Long kernels back to back drive a GPU into its power cap, and their times then depend on the order.
         time.sleep(busy_us / 1e6)
 
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        checked(bindings.cuCtxSynchronize())
+        checked(bindings.cuProfilerStart())
+        try:
+            yield
+        finally:
+            bindings.cuProfilerStop()
+
     def is_at_full_speed(self) -> bool:
         return self._clocks.are_highest()
 

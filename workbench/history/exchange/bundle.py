@@ -1,4 +1,4 @@
-"""Trials on their way into a history, a comparison or a report, with the objects, edits and models."""
+"""Trials on their way into a history, a comparison or a report, with all that is stored beside them."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,6 +14,7 @@ from workbench.history.store.edits import Edits, edits_of
 from workbench.history.store.grouping import studies_of
 from workbench.history.store.model_files import add_models, each_model_once, models_about, read_models
 from workbench.history.store.objects import OBJECT_COLUMNS, add_objects, read_objects
+from workbench.history.store.profile_files import add_profiles, profiles_about, read_profiles
 from workbench.history.store.run_records import in_order_of_use, with_reuses
 from workbench.history.store.schema import SCHEMA, Row, to_table
 from workbench.history.store.selection import reusing_runs, select
@@ -27,6 +28,7 @@ class Bundle:
     find_object: Callable[[str], str | None] = lambda _: None
     edits: Edits = field(default_factory=Edits)
     models: Mapping[str, str] = field(default_factory=dict)  # the texts of models' records, by name
+    profiles: Mapping[str, str] = field(default_factory=dict)  # likewise
 
     @staticmethod
     def of_folder(folder: Path, where: Mapping[str, Any] = {}) -> "Bundle":
@@ -34,7 +36,8 @@ class Bundle:
         edits = edits.about(table, reusing_runs(folder, where)) if where else edits
         models = read_models(folder)
         models = models_about(models, table) if where and models else models
-        return Bundle(table, _finder(folder, table), edits, models)
+        profiles = profiles_about(read_profiles(folder), table) if where else read_profiles(folder)
+        return Bundle(table, _finder(folder, table), edits, models, profiles)
 
     @staticmethod
     def of_rows(
@@ -56,7 +59,8 @@ class Bundle:
         edits = Edits({name: record for b in bundles for name, record in b.edits.records.items()})
         table = parts.each_once(pa.concat_tables(bundle.table for bundle in bundles))
         models = each_model_once({name: text for b in bundles for name, text in b.models.items()})
-        return Bundle(edits.relabel(table), find_object, edits, models)
+        profiles = {name: text for b in bundles for name, text in b.profiles.items()}
+        return Bundle(edits.relabel(table), find_object, edits, models, profiles)
 
     def objects(self) -> dict[str, str]:
         return {hash: text for hash in _hashes(self.table) if (text := self.find_object(hash)) is not None}
@@ -79,6 +83,7 @@ class Bundle:
             add_objects(folder, self.objects())
             self.edits.add_to(folder)
             add_models(folder, self.models)
+            add_profiles(folder, self.profiles)
             for start in range(0, len(new), parts.ROWS_PER_PART):
                 parts.write_part(folder, new.slice(start, parts.ROWS_PER_PART))
         return len(new)

@@ -15,6 +15,7 @@ from workbench.history.exchange.bundle import Bundle
 from workbench.history.store import parts
 from workbench.history.store.edits import Edits, checked
 from workbench.history.store.model_files import checked_models
+from workbench.history.store.profile_files import checked_profiles
 from workbench.history.store.schema import conform
 
 _ROWS, _FILES = "workbench-rows", "workbench-files"
@@ -27,8 +28,9 @@ def is_report(path: Path) -> bool:
 
 def embed(bundle: Bundle) -> str:
     """Stores the rows as one parquet part. The objects are compressed together, since they are much alike."""
-    models = {"models": dict(bundle.models)} if bundle.models else {}
-    files = json.dumps({"objects": list(bundle.objects().values()), "edits": bundle.edits.records} | models)
+    records = {"models": bundle.models, "profiles": bundle.profiles}
+    kept = {name: dict(texts) for name, texts in records.items() if texts}
+    files = json.dumps({"objects": list(bundle.objects().values()), "edits": bundle.edits.records} | kept)
     blocks = {_ROWS: parts.encode(bundle.table), _FILES: lzma.compress(files.encode(), preset=2)}
     return "\n".join(
         f'<script type="application/octet-stream" id="{id}">\n{base64.encodebytes(content).decode()}</script>'
@@ -57,6 +59,7 @@ def read_report(path: Path) -> Bundle:
             name: checked(record) for name, record in files["edits"].items() if _EDIT_NAME.fullmatch(name)
         }
         models = checked_models(files.get("models", {}), path)
+        profiles = checked_profiles(files.get("profiles", {}), path)
     except (
         parts.DamagedPart,
         pa.ArrowException,
@@ -68,7 +71,7 @@ def read_report(path: Path) -> Bundle:
         RecursionError,
     ):
         raise Error(f"The trials in {path} are damaged: it has been cut short or edited.") from None
-    return Bundle(table, objects.get, Edits(edits), models)
+    return Bundle(table, objects.get, Edits(edits), models, profiles)
 
 
 def _check_size(size: int, path: Path) -> None:

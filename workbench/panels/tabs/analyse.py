@@ -11,6 +11,7 @@ from workbench.core.errors import Error
 from workbench.panels.jobs.sweep_job import ROOFS_LABEL, Job
 from workbench.panels.state.reproduce import Code, call, literal, script
 from workbench.panels.state.shown import Standing
+from workbench.panels.tabs.profiles import WinnerProfile
 from workbench.panels.tabs.results import ResultsTab
 from workbench.panels.widgets.figure import FigureView
 from workbench.panels.widgets.markup import aside, box, card, field, set_options, set_visible, tag
@@ -54,7 +55,9 @@ class AnalyseTab(ResultsTab):
             card("Parallel coordinates", how_to_brush, self._parallel),
             box("wb-pair", card("Roofline", self._roofline), card("Time against workspace", self._workspace)),
         )
-        self.content.children = [card("What limits the winner", self._account, self._measure), self._figures]
+        self._counters = WinnerProfile(self)
+        limits = card("What limits the winner", self._account, self._measure)
+        self.content.children = [limits, self._counters, self._figures]
         self.children = [self.message, self.results]
         for menu in (self._solver, self._x, self._y):
             self.watch(partial(self._choose, menu), menu)
@@ -63,6 +66,7 @@ class AnalyseTab(ResultsTab):
         trials, best = standing.trials, standing.best
         set_visible(self._figures, best)
         set_visible(self._measure, False)
+        self._counters.show(standing, self.state.shown)
         if best is None:
             hint = " The Sweep tab has the failures' messages." * bool((trials["status"] != "ok").any())
             self._account.value = aside(f"No config has passed yet.{hint}")
@@ -118,7 +122,9 @@ class AnalyseTab(ResultsTab):
             self._workspace: call("wb.plots.workspace", trials),
         }
         figures = "".join(f"    {code},\n" for view, code in calls.items() if not view.note)
-        return script(shown.python, setup, f"figures = [\n{figures}]  # each has .show()")
+        return script(
+            shown.python, setup, self._counters.python(), f"figures = [\n{figures}]  # each has .show()"
+        )
 
     def _choose(self, menu: ipywidgets.Dropdown) -> None:
         self._chosen[menu] = menu.value

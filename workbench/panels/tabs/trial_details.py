@@ -10,9 +10,10 @@ from workbench.engines.registry import stored_listings
 from workbench.history.history import History
 from workbench.history.store.code import HAS_NO_SOURCE
 from workbench.history.store.schema import Row
-from workbench.panels.state.shown import Shown
+from workbench.panels.state.shown import Shown, nothing_shown
 from workbench.panels.tabs import summary
 from workbench.panels.tabs.base import Tab
+from workbench.panels.tabs.profiles import ProfileView, has_counters
 from workbench.panels.widgets.controls import TabBar, TextEditor
 from workbench.panels.widgets.figure import FigureView
 from workbench.panels.widgets.markup import aside, box, set_visible, tag
@@ -20,7 +21,7 @@ from workbench.space.knobs import config_of
 from workbench.workloads.function.function import Function
 from workbench.workloads.user.tunable import Tunable
 
-_MEASURED, _SOURCE, _EXPORT = "Measured", "Source", "Export"
+_MEASURED, _PROFILE, _SOURCE, _EXPORT = "Measured", "Counters", "Source", "Export"
 _LISTINGS = ("PTX", "SASS")
 
 
@@ -36,7 +37,9 @@ class TrialDetails(ipywidgets.Box):
         self._samples, self._resources = FigureView(height=190), ipywidgets.HTML()
         self._measured = box("wb-pair", self._samples, self._resources)
         self._code = TextEditor(label="The trial's code", is_read_only=True, lines=16)
-        children = [box("wb-spread", self._title, self._views), self._message, self._measured, self._code]
+        self._profile, self._shown = ProfileView(tab), nothing_shown()
+        views = [self._measured, self._profile, self._code]
+        children = [box("wb-spread", self._title, self._views), self._message, *views]
         super().__init__(children, _dom_classes=["wb-stack", "wb-card", "wb-trial"])
         tab.watch(self._draw, self._views)
 
@@ -53,6 +56,9 @@ class TrialDetails(ipywidgets.Box):
         self._title.value = tag(
             "div", "wb-details", tag("div", "wb-heading", title), summary.config_line(trial), *message
         )
+        self._shown = shown
+        if trial == self._trial and self._views.value == _PROFILE:
+            self._profile.show([trial], shown)
         if trial != self._trial:
             self._trial, self._history = trial, shown.history
             swept = getattr(shown.origin, "subject", None)
@@ -61,6 +67,7 @@ class TrialDetails(ipywidgets.Box):
             can_export = self._kernel and trial["status"] == "ok" and not trial["is_baseline"]
             self._views.options = [
                 _MEASURED,
+                *[_PROFILE] * has_counters(trial),
                 _SOURCE,
                 *(kind for kind in _LISTINGS if kind in listings),
                 *[_EXPORT] * bool(can_export),
@@ -73,10 +80,13 @@ class TrialDetails(ipywidgets.Box):
         trial, history, view = self._trial, self._history, self._views.value
         self._tab.cancel(self._message)
         set_visible(self._measured, view == _MEASURED and trial["status"] == "ok")
-        set_visible(self._code, view != _MEASURED)
+        set_visible(self._profile, view == _PROFILE)
+        set_visible(self._code, view not in (_MEASURED, _PROFILE))
         if view == _MEASURED:
             self._resources.value = summary.resources(trial)
             self._samples.show(lambda: plots.samples(trial), subject=trial["trial_id"])
+        elif view == _PROFILE:
+            self._profile.show([trial], self._shown)
         else:
             self._code.value = "Compiling…" if view in _LISTINGS else "Reading…"
             read = partial(_code_of, trial, history, view)

@@ -154,6 +154,18 @@ class Trials:
             for e in candidates
         ]
 
+    def observe(self, candidate: Candidate, binaries: Sequence[Binary]) -> None:
+        """Checks it, and launches it once more for a profiler to count. It times nothing."""
+        if candidate.compiles_when_called:
+            self.call_first(candidate)
+        elif candidate.has_alternatives:
+            self.select(candidate)
+        loaded = self._load(candidate, binaries)
+        self._check(loaded, self._assignment.workload.needs_reference_config)
+        self._restore(loaded)
+        with self._meter.counting():
+            loaded.clock.run(loaded.engine, loaded.invocation.launch)
+
     def is_sound(self) -> bool:
         """Whether a candidate that stopped halfway left the bench fit for the next. A fault raises."""
         self._meter.call_clock().run(self._meter.engine, lambda: None)

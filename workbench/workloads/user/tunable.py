@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -28,6 +29,14 @@ from workbench.workloads.user.solver import UserSolver, plain_numbers
 from workbench.workloads.user.terms import Tolerance
 
 IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]*"
+
+
+_LIVE: "weakref.WeakValueDictionary[int, Tunable]" = weakref.WeakValueDictionary()
+
+
+def live_tunables() -> list["Tunable"]:
+    """Those that this process still holds, newest first. A row's arguments can be found only in them."""
+    return list(_LIVE.values())[::-1]
 
 
 class Tunable(ABC):
@@ -63,6 +72,7 @@ class Tunable(ABC):
         self.where = tuple(Rule(rule) for rule in listed(where))
         self.flops, self.bytes = flops, bytes
         self.baseline = baseline
+        _LIVE[id(self)] = self
         for what, function in (("verify", verify), ("baseline", baseline)):
             if function is not None and not callable(function):
                 raise Error(f"{what} must be a function of the arguments, not {type(function).__name__}.")
