@@ -130,6 +130,7 @@ def _of(operation, shape, names="x"):
 FAST = {
     "matmul_4096": lambda: (_matmul(4096, 4096, 4096), "cuda_wgmma"),
     "matmul_1024": lambda: (_matmul(1024, 1024, 1024), "cuda_wgmma"),
+    "matmul_512": lambda: (_matmul(512, 512, 512), "cuda_wgmma"),
     "matmul_128_rows": lambda: (_matmul(128, 4096, 4096), "cuda_wgmma"),
     "matmul_1_row": lambda: (_matmul(1, 4096, 4096), "cuda_skinny"),
     "matmul_mma": lambda: (_matmul(2048, 2048, 2048), "cuda_mma"),

@@ -33,6 +33,7 @@ UNITS = {
 _SHARED_UNITS = ("dram_pct", "l2_pct")  # the others belong to a multiprocessor
 _LANE_UNITS = ("issue_pct", "fma_pct", "alu_pct", "fp64_pct", "special_pct", "l1_pct")
 _REACHABLE = 0.9  # of a unit's peak
+SHORT_NS = 5000  # a launch, and one block's trips to memory and back, take nearly this
 _IDLE = 1e-6
 _ENOUGH_OCCUPANCY = 0.5  # more warps than this seldom gain much
 _SECTOR_BYTES = 32
@@ -114,7 +115,7 @@ def possible_warps(c: Counters) -> float:
 def _too_few_blocks(c: Counters) -> float:
     """What a grid would gain that kept every multiprocessor supplied with warps, to the end."""
     running, measured = _running(c), min(c.ratio("active_cycles_mean", "active_cycles_most"), 1)
-    if not (running and measured):
+    if not (running and measured) or c["duration_ns"] <= SHORT_NS:
         return 0
     # Uneven blocks, or another program on the GPU, also leave multiprocessors idle.
     time = spread = max(measured, _wave_efficiency(c))
@@ -127,7 +128,7 @@ def _too_few_blocks(c: Counters) -> float:
         if _IDLE < busy < _REACHABLE:
             time *= busy / (1 - (1 - busy) ** (enough / warps))  # as if each set of warps idled independently
     shared = max(c[unit] for unit in _SHARED_UNITS) / (100 * _REACHABLE)
-    return max(min(running * (1 - time), running - shared), 0)
+    return max(min(running * (1 - time), running - shared, 1 - SHORT_NS / c["duration_ns"]), 0)
 
 
 def _wave_efficiency(c: Counters) -> float:

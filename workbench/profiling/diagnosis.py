@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from workbench.core.units import format_bytes, format_time
 from workbench.history.text import counted
-from workbench.profiling.causes import UNITS, grid_warps, hottest_address, losses, possible_warps
+from workbench.profiling.causes import SHORT_NS, UNITS, grid_warps, hottest_address, losses, possible_warps
 from workbench.profiling.figures import active_lanes, busiest_stall, occupancy_limiter
 from workbench.profiling.instructions import (
     ATOMICS,
@@ -25,7 +25,6 @@ ONLY_THE_COMPILER = (
 )
 _NEAR_ITS_PEAK = 60  # percent, of a launch whose start and end are idle
 _UNEXPLAINED = 10  # percent
-_SHORT_US = 5
 _LOW_OCCUPANCY = 0.5
 _MOST_FINDINGS, _MOST_KNOBS = 3, 3
 _LIMITER_TOPICS = {"registers": SPILLS, "shared memory": SHARED_MEMORY, "block size": BLOCK_SIZE}
@@ -81,7 +80,7 @@ def sentences_on(record: ProfileRecord) -> list[str]:
     if len(record.launches) > 1:
         share = c["duration_ns"] / (sum(each.counters["duration_ns"] for each in record.launches) or 1)
         said.append(
-            f"Those figures are of {main.name}, which is {share:.0%} of {len(record.launches)} launches."
+            f"Of its {len(record.launches)} launches, that is {main.name}, with {share:.0%} of the time."
         )
     return [sentence for sentence in said if sentence]
 
@@ -96,6 +95,8 @@ def _limit(c: Counters, record: ProfileRecord, has_findings: bool) -> str:
     if has_findings:
         return f"The busiest unit is {busy}."
     if c[unit] >= _NEAR_ITS_PEAK:
+        # Writes may stay in L2, so a kernel that reuses nothing can move twice DRAM's bytes through it.
+        is_streaming = unit == "l2_pct" and 32 * c["l2_sectors"] < 2.5 * c["dram_bytes"]
         advice = {
             "dram_pct": "Only moving fewer bytes, by fusion or a narrower type, would gain much.",
             "tensor_pct": "Little is left for a knob to gain.",
@@ -103,9 +104,9 @@ def _limit(c: Counters, record: ProfileRecord, has_findings: bool) -> str:
             "l2_pct": f"More reuse within a block would relieve it. {_on_knobs(record, REUSE)}",
             "atomic": f"A smaller grid would update that address less. {_on_knobs(record, TOO_FEW_BLOCKS)}",
             "fp64_pct": "Check that it needs doubles: a literal such as 0.5 is one, and 0.5f is not.",
-        }.get(unit, "Only fewer or cheaper instructions would gain much.")
+        }.get("dram_pct" if is_streaming else unit, "Only fewer or cheaper instructions would gain much.")
         return f"It is limited by {busy}, ahead of {names[second]} at {c[second]:.0f}%. {advice}".strip()
-    if c["duration_ns"] < 1000 * _SHORT_US:
+    if c["duration_ns"] < SHORT_NS:
         return (
             f"At {format_time(c['duration_ns'] / 1000)} it is too short to load any unit: starting and "
             f"ending take most of that. The busiest is {busy}. Fuse it with another, or give it more work."

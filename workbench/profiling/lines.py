@@ -33,7 +33,8 @@ def _lines(source: KernelSource, device: Device) -> tuple[str, dict[tuple[int, s
     listing = disassemble(binary.path.read_bytes(), "--print-line-info-inline")
     code = listing.partition(f"\n.text.{binary.symbol}:")[2].partition(".section")[0]
     own = {PurePath(name).name for name in source.own_files}
-    lines, place, is_placed = {}, "", False
+    lines: dict[tuple[int, str], str] = {}
+    place, is_placed = "", False
     for file, line, offset, mnemonic in _ENTRY.findall(code):
         # Inlined code names its innermost line first, which may be in the toolkit's headers.
         if file and not is_placed and PurePath(file).name in own:
