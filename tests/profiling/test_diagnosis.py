@@ -1,11 +1,18 @@
 """Each slowed kernel's cause is named first, and neither its twin nor a fast kernel of ours is accused."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from profiling.slowed_kernels import CASES, FAST, HELD_OUT, pages, recorded
 
 import workbench as wb
+from workbench.engines.cuda.backend import CUDA, H100
+from workbench.engines.cuda.compiler import find_disassembler
+from workbench.engines.cuda.nvrtc import nvrtc_name
 from workbench.profiling.knobs import knobs_by_topic
+from workbench.profiling.lines import with_places
+from workbench.workloads.search_spaces import Request
 
 EACH_CASE = pytest.mark.parametrize("case", CASES + HELD_OUT, ids=lambda case: case.name)
 
@@ -51,6 +58,38 @@ def test_the_knobs_are_traced_through_a_users_code():
     assert found["bank conflicts"] == ["EXTRA"] and found["spills"] == ["ITEMS", "RESIDENT"]
     assert found["uncoalesced"][0] == "STEP" and found["divergence"] == ["GROUP"]
     assert found["atomics"] == ["EARLY"] and "OTHER" not in str(found)
+
+
+def test_a_knob_is_known_by_the_grid_or_the_flag_that_it_changes():
+    kernel = wb.Kernel(
+        "__global__ void f(float *y) { y[threadIdx.x] = 1; }",
+        "f",
+        args={"y": np.zeros(64, np.float32)},
+        knobs={"A": [1, 2], "B": [32, 64], "C": [32, 64]},
+        grid="A",
+        block="B",
+        flags="--maxrregcount={C}",
+    )
+    request, device = Request.of(kernel), CUDA.compile_target()
+    (space,) = request.applicable(request.program.workloads[0], device)
+    found = knobs_by_topic(space.guesses[0], "f", kernel.source_text(), space)
+    assert found == {"too few blocks": ["A"], "block size": ["B"], "spills": ["C"]}
+
+
+def test_the_line_of_an_instruction_is_found():
+    if not find_disassembler() or nvrtc_name() != "NVRTC 13.0":
+        pytest.skip("The recorded offsets are NVRTC 13.0's, and reading them takes nvdisasm")
+    (case,) = (each for each in CASES if each.name == "transpose")
+    kernel, (launch,) = case.kernel(), recorded(case.names[1]).launches
+    problem, solver = kernel.read()
+    sources = solver.solution(problem, device := replace(H100, compiler=nvrtc_name()), {"SLOW": 1}).kernels
+    moved = replace(launch, culprits={"bank conflicts": (0, "LDS")})
+    assert with_places(moved, sources, device).places == {}
+    file, line = with_places(launch, sources, device).places["bank conflicts"].split(":")
+    assert (
+        file == "bank_conflicts.cu"
+        and "= tile[threadIdx.x]" in kernel.source_text().splitlines()[int(line) - 1]
+    )
 
 
 def test_the_knob_that_gained_most_in_the_history_comes_first():

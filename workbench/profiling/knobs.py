@@ -43,12 +43,13 @@ _BY_NAME = {
 _TYPE = r"(?:float|double|int|unsigned|half|__half|char|short|long|\w+_t|T)\d?"
 # What, in a line of a user's CUDA, decides each topic.
 _IN_CODE = {
-    SPILLS: re.compile(rf"__launch_bounds__\([^)]*|#pragma\s+unroll.*|\b{_TYPE}\s+\w+(?:\[[^]]*\])+"),
+    SPILLS: re.compile(r"__launch_bounds__\([^)]*|#pragma\s+unroll.*"),
     DIVERGENCE: re.compile(r"\b(?:if|switch|while|for)\s*\([^{]*|^.*\?"),
     ATOMICS: re.compile(r"^.*\batomic.*"),
 }
 _ASSIGNMENT = re.compile(r"\b(\w+)\s*[-+*]?=(?!=)(?=([^;]*))")
 _DEFINITION = re.compile(r"#\s*define\s+(\w+)(.*)")
+_ARRAY = re.compile(rf"\b{_TYPE}\s+(\w+)\[")
 _POINTER = re.compile(r"\*\s*(\w+)\s*=([^;]*)")
 _SUBSCRIPT = re.compile(r"\b(\w+)((?:\[[^]]*\])+)")
 _LONGEST_LINE = 400
@@ -92,20 +93,21 @@ def _gains(config: Config, trials: Sequence[Row]) -> dict[str, float]:
 
 
 def _in_launch(space: SearchSpace, config: Config) -> dict[str, list[str]]:
-    """The knobs that change the grid, and the block. Only a user's kernel tells its launch."""
+    """The knobs that change the grid, the block or a limit on registers. Only a user's kernel tells its launch."""
 
     def geometry(settings: Config) -> Mapping[str, Any]:
         return space.solver.solution(space.problem, space.device, settings).geometry
 
     if not (usual := geometry(config)):
         return {}
-    found: dict[str, list[str]] = {TOO_FEW_BLOCKS: [], BLOCK_SIZE: [], _BLOCK_SHAPE: []}
+    found: dict[str, list[str]] = {TOO_FEW_BLOCKS: [], BLOCK_SIZE: [], _BLOCK_SHAPE: [], SPILLS: []}
     for knob in space.solver.space(space.problem, space.device).knobs:
         for value in {knob.choices[0], knob.choices[-1]} - {config[knob.id]}:
             with suppress(Error):
                 other = geometry(config | {knob.id: value})
                 differs = {
                     TOO_FEW_BLOCKS: block_count(other) != block_count(usual),
+                    SPILLS: _register_limits(other) != _register_limits(usual),
                     BLOCK_SIZE: other.get("block") != usual.get("block"),
                     _BLOCK_SHAPE: len(block := usual.get("block", ())) > 1 and other["block"][0] != block[0],
                 }
@@ -114,9 +116,13 @@ def _in_launch(space: SearchSpace, config: Config) -> dict[str, list[str]]:
     return found
 
 
+def _register_limits(geometry: Mapping[str, Any]) -> list[str]:
+    return re.findall(r"maxrregcount\W+(\d+)", " ".join(geometry.get("flags", ())))
+
+
 def _in_code(code: str, knobs: Collection[str]) -> dict[str, list[str]]:
     """It follows assignments and `#if`s back from the lines that each topic is about."""
-    shared: set[str] = set()
+    arrays: dict[str, str] = {}  # each one's topic. Any other is in global memory
     sources: dict[str, set[str]] = defaultdict(set)
     seeds: dict[str, set[str]] = defaultdict(set)
     for line, conditions in _with_conditions(code):
@@ -124,12 +130,14 @@ def _in_code(code: str, knobs: Collection[str]) -> dict[str, list[str]]:
             sources[name] |= words(value) | conditions
         parts = {topic: pattern.findall(line) for topic, pattern in _IN_CODE.items()}
         if "__shared__" in line:
-            shared |= {name for name, _ in _SUBSCRIPT.findall(line)}
+            arrays |= {name: BANK_CONFLICTS for name, _ in _SUBSCRIPT.findall(line)}
             parts = {SHARED_MEMORY: [line], BANK_CONFLICTS: [line]}
         else:
-            shared |= {name for name, value in _POINTER.findall(line) if words(value) & shared}
+            arrays |= dict.fromkeys(_ARRAY.findall(line), SPILLS)
+            for name, value in _POINTER.findall(line):
+                arrays |= {name: arrays[word] for word in words(value) & arrays.keys()}
             for name, indices in _SUBSCRIPT.findall(line):
-                parts.setdefault(BANK_CONFLICTS if name in shared else UNCOALESCED, []).append(name + indices)
+                parts.setdefault(arrays.get(name, UNCOALESCED), []).append(name + indices)
         for topic, texts in parts.items():
             seeds[topic].update(*(words(text) | conditions for text in texts))
     return {topic: [word for word in _traced(own, sources) if word in knobs] for topic, own in seeds.items()}

@@ -16,6 +16,7 @@ from workbench.history.exchange.foreign import read_foreign
 from workbench.history.store import parts
 from workbench.history.store.integrity import has_first_columns
 from workbench.history.store.model_files import is_model_file, list_models, model_name, read_model
+from workbench.history.store.profile_files import list_profiles
 from workbench.history.store.recount import recounted
 from workbench.history.store.schema import SCHEMA, conform
 
@@ -36,7 +37,9 @@ def read_source(source: Any) -> Bundle:
 
 
 def holds_trials(path: Path) -> bool:
-    return os.path.isfile(path) or (os.path.isdir(path) and bool(parts.list_parts(path) or list_models(path)))
+    return os.path.isfile(path) or (
+        os.path.isdir(path) and bool(parts.list_parts(path) or list_models(path) or list_profiles(path))
+    )
 
 
 def read_import(
