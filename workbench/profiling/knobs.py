@@ -44,7 +44,7 @@ _TYPE = r"(?:float|double|int|unsigned|half|__half|char|short|long|\w+_t|T)\d?"
 # What, in a line of a user's CUDA, decides each topic.
 _IN_CODE = {
     SPILLS: re.compile(r"__launch_bounds__\([^)]*|#pragma\s+unroll.*"),
-    DIVERGENCE: re.compile(r"\b(?:if|switch|while|for)\s*\([^{]*|^.*\?"),
+    DIVERGENCE: re.compile(r"\b(?:if|switch|while|for)\s*\((?:[^()]|\([^()]*\))*|^.*\?"),
     ATOMICS: re.compile(r"^.*\batomic.*"),
 }
 _ASSIGNMENT = re.compile(r"\b(\w+)\s*[-+*]?=(?!=)(?=([^;]*))")
@@ -93,12 +93,12 @@ def _gains(config: Config, trials: Sequence[Row]) -> dict[str, float]:
 
 
 def _in_launch(space: SearchSpace, config: Config) -> dict[str, list[str]]:
-    """The knobs that change the grid, the block or a limit on registers. Only a user's kernel tells its launch."""
+    """The knobs that change the grid, the block or a limit on registers."""
 
     def geometry(settings: Config) -> Mapping[str, Any]:
         return space.solver.solution(space.problem, space.device, settings).geometry
 
-    if not (usual := geometry(config)):
+    if not (usual := geometry(config)):  # only a user's kernel tells its launch
         return {}
     found: dict[str, list[str]] = {TOO_FEW_BLOCKS: [], BLOCK_SIZE: [], _BLOCK_SHAPE: [], SPILLS: []}
     for knob in space.solver.space(space.problem, space.device).knobs:
@@ -135,7 +135,8 @@ def _in_code(code: str, knobs: Collection[str]) -> dict[str, list[str]]:
         else:
             arrays |= dict.fromkeys(_ARRAY.findall(line), SPILLS)
             for name, value in _POINTER.findall(line):
-                arrays |= {name: arrays[word] for word in words(value) & arrays.keys()}
+                for pointed_to in words(value) & arrays.keys():
+                    arrays[name] = arrays[pointed_to]
             for name, indices in _SUBSCRIPT.findall(line):
                 parts.setdefault(arrays.get(name, UNCOALESCED), []).append(name + indices)
         for topic, texts in parts.items():
