@@ -57,9 +57,9 @@ def main():
         f"Sustained: {format_time(sustained_us)}, {sustained_us / rested.time_us - 1:+.1%} on the rested time"
     )
     history = sys.argv[1] if sys.argv[1:] else False
-    result = wb.sweep(
-        matmul(SWEPT_SIDE), objective="energy", budget=BUDGET, history=history, label="energy", **FRESH
-    )
+    # Another solver's configs would lie far from the front.
+    options = {"solver": rested.solver, "budget": BUDGET, "history": history, "label": "energy"}
+    result = wb.sweep(matmul(SWEPT_SIDE), objective="energy", **options, **FRESH)
     say(result.summary())
     print(result.frame[["time_us", "energy_j", "energy_error", "power_w", "sampling"]].to_string())
 

@@ -67,11 +67,11 @@ def energy_front(frame: pd.DataFrame, *, problem: str | None = None) -> go.Figur
     notes += style.thinning_note(len(drawn), len(timed)) + [_GLANCED] * bool(
         drawn["sampling"].eq("loser").any()
     )
-    times, energies = drawn["time_us"], drawn["energy_j"]
+    times, lowest = drawn["time_us"], (drawn["energy_j"] / (1 + drawn["energy_error"].fillna(0))).min()
     return style.figure(
         traces,
         showlegend=True,
         **style.footnotes(notes),
         xaxis=style.log_axis(f"Sustained time ({time_unit}, log scale)", times.min(), times.max()),
-        yaxis=style.log_axis(f"Energy a launch ({unit}, log scale)", energies.min(), energies.max()),
+        yaxis=style.log_axis(f"Energy a launch ({unit}, log scale)", lowest, drawn["energy_j"].max()),
     )
