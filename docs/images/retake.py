@@ -65,6 +65,18 @@ def photograph_an_open_file(ui, home):
     ui.panel.screenshot(path=HERE / "panel-kernel.png")
 
 
+def photograph_a_tuned_model(ui, home):
+    """`benchmarks/models.py resnet50 --keep` wrote the file, on an H200."""
+    shutil.copy(HERE / "resnet50.json", home)
+    ui.open("Model")
+    ui.type("Open a report, history or saved file", "resnet50.json\n")
+    expect(ui.panel).to_contain_text("times as fast")
+    ui.page.mouse.move(0, 0)
+    ui.page.wait_for_timeout(3000)
+    whole, row = ui.panel.bounding_box(), ui.find("tbody tr").nth(5).bounding_box()
+    ui.page.screenshot(path=HERE / "panel-model.png", clip=whole | {"height": row["y"] - whole["y"]})
+
+
 def main():
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else None
     with tempfile.TemporaryDirectory() as name, chromium() as browser:
@@ -79,6 +91,7 @@ def main():
                 photograph_an_open_file(ui, home)
                 ui.open("Operations")
                 photograph_a_recorded_sweep(ui)
+                photograph_a_tuned_model(ui, home)
             for tab in TABS if folder else [tab for tab, _ in NAMES]:
                 ui.open(tab)
                 ui.page.wait_for_timeout(3000)  # a change of theme would stall the tab's widgets as they load
