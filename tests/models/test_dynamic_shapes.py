@@ -123,3 +123,14 @@ def test_the_back_end_keeps_to_the_range_of_a_mark(most, words, verdicts, capsys
         torch.compile(model, backend="workbench", options={"explain": True})(x), model(x)
     )
     assert words in capsys.readouterr().out
+
+
+def test_a_marked_model_that_pytorch_wins_is_compiled_for_other_sizes_too(verdicts, launched):
+    verdicts["ours"] = 3
+    model, x = linear()
+    torch._dynamo.mark_dynamic(x, 0)
+    tuned, x = tune(model, x), torch.randn(5, 32)
+    launched.clear()
+    with torch.compiler.set_stance("fail_on_recompile"):
+        torch.testing.assert_close(tuned.model(x), model(x))
+    assert tuned.record.chosen == "inductor" and not launched

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from torch._dynamo import list_backends, register_backend
 from torch._dynamo.exc import RestartAnalysis
 from torch.fx import GraphModule
 
@@ -36,6 +37,10 @@ def compile_graph(
     return compile_with(
         choices, graph, example_inputs, print if options.get("explain") else lambda line: None
     )
+
+
+if "workbench" not in list_backends():  # a checkout that is not installed has no entry point
+    register_backend(compile_graph, name="workbench")
 
 
 def compile_with(

@@ -136,8 +136,10 @@ class ModelTuning:
                 contest.record.reason = f"{why} before its turn."
         self._race_models()
         self._note_unsteady(first_times)
-        if self.record.varying and self.record.chosen == "tuned" and not self._stop.is_set():
-            self._tune_other_sizes(compile_seconds)
+        if self.record.varying and self.record.chosen != "original" and not self._stop.is_set():
+            if self.record.chosen == "tuned":
+                self._tune_other_sizes(compile_seconds)
+            self._compile_other_sizes()
 
     def _tune_other_sizes(self, compile_seconds: float) -> None:
         self._say("capturing other sizes")
@@ -151,8 +153,12 @@ class ModelTuning:
             for why, count in Counter(reasons).items()
         ]
         deadline = self._started + self._seconds - compile_seconds / 2
-        self._sweep(searches, deadline, first_guesses_by=deadline)
+        self._sweep(
+            searches, deadline, first_guesses_by=time.monotonic() + _OTHER_SIZES_SHARE * self._seconds
+        )
         self.record.ranges = records_of(searches)
+
+    def _compile_other_sizes(self) -> None:
         self._say("compiling the model for other sizes")
         self._router.is_general = True
         try:
