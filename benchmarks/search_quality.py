@@ -24,7 +24,7 @@ from workbench.tuning.strategies.model import ModelGuided
 
 BUDGETS = (20, 50, 100, 200)
 QUIET = {"history": False, "progress": False}
-VARIED = {"opening": (6, 20), "boldness": (0.8, 1.6), "doubt": (0.5, 2.0), "roundness": (0.0, 0.35)}
+VARIED = {"opening": (6, 20), "boldness": (0.8, 1.6), "doubt": (1.0, 3.0), "roundness": (0.0, 0.35)}
 CANDIDATES = [Settings(), *(Settings(**{name: v}) for name, values in VARIED.items() for v in values)]
 OTHER_SEEDS = 10_000  # added for every search that is not scored
 
@@ -63,14 +63,16 @@ def curve(path, strategy, seed, budget):
 
 
 def prior_from(path, seed, kind):
-    """The trials that a default sweep leaves in a history, perhaps with their times mixed up."""
-    frame = wb.sweep(recording(path)[0], seed=seed + OTHER_SEEDS, **QUIET).frame.sort_values("time_us")
-    times = [None if np.isnan(time) else time for time in frame.time_us]
-    if kind == "reversed":
-        times.reverse()
-    elif kind == "shuffled":
-        np.random.default_rng(seed).shuffle(times)
-    return list(zip(map(config_of, frame.to_dict("records")), times, strict=True))
+    """The trials that a sweep leaves in a history.
+
+    A misleading prior must not come from a search for the fastest config, whose choices alone would help.
+    """
+    how = {"reversed": {"objective": lambda row: -row["time_us"]}, "shuffled": {"strategy": "random"}}
+    frame = wb.sweep(recording(path)[0], seed=seed + OTHER_SEEDS, **how.get(kind, {}), **QUIET).frame
+    values = [None if np.isnan(time) else -time if kind == "reversed" else time for time in frame.time_us]
+    if kind == "shuffled":
+        np.random.default_rng(seed).shuffle(values)
+    return list(zip(map(config_of, frame.to_dict("records")), values, strict=True))
 
 
 def score(path, settings, source, options):
@@ -121,7 +123,7 @@ def main():
     parser.add_argument(
         "--prior",
         choices=["relative", "reversed", "shuffled"],
-        help="a sweep of another space of the kernel, or one of this space with its times mixed up",
+        help="a sweep of another space of the kernel, one for the slowest config, or one with shuffled times",
     )
     parser.add_argument("--processes", type=int)
     options = parser.parse_args()

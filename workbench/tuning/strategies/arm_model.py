@@ -34,7 +34,7 @@ class Settings:
 
     opening: int = 10  # choices made before there is a model
     boldness: float = 1.2  # how far the model's uncertainty is overstated, in favour of exploring
-    doubt: float = 1.0  # how freely the coordinates' weights move
+    doubt: float = 2.0  # how freely the coordinates' weights move
     roundness: float = 0.15  # the score that a candidate loses for each size that is no power of two
     trust: float = 0.5  # the priors' expected share in the scores, and its deviation
 
