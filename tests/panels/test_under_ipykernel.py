@@ -112,7 +112,7 @@ def test_stop_keeps_the_results_and_leaves_no_worker(notebook, history, engine):
         assert set(notebook.value("panel.frame.trial_id.tolist()")) <= set(stored.trial_id)
         assert set(stored.engine) == {engine}
         assert notebook.value("len(driver.open('History').table('Past runs').rows)") == runs
-        notebook.value("__import__('workbench').release()")
+        notebook.run("wb.release()")
         assert survivors([*workers, *notebook.process.children(recursive=True)]) == []
     assert notebook.printed == []
 
@@ -123,6 +123,7 @@ def test_running_the_cell_again_stops_its_sweep(notebook, engine):
     notebook.run(OPEN_PANEL.format(engine=engine), cell="panel")
     notebook.wait_until("first.result is not None")
     assert notebook.value("first.result.interrupted")
+    notebook.run("wb.release()")
     assert survivors(workers) == []
 
 
