@@ -1,13 +1,13 @@
 """Tunes whole models, then times each afresh against torch.compile, with both replayed from CUDA graphs.
 
-    python benchmarks/models.py resnet50 vit llama --max-autotune --loading     # about 6 minutes
+    python benchmarks/models.py resnet50 vit llama --max-autotune --freezing --loading     # about 6 minutes
     python benchmarks/models.py resnet50 --keep choices --kernels
 
 The weights are random, and every cache and history starts empty. The first model is tuned alone on the
 machine, which gives the cold tuning time. Then the other tunings and the rivals' compiles run side by side,
 and take turns on the GPU for their own measurements. Last, each race runs while all else waits.
 A model whose choices are already in the --keep folder is not tuned again.
-It needs torchvision and transformers.
+cudnn.benchmark is on, except while loading is timed. It needs torchvision and transformers.
 """
 
 import argparse
@@ -27,7 +27,11 @@ import torch
 
 import workbench as wb
 
-RIVALS = {"torch.compile": None, "max-autotune": "max-autotune-no-cudagraphs"}
+RIVALS = {
+    "torch.compile": {},
+    "max-autotune": {"mode": "max-autotune-no-cudagraphs"},
+    "freezing": {"options": {"freezing": True}},  # it folds batchnorm, and the weights may not change after
+}
 CACHES = ("WORKBENCH_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 KERNELS_SHOWN = 30
 
@@ -167,11 +171,19 @@ def tune(name, options, is_alone=False):
     say(options, f"{tuned}\nTuning took {took:.0f} s {how}.\n{table.round(1).to_csv(sep='|', index=False)}")
 
 
+def rival(label, model, inputs):
+    from torch._inductor import config
+
+    compiled = torch.compile(model, **RIVALS[label])
+    with config.patch(freezing=label == "freezing"):  # Dynamo reads it too, before the options apply
+        compiled(**inputs)
+    return compiled
+
+
 def compile_rival(name, options, label):
     """It fills Inductor's cache."""
     share_the_gpu()
-    model, inputs = MODELS[name]()
-    torch.compile(model, mode=RIVALS[label])(**inputs)
+    rival(label, *MODELS[name]())
     (options.scratch / f"{name}-{label}").touch()
     say(options, f"{name}: {label} is compiled")
 
@@ -192,9 +204,9 @@ def race(name, options):
     yield  # until the tunings and compiles are over
     model(**inputs)  # cuDNN picks its kernels now, while the other processes are still tracing
     models = {"tuned": loaded(name, options, model)}
-    for label, mode in RIVALS.items():
-        if mode is None or (options.scratch / f"{name}-{label}").exists():
-            models[label] = torch.compile(model, mode=mode)
+    for label in RIVALS:
+        if label == "torch.compile" or (options.scratch / f"{name}-{label}").exists():
+            models[label] = rival(label, model, inputs)
     models["eager"] = model
     for each in models.values():
         each(**inputs)
@@ -302,9 +314,11 @@ def run(options):
     deadline = time.time() + options.patience
     tunings = [Job(tune, name, options) for name in untuned]
     compiles = [Job(compile_rival, name, options, "torch.compile") for name in options.models]
-    if options.max_autotune:  # a decoding layer is bound by memory, and the docs give it no such figure
+    for label, is_wanted in (("max-autotune", options.max_autotune), ("freezing", options.freezing)):
         compiles += [
-            Job(compile_rival, name, options, "max-autotune") for name in options.models if name != "llama"
+            Job(compile_rival, name, options, label)
+            for name in options.models
+            if is_wanted and name != "llama"
         ]
     timed = [Job(race, name, options) for name in options.models]
     timed += [
@@ -330,7 +344,8 @@ def main():
     parser.add_argument("models", nargs="+", choices=MODELS)
     parser.add_argument("--seconds", type=float, default=150, help="for tuning the first model")
     parser.add_argument("--later-seconds", type=float, default=90, help="for tuning each of the others")
-    parser.add_argument("--max-autotune", action="store_true", help="race that mode too")
+    parser.add_argument("--max-autotune", action="store_true", help="race that mode too, on the image models")
+    parser.add_argument("--freezing", action="store_true", help="likewise for Inductor's freezing")
     parser.add_argument(
         "--patience", type=float, default=900, help="seconds after which a rival's compile ends"
     )
