@@ -1,6 +1,6 @@
 """Races `cuda_mma` against a tuned Triton matmul on the same instruction, mma.sync.
 
-    python benchmarks/mma_race.py [--sizes 2048 4096] [--layouts ab ba] [--budget 24]
+    python benchmarks/mma_race.py [--sizes 2048 4096] [--layouts ab ba] [--budget 16]
 
 It needs a GPU of sm_80 or later, PyTorch and Triton. Each side is tuned, each winner is checked, and the two
 are then timed afresh by matmul.py's method. The layout is B's: `ab` is row-major, and `ba` a Linear's weight.
@@ -105,7 +105,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[2048, 4096], help="multiples of 256")
     parser.add_argument("--layouts", nargs="+", choices=["ab", "ba"], default=["ab", "ba"])
-    parser.add_argument("--budget", type=int, default=24)
+    parser.add_argument("--budget", type=int, default=16)
     options = parser.parse_args()
     if any(size <= 0 or size % 256 for size in options.sizes):
         parser.error("Triton's kernel has no masks, so each size must be a multiple of 256.")

@@ -23,19 +23,20 @@ _SMS = {75: (512, 32), 80: (1024, 64), 87: (1024, 48), 90: (1300, 64), 100: (130
 _OTHER_SMS = (512, 48)
 _RESERVED_SHARED = 1024  # for each block, from sm_80
 
-_SHARED_BYTES_PER_CYCLE = 120
-_L2_BYTES_PER_CYCLE = 160
-_LINE_OVERHEAD = 48  # the bytes that a request to L2 is worth, which tells against a short `block_k`
-_STORED_BYTES_PER_CYCLE = 30
-_STORE_OVERHEAD = 12  # likewise, in columns, against a narrow `warp_n`
-_GATHER = 2.2  # to find the addresses of a warp's copy from an image
-_STEP = 8
-_BARRIER = 75
-_FRAGMENT_LATENCY = 13
-_MEMORY_LATENCY = 650
-_BLOCK_LATENCY = 600  # to start a block and fill its pipeline
-_UNFILLED = 0.7
-_OVERLAP = 3.3
+_SHARED_BYTES_PER_CYCLE = 117
+_L2_BYTES_PER_CYCLE = 64
+_LINE = 1.2  # for a request to L2, however short, which tells against a small `block_k`
+_STORED_BYTES_PER_CYCLE = 25
+_STORE_OVERHEAD = 8  # in columns, which tells against a narrow `warp_n`
+_GATHER = 6.8  # to find the addresses of a warp's copy from an image
+_GATHER_ALONG_K = 10
+_STEP = 11
+_BARRIER = 80
+_FRAGMENT_LATENCY = 28
+_MEMORY_LATENCY = 700
+_BLOCK_LATENCY = 500  # to start a block and fill its pipeline
+_UNFILLED = 0.4  # the share of a block's idle time that the others on its SM do not fill
+_OVERLAP = 5.5
 
 
 def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any]) -> Any:
@@ -52,14 +53,14 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any]) -> Any:
     # A step keeps the tensor cores, shared memory and the path from L2 busy.
     products = 16 * fragments * warp_m * warp_n / rate
     shared = (32 * fragments * warps * (warp_m + warp_n) + copied) / _SHARED_BYTES_PER_CYCLE
-    gathers = _GATHER * copied / 512 * (gemm.pixel_axis is not None)
-    fetched = (copied + _LINE_OVERHEAD * (block_m + block_n)) / _L2_BYTES_PER_CYCLE
+    gathered = _GATHER * values["a_is_image"] * block_m + _GATHER_ALONG_K * values["b_is_image"] * block_n
+    gathers = gathered * fragments / 16
+    fetched = np.maximum(copied / _L2_BYTES_PER_CYCLE, _LINE * (block_m + block_n))
     busy = _overlapped(warps * products + gathers + _STEP, shared, fetched)
     # A block on its own is slower: a warp has only a quarter of the SM, and waits for memory and barriers.
     issue = 4 * ceil_div(warps, 4) * (products + gathers / warps) + _FRAGMENT_LATENCY * fragments
-    alone = np.maximum(busy, np.maximum(issue, _MEMORY_LATENCY / (stages - 1))) + _BARRIER * (
-        1 + 2 * (stages == 2)
-    )
+    barrier = _BARRIER * np.where(stages == 2, 3, 1)  # with two stages, a step's copies all follow it at once
+    alone = np.maximum(busy, np.maximum(issue, _MEMORY_LATENCY / (stages - 1))) + barrier
 
     steps = ceil_div(ceil_div(gemm.k, block_k), split_k)
     stored = block_m * block_n * np.where(split_k > 1, 4, gemm.out.itemsize / gemm.b_count)
@@ -67,10 +68,10 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any]) -> Any:
     idle = steps * (alone - busy) + _BLOCK_LATENCY
     queued = common.waves(common.tile_count(gemm, block_m, block_n) * split_k, device)
     rounds = ceil_div(queued, _resident(values, warps, most_warps, device))
-    # Blocks that share an SM fill some of each other's idle time.
     total = np.maximum(queued * work + _UNFILLED * rounds * idle, rounds * (work + idle))
     spills = _of(REGISTERS, values) > _of(MOST_REGISTERS, values)
-    return total * (1 + spills) * (1 + (knobs["group_m"] != 8) / 1000) + common.split_cycles(gemm, split_k)
+    tie_break = 1 + (knobs["group_m"] != 8) / 1000
+    return total * (1 + spills) * tie_break + common.split_cycles(gemm, split_k)
 
 
 def _resident(values: dict[str, Any], warps: Any, most_warps: int, device: Device) -> Any:
