@@ -17,6 +17,7 @@ from workbench.profiling.reading import read_launches
 from workbench.profiling.record import Counted
 from workbench.profiling.target import Job
 from workbench.tuning.workers import locks
+from workbench.tuning.workers.children import Stopped
 
 MOST_LAUNCHES = 32  # of one job. Only a function makes as many
 
@@ -55,8 +56,11 @@ def write_report(
     report = folder / "profile.ncu-rep"
     command = [program, *ncu.options(report, jobs[0].assignment.is_cold, MOST_LAUNCHES * len(jobs))]
     command += [sys.executable, "-P", "-m", target.__name__, str(folder)]
-    with locks.timing(jobs[0].device, stop):
-        log = ncu.run(command, folder, timeout * len(jobs), stop)
+    try:
+        with locks.timing(jobs[0].device, stop):
+            log = ncu.run(command, folder, timeout * len(jobs), stop)
+    except Stopped:
+        raise Error("Profiling was stopped.") from None
     written = folder / target.OUTCOMES
     outcomes = [*map(json.loads, written.read_text().splitlines())] if written.exists() else []
     failure = outcomes[-1].get("failure") if outcomes else None

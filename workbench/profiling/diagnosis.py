@@ -117,10 +117,8 @@ def _limit(c: Counters, record: ProfileRecord, has_findings: bool) -> str:
     if grid_warps(c) <= possible_warps(c) / 2 and not c["asynchronous_loads"]:
         advice, topic = "A larger grid would give it more warps to hide that with.", TOO_FEW_BLOCKS
     elif limiter and is_full and c["occupancy_pct"] <= 100 * _LOW_OCCUPANCY and not c["asynchronous_loads"]:
-        advice, topic = (
-            f"More warps would hide it, and the limit on those is {limiter}.",
-            _LIMITER_TOPICS[limiter],
-        )
+        advice = f"More warps would hide it, and they are limited by {limiter}."
+        topic = _LIMITER_TOPICS[limiter.partition(" and ")[0]]
     return (
         f"It is limited by latency: the busiest unit is {busy}. {advice} {_on_knobs(record, topic)}".strip()
     )

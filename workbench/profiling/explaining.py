@@ -49,7 +49,9 @@ def explain(
     """
     is_row = is_trial(tiles) and not isinstance(tiles, str)
     if not (is_row or (graph is None and _is_trial_id(tiles))):
-        return of_tiles.explain(tiles, graph, engine=engine, device=device)  # type: ignore[arg-type]
+        if graph is None:
+            raise Error("explain takes tiles and then a wb.Graph, or else a trial's row or trial_id.")
+        return of_tiles.explain(tiles, graph, engine=engine, device=device)
     (subject,) = subjects_of(tiles, history)
     row = subject.row
     if row["status"] != "ok":

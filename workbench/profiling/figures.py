@@ -44,7 +44,8 @@ def occupancy_limiter(c: Counters) -> str | None:
     known = [name for name in _LIMITERS if c[name]]
     if c["possible_occupancy_pct"] >= 100 or not known:
         return None
-    return _LIMITERS[min(known, key=c.__getitem__)]
+    fewest = min(c[name] for name in known)
+    return " and ".join(dict.fromkeys(_LIMITERS[name] for name in known if c[name] == fewest))
 
 
 def stalls(c: Counters) -> dict[str, float]:

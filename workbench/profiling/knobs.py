@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from workbench.core.errors import Error
 from workbench.engines.directives import blank_comments
 from workbench.history.store.schema import Row
 from workbench.profiling.instructions import (
@@ -103,7 +102,7 @@ def _in_launch(space: SearchSpace, config: Config) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {TOO_FEW_BLOCKS: [], BLOCK_SIZE: [], _BLOCK_SHAPE: [], SPILLS: []}
     for knob in space.solver.space(space.problem, space.device).knobs:
         for value in {knob.choices[0], knob.choices[-1]} - {config[knob.id]}:
-            with suppress(Error):
+            with suppress(Exception):  # the neighbour may be illegal, and the user's functions run on it
                 other = geometry(config | {knob.id: value})
                 differs = {
                     TOO_FEW_BLOCKS: block_count(other) != block_count(usual),

@@ -15,6 +15,7 @@ from pathlib import Path
 from workbench.core.errors import Error
 from workbench.engines.cuda.toolkit import find_programs
 from workbench.profiling.metrics import METRICS, SECTIONS
+from workbench.tuning.workers.children import Stopped
 
 VARIABLE = "WORKBENCH_NCU"
 _INSTALLED = "nvidia/nsight-compute/*/ncu"  # under /opt, where NVIDIA's own packages put it
@@ -90,7 +91,7 @@ def run(command: Sequence[str], folder: Path, timeout: float, stop: threading.Ev
         try:
             while process.poll() is None:
                 if stop.wait(_POLL_SECONDS):
-                    raise Error("Profiling was stopped.")
+                    raise Stopped
                 if time.monotonic() > deadline:
                     raise Error(
                         f"Profiling took over {timeout:g} s. Each kernel runs about a dozen times, some of "
