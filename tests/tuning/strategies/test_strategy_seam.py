@@ -186,3 +186,21 @@ def test_optuna_learns_of_the_configs_that_ran_and_not_of_those_it_proposed():
     told = [trial for trial in strategy.study.trials if trial.value is not None]
     assert len(told) == len(space) == 11
     assert all(trial.value == 10 * 2 ** trial.params["a"] + trial.params["b"] for trial in told)
+
+
+@pytest.mark.filterwarnings("ignore:.* is experimental")
+def test_samplers_may_run_out_and_may_name_a_knobs_values():
+    samplers = pytest.importorskip("optuna").samplers
+    space = wb.Space([wb.Knob.of("a", [8, 1, 4, 2]), wb.Knob.of("b", ["y", "x"])])
+
+    def tried(sampler, most=99):
+        strategy, found = find_strategy(sampler)([wb.Arm("only", space)], 0), []
+        while len(found) < most and (choices := strategy.ask(1)):
+            strategy.tell(choices[0], 1.0)
+            found.append(tuple(strategy.config(choices[0]).values()))
+        return sorted(found)
+
+    assert tried(samplers.BruteForceSampler()) == [(a, b) for a in (1, 2, 4, 8) for b in "xy"]
+    assert tried(samplers.GridSampler({"a": [2, 8], "b": ["x"]})) == [(2, "x"), (8, "x")]
+    fixed = samplers.PartialFixedSampler({"a": 2, "b": "x"}, samplers.RandomSampler(0))
+    assert tried(fixed, 1) == [(2, "x")]

@@ -36,6 +36,11 @@ class OptunaStrategy(Strategy):
             self.study = optuna.create_study(sampler=own)
         finally:
             optuna.logging.set_verbosity(verbosity)
+        # A sampler that has run out calls `stop`, which raises outside `study.optimize`.
+        self._run_out = threading.Event()
+        self.study.stop = self._run_out.set
+        # These two are given knobs' values by the user, and would take them for ranks.
+        self._by_value = isinstance(own, optuna.samplers.GridSampler | optuna.samplers.PartialFixedSampler)
         self._axes = [self._axes_of(number) for number in range(len(arms))]
         self._solvers = optuna.distributions.CategoricalDistribution(range(len(arms)))
         self._hints = in_turns([self.choices_of(number, arm.hints) for number, arm in enumerate(arms)])
@@ -45,6 +50,8 @@ class OptunaStrategy(Strategy):
         chosen = self.take(self._hints, count)
         untried = sum(listing.size for listing in self.listings) - len(self.taken)
         for _ in range(min(count - len(chosen), untried)):
+            if self._run_out.is_set():
+                break
             trial = self.study.ask()
             proposal = self._proposal(trial)
             if self.take(self.choices_of(proposal[0], [self.config(proposal)]), 1):
@@ -62,7 +69,12 @@ class OptunaStrategy(Strategy):
             self.study.tell(self._running.pop(choice), value)
             return
         number, point = choice
-        params = {name: int(ranks[point[at]]) for at, (name, ranks, _) in self._axes[number].items()}
+        params = {
+            name: distribution.choices[point[at]]
+            if hasattr(distribution, "choices")
+            else int(ranks[point[at]])
+            for at, (name, ranks, distribution) in self._axes[number].items()
+        }
         distributions = {name: distribution for name, _, distribution in self._axes[number].values()}
         if len(self.arms) > 1:
             params[_SOLVER], distributions[_SOLVER] = number, self._solvers
@@ -74,12 +86,11 @@ class OptunaStrategy(Strategy):
         space, kinds, axes = self.arms[number].space, self._optuna.distributions, {}
         for position, (knob, values) in enumerate(zip(space.knobs, space.values, strict=True)):
             if len(values) > 1:
-                is_text = isinstance(values[0], str)
                 axes[position] = (
                     f"{number}/{knob.id}" if len(self.arms) > 1 else knob.id,
                     np.argsort(np.argsort(values)),
-                    kinds.CategoricalDistribution(range(len(values)))
-                    if is_text
+                    kinds.CategoricalDistribution(values)
+                    if self._by_value or isinstance(values[0], str)
                     else kinds.IntDistribution(0, len(values) - 1),
                 )
         return axes
@@ -89,10 +100,11 @@ class OptunaStrategy(Strategy):
         point = [0] * len(self.arms[number].space.knobs)
         for position, (name, ranks, distribution) in self._axes[number].items():
             if hasattr(distribution, "choices"):
-                rank = trial.suggest_categorical(name, distribution.choices)
+                value = trial.suggest_categorical(name, distribution.choices)
+                point[position] = distribution.choices.index(value)
             else:
                 rank = trial.suggest_int(name, distribution.low, distribution.high)
-            point[position] = int(np.argmax(ranks == rank))
+                point[position] = int(np.argmax(ranks == rank))
         return number, tuple(point)
 
     def _take_nearest(self, proposal: Choice) -> list[Choice]:
