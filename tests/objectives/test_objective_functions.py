@@ -141,3 +141,10 @@ def test_the_measuring_process_drops_by_its_value_and_not_by_time():
     knobs = {"V": [50, *range(1, 9)]}
     rows = by_knob(sweep(doubling(source=slowed, knobs=knobs), objective=lambda row: -row.V).frame)
     assert (rows[50].sampling, rows[8].sampling, len(rows[8].samples_us)) == ("final", "loser", 3)
+
+
+def test_a_function_of_the_samples_is_as_uncertain_as_one_of_the_time():
+    row = {"status": "ok", "config": "{}", "time_us": 10.0, "samples_us": [10.0] * 9}
+    tail, median = wb.Objective(lambda row: max(row.samples_us)), wb.Objective(lambda row: row.time_us)
+    assert tail.columns(row)["objective_error"] == median.columns(row)["objective_error"] > 0
+    assert tail.could_reach(row, 9.0, 1.2) and not tail.could_reach(row, 8.0, 1.2)

@@ -15,7 +15,7 @@ Figures = Mapping[str, Any]
 # Clocks drift by about this much between trials, whatever their samples say.
 LEAST_TIME_ERROR = 0.005
 # The columns that carry noise, in groups that move together.
-_TIMES: tuple[str, ...] = ("time_us",)
+_TIMES = ("time_us", "samples_us")
 _ENERGIES = ("energy_j", "power_w")
 
 
@@ -116,4 +116,7 @@ def measure_of(timing_method: str | None) -> str:
 
 
 def _scaled(row: Figures, columns: tuple[str, ...], factor: float) -> Figures:
-    return {**row, **{name: row[name] * factor for name in columns if row.get(name) is not None}}
+    def times(value: Any) -> Any:
+        return [each * factor for each in value] if isinstance(value, list | tuple) else value * factor
+
+    return {**row, **{name: times(row[name]) for name in columns if row.get(name) is not None}}
