@@ -20,6 +20,8 @@ def test_an_old_history_means_time(tmp_path):
     old = wb.History(shutil.copytree(Path(__file__).parents[1] / "fixtures/history-v1", tmp_path / "old"))
     assert old.frame().objective.isna().all() and len(old.query(objective="time")) == len(old.frame())
     assert set(old.runs().objective) == {"time"} and old.runs().best_value.equals(old.runs().best_us)
+    winners = old.winners()
+    assert set(winners.objective) == {"time"} and winners.objective_value.equals(winners.time_us)
 
 
 def test_old_and_new_trials_of_time_are_ranked_together(history):

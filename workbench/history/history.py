@@ -29,7 +29,7 @@ from workbench.history.store.frames import to_frame
 from workbench.history.store.objects import read_object
 from workbench.history.store.schema import SCHEMA, Row
 from workbench.history.store.selection import COLUMNS, find_runs, problem_keys, select
-from workbench.objectives.stored import objective_of, value_of
+from workbench.objectives.stored import TIME, objective_of, value_of
 from workbench.space.knobs import config_of
 from workbench.workloads.registry import is_tunable
 from workbench.workloads.user.tunable import Tunable
@@ -108,7 +108,11 @@ class History:
 
     def winners(self) -> pd.DataFrame:
         """The stored winner of each problem on each device, by each objective that it was tuned for."""
-        return stored_winners(self.folder).to_pandas()
+        winners = stored_winners(self.folder).to_pandas()
+        is_older = winners.objective.isna()  # than the objectives' columns
+        winners.loc[is_older, "objective"] = TIME
+        winners.loc[is_older, "objective_value"] = winners.time_us[is_older]
+        return winners
 
     def export_winners(self, path: PathLike) -> None:
         """Writes `winners()` as JSON."""
