@@ -41,3 +41,10 @@ def test_a_config_that_is_not_legal_is_named_and_passed_over(script, config):
 def test_anything_else_is_refused(start):
     with pytest.raises(wb.Error, match="start must be"):
         sweep(doubling(), start=start)
+
+
+def test_trials_stand_for_their_configs(script):
+    before = sweep(doubling(knobs=KNOBS), history=False)
+    for start in (before.best, before.best.iloc[0], before.rows[-1:]):
+        result = sweep(doubling(knobs=KNOBS), start=start, budget=1, history=False)
+        assert list(result.frame.config) == ['{"V": 11}'] and not result.notes

@@ -24,10 +24,13 @@ class Start:
     def of(start: Any) -> "Start":
         if isinstance(start, SweepResult):
             return Start(rows=start.rows)
+        if hasattr(start, "to_dict"):  # a frame of trials, or one of its rows
+            start = start.to_dict("records") if hasattr(start, "columns") else start.to_dict()
         configs = [start] if isinstance(start, Mapping) else () if start is None else start
         if not isinstance(configs, list | tuple) or not all(isinstance(each, Mapping) for each in configs):
             raise Error(f"start must be a sweep's result, a config or a list of configs, not {start!r}.")
-        return Start([dict(each) for each in configs])
+        own = [each for each in configs if not each.get("is_baseline")]
+        return Start([config_of(each) if "trial_id" in each else dict(each) for each in own])
 
     def configs(self, problem: str, arms: Sequence[Arm]) -> tuple[list[tuple[int, Config]], list[str]]:
         """Each legal one with its arm's number, and a note on each given one that is not legal."""
