@@ -195,3 +195,14 @@ def test_bad_input_is_refused_by_name():
     ]:
         with pytest.raises(wb.Error, match=words):
             wb.profile(*arguments, **options)
+
+
+def test_a_plan_or_a_result_of_one_problem_is_explained_like_its_trial():
+    graph = wb.Graph()
+    graph.output("y", graph.tensor("a", (8, 8)) @ graph.tensor("b", (8, 8)))
+    guessed = wb.plan(graph, engine="cpu")
+    assert wb.explain(guessed).levels == wb.explain(guessed.tiles[0], graph, engine="cpu").levels
+    result = wb.sweep(graph, engine="cpu", budget=1, baseline=False, progress=False)
+    assert repr(wb.explain(result)) == repr(wb.explain(result.best))
+    with pytest.raises(wb.Error, match="given only a Graph"):
+        wb.explain(graph)

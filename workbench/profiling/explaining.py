@@ -8,10 +8,12 @@ from workbench.engines.registry import get_backend
 from workbench.graph.graph import Graph
 from workbench.history.store.schema import Row
 from workbench.plans import explain as of_tiles
+from workbench.plans.plan import Plan
 from workbench.profiling.profile import Profile
 from workbench.profiling.profiler import recall
 from workbench.profiling.subjects import is_trial, subjects_of
 from workbench.solvers.settings import solver_config
+from workbench.tuning.result import SweepResult
 from workbench.workloads.search_spaces import Request
 
 
@@ -44,17 +46,27 @@ def explain(
 ) -> Any:
     """Explains tiles on a graph's first matmul, convolution or attention, or else a stored trial.
 
-    A trial is its row or id. It is explained by its tiles, and by its stored profile or else the compiler's
-    figures. Nothing is measured.
+    A trial is its row or id, or a sweep's result or a plan of one problem. It is explained by its tiles,
+    and by its stored profile or else the compiler's figures. Nothing is measured.
     """
     is_row = is_trial(tiles) and not isinstance(tiles, str)
-    if not (is_row or (graph is None and _is_trial_id(tiles))):
+    if not (is_row or isinstance(tiles, Plan | SweepResult) or (graph is None and _is_trial_id(tiles))):
         if graph is None:
-            raise Error("explain takes tiles and then a wb.Graph, or else a trial's row or trial_id.")
+            raise Error(
+                "explain takes tiles and then a wb.Graph, or else a trial, a sweep's result or a plan. "
+                f"It was given only a {type(tiles).__name__}."
+            )
         return of_tiles.explain(tiles, graph, engine=engine, device=device)
-    (subject,) = subjects_of(tiles, history)
+    subject, *others = subjects_of(tiles, history)
+    if others:
+        raise Error(
+            f"explain takes one problem, and this has {len(others) + 1}. "
+            "Pass one trial's row, or use wb.profile(..., measure=False) for them all."
+        )
     row = subject.row
-    if row["status"] != "ok":
+    if isinstance(tiles, Plan) and (text := tiles.program.graph_json()):
+        graph = Graph.from_json(text)
+    if row["status"] not in ("ok", None):
         subject.notes.append(f"This trial is {row['status']}: {row['message']}")
     explained = None
     if (graph or row["graph_hash"]) and not row["is_baseline"]:
