@@ -121,3 +121,11 @@ def test_what_cannot_vary_is_refused_by_name(build, message):
     g = wb.Graph()
     with pytest.raises(wb.Error, match=message):
         build(g, g.tensor("x", (N, 4)))
+
+
+def test_more_dims_than_a_plan_could_build_are_refused():
+    graph, dims = wb.Graph(), [wb.Dim(name, max=2) for name in "abcdefg"]
+    graph.tensor("x", dims[:6])
+    with pytest.raises(wb.Error, match="at most 6 Dims"):
+        graph.tensor("y", dims[6:])
+    assert list(graph.dims) == list("abcdef")

@@ -23,6 +23,8 @@ from workbench.tensors.dims import Dim, Size, at_maximum, dims_in, resolved
 from workbench.tensors.dtypes import dtype_name
 from workbench.tensors.specs import Shape, TensorSpec, overlaps_itself, parse_spec
 
+_MOST_DIMS = 6
+
 
 @dataclass(frozen=True)
 class Output:
@@ -209,6 +211,8 @@ class Graph(Shorthands, Slicing):
                 raise Error(
                     f"The Dim {dim} has the max {dim.max} here, and {first.max} elsewhere in the graph."
                 )
+        if len(known) > _MOST_DIMS:
+            raise Error(f"A graph has at most {_MOST_DIMS} Dims, since each one triples what a plan builds.")
 
     def _operand(self, operand: Any) -> Value:
         if isinstance(operand, np.ndarray):
