@@ -134,3 +134,9 @@ def test_a_marked_model_that_pytorch_wins_is_compiled_for_other_sizes_too(verdic
     with torch.compiler.set_stance("fail_on_recompile"):
         torch.testing.assert_close(tuned.model(x), model(x))
     assert tuned.record.chosen == "inductor" and not launched
+
+
+def test_a_part_that_is_fused_differently_at_other_sizes_is_noted(verdicts):
+    model, x = Call(lambda x: x.softmax(-1) / len(x)), torch.randn(4, 8)
+    torch._dynamo.mark_dynamic(x, 0, min=2, max=8)
+    assert any("fused differently" in note for note in tune(model.eval(), x).notes)

@@ -12,13 +12,15 @@ from workbench.models.aten.varying import VaryingPart
 from workbench.models.record import PartRecord
 from workbench.models.running.backend import decided
 from workbench.models.running.capture import Capture
-from workbench.models.running.choices import Choices
+from workbench.models.running.choices import NO_WINNER, Choices
 from workbench.models.running.ranges import range_tasks
 from workbench.models.running.twin import Router, twin_of
 from workbench.models.tuning.contest import Search
 from workbench.models.tuning.example import Example
 from workbench.plans.choosing import by_heuristic
 from workbench.workloads.search_spaces import without_empty
+
+_CUT_DIFFERENTLY = "It is fused differently there, as when a step reads the size, so it was not tuned."
 
 
 def range_searches(
@@ -31,7 +33,9 @@ def range_searches(
     def list_ranges(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         capture = Capture(graph, inputs)
         for part, ranges in decided(capture, choices).items():
-            if isinstance(part, VaryingPart) and isinstance(ranges, dict):
+            if ranges == NO_WINNER:  # every part of the example has a verdict, so this is another problem
+                reasons.append(_CUT_DIFFERENTLY)
+            elif isinstance(part, VaryingPart) and isinstance(ranges, dict):
                 for top, task in range_tasks(part, max(ranges)).items():
                     key = task.workload.key
                     task = replace(task, search_spaces=without_empty(task.search_spaces[:solvers]))
