@@ -47,10 +47,12 @@ template <class T> INLINE void fill_normal_as(T* values, u64 count, u64 seed, fl
 #define FOR_EACH_GRAPH_TYPE(X) X(f32) X(f16) X(bf16) X(f64) X(f8_e5m2) X(f8_e4m3) X(s32) X(s8) X(u8) X(s4) X(u4)
 #define FOR_EACH_TYPE(X) FOR_EACH_GRAPH_TYPE(X) X(short) X(unsigned short) X(unsigned) X(long long) X(u64)
 
+#ifndef WITHOUT_FILL
 extern "C" __global__ void fill_normal(void* values, u64 count, int type, u64 seed, float spread) {
 #define FILL(T) if (type-- == 0) fill_normal_as((T*)values, count, seed, spread);
   FOR_EACH_GRAPH_TYPE(FILL)
 }
+#endif
 
 extern "C" __global__ void checksum(const unsigned* words, u64 count, u64* total) {
   u64 sum = 0;
@@ -96,8 +98,10 @@ template <class T> INLINE void compare_as(const T* actual, const T* expected, co
   if (bits > *(volatile u64*)&verdict->largest_error_bits) atomicMax(&verdict->largest_error_bits, bits);
 }
 
+#ifndef WITHOUT_COMPARE
 extern "C" __global__ void compare(const void* actual, const void* expected, const void* low, const void* high, u64 count, int type,
                                    Verdict* verdict) {
 #define COMPARE(T) if (type-- == 0) compare_as((const T*)actual, (const T*)expected, (const T*)low, (const T*)high, count, verdict);
   FOR_EACH_TYPE(COMPARE)
 }
+#endif

@@ -63,7 +63,11 @@ class CudaBackend(Backend):
         return energy_counter(device)
 
     def meter_sources(self) -> list[KernelSource]:
-        return [shipped_source("cuda/runtime/meter.cu", "flush_cache")]
+        """The first trial waits for the two large kernels, so they compile side by side."""
+        return [
+            shipped_source("cuda/runtime/meter.cu", "compare", {"WITHOUT_FILL": 1}),
+            shipped_source("cuda/runtime/meter.cu", "fill_normal", {"WITHOUT_COMPARE": 1}),
+        ]
 
 
 CUDA = CudaBackend()

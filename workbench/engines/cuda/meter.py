@@ -14,7 +14,7 @@ import pycuda.driver as cuda
 from cuda.bindings import driver as bindings
 
 from workbench.engines.base import Buffer, CheckResult, Clock, Engine, KernelArgument, Launch, Meter
-from workbench.engines.compiling import compile_kernel
+from workbench.engines.compiling import compile_all
 from workbench.engines.cuda.call_clock import call_clock
 from workbench.engines.cuda.clocks import Clocks
 from workbench.engines.cuda.driver import Stream, checked
@@ -24,7 +24,7 @@ from workbench.engines.sources import KernelSource
 from workbench.tensors.dtypes import DTYPES, spell_dtype
 
 _TYPE_CODES = (*DTYPES, "int16", "uint16", "uint32", "int64", "uint64")
-_KERNELS = ("flush_cache", "hold_stream", "fill_normal", "checksum", "compare")
+_KERNELS = ("flush_cache", "hold_stream", "checksum", "compare")
 _LEAST_FLUSH_BYTES = 256 << 20
 _HOLD_LIMIT_US = 50_000
 _LEAST_FREE_SHARE = 0.25
@@ -37,13 +37,14 @@ class CudaMeter(Meter):
 
     engine: CudaEngine
 
-    def __init__(self, device: Device, source: KernelSource) -> None:
+    def __init__(self, device: Device, source: KernelSource, filling: KernelSource) -> None:
         self.engine = engine = cuda_engine(device)
-        binary = compile_kernel(source, device)
+        binary, fill = compile_all([source, filling], device)
         self._clocks = Clocks(device.uuid)
         self._ticket = 0
         with engine.active():
             self._kernels = {name: engine.load(replace(binary, symbol=name)) for name in _KERNELS}
+            self._kernels["fill_normal"] = engine.load(fill)
             self.stream, self._stack_bytes = cuda.Stream(), checked(bindings.cuCtxGetLimit(_STACK))
             self._start, self._end = cuda.Event(), cuda.Event()
             self._released = cuda.pagelocked_zeros(1, np.uint32, mem_flags=cuda.host_alloc_flags.DEVICEMAP)

@@ -82,7 +82,7 @@ class LocalRunner:
         self._idle_seconds = standby.idle_seconds() * keeps_warm
         self._host: WorkerHost | None = None
         self._identical = IdenticalTrials()
-        self._meter_build: Future[list[Binary]] | None = None
+        self._meter_builds: list[Future[list[Binary]]] = []
         self._submitted: Counter[str] = Counter()  # jobs, by assignment
         # What the worker has been given: an assignment's id, then each `_once` step that it has done.
         self._prepared: set[str] = set()
@@ -90,7 +90,7 @@ class LocalRunner:
     def submit(self, assignment: Assignment, job: Job) -> Future[list[Outcome]]:
         if sources := self._meter_sources:  # the worker then finds them in the cache, or else builds them
             self._meter_sources = []
-            self._meter_build = self._compilers.submit(sources, _SET_UP_SECONDS)
+            self._meter_builds = [self._compilers.submit([source], _SET_UP_SECONDS) for source in sources]
         wanted = [*job.candidates, *filter(None, [job.reference_config])]
         builds = [self._compilers.submit(candidate.kernels, assignment.timeout) for candidate in wanted]
         run = partial(self._run, assignment, job, builds)
@@ -204,11 +204,11 @@ class LocalRunner:
 
     def _await_meter(self) -> None:
         """The worker would compile the meter's kernels too. It opens the device while it waits for them."""
-        build, self._meter_build = self._meter_build, None
-        if build and not build.done():
+        builds, self._meter_builds = self._meter_builds, []
+        if not all(build.done() for build in builds):
             with suppress(_Failed), locks.timing(self.device, self._stop):  # assigning says what is wrong
                 self._ask(_SET_UP_SECONDS, "connect", self.device)
-            wait([build])
+            wait(builds)
 
     def _assign(self, assignment: Assignment) -> None:
         if assignment.id in self._prepared:
