@@ -29,7 +29,8 @@ SUITES = {
     "64x8192:8192x8192 300x5120:5120x13824 16384x256:256x16384 777x2048:2048x50257",
     "Unaligned rows": f"{LINEAR} 4095x4099:4099x4097",
     "4-bit weights in groups of 128": "--dt=bf16:s4:bf16 --wtag=ba --attr-fpmath=bf16:true "
-    "--attr-scales=wei:per_ocic:bf16:128x1 1x4096:4096x14336 16x4096:4096x14336",
+    "--attr-scales=wei:per_ocic:bf16:128x1 1x4096:4096x14336 16x4096:4096x14336 "
+    "24x5120:5120x13824 64x5120:5120x13824 128x5120:5120x13824 512x5120:5120x13824",
     "Other types": f"--wtag=ba --dt=f8_e4m3:f8_e4m3:bf16,s8:s8:s32,f32 {CUBE} "
     f"--dt=f32 --attr-fpmath=tf32 {CUBE}",
     "Random shapes": f"{LINEAR} {{random}}",

@@ -231,7 +231,7 @@ def test_a_winner_from_before_a_solver_gained_knobs_still_serves(solver, stored,
     [
         ("--dt=bf16 --wtag=ba 1x4096:4096x4096", "cuda_skinny"),
         ("--dt=bf16 --wtag=ba 16x4096:4096x4096", "cuda_wgmma"),
-        ("--dt=bf16:s8:bf16 --attr-fpmath=bf16:true --wtag=ba 16x4096:4096x4096", "cuda_skinny"),
+        ("--dt=bf16:s8:bf16 --attr-fpmath=bf16:true --wtag=ba 8x4096:4096x4096", "cuda_skinny"),
         ("--dt=bf16 100x301:301x200", "cuda_repack"),
         ("--dt=bf16 100x3:3x200", "cuda_simt"),
     ],

@@ -171,6 +171,7 @@ CLAIMS = {
     ),
     "cuda_mma": (EVERY, ["ragged-ba-ab", "bias-gelu", "dgrad-uneven", "tf32", "s8-bias"]),
     "cuda_skinny": (TENSOR_CORES, ["decode-fp8", "decode-s4", "gated-decode"]),
+    "cuda_quantised": ([90], ["decode-s4", "decode-u8-grouped", "packed-u4"]),
     "cuda_simt": (EVERY, ["ragged-ba-ab", "bias-gelu", "wgrad-f32", "f64", "fp8-mixed"]),
     "cuda_repack": (TENSOR_CORES, ["conv-channels-first"]),
     "cuda_im2col": (EVERY, ["conv-f32"]),

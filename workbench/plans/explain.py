@@ -17,6 +17,7 @@ from workbench.ops.attention.op import Attention
 from workbench.plans.attention_nest import AttentionNest, names_a_tile, read_tile
 from workbench.plans.nests import WORKERS, Capacity, nest_type
 from workbench.solvers.base import Solver
+from workbench.solvers.gemm.cuda_quantised import weight_bits
 from workbench.solvers.gemm.tensor_cores import operand_dtypes
 from workbench.solvers.tiled import tiling_of
 from workbench.space.knobs import Config
@@ -135,6 +136,7 @@ def _explain_gemm(
         stages=settings.get("stages", 2),
         # Only tensor cores take narrow operands. Other kernels widen them as they load them.
         operand_bytes=itemsize(on_cores[0] if on_cores and tiling.family in WORKERS else gemm.accumulator),
+        weight_bits=weight_bits(gemm) if tiling.family == "quantised" else None,
     )
     title = f"{problem}\n{config}"
     return Explanation(

@@ -12,7 +12,7 @@ from workbench.plans.picture import Nesting, draw
 from workbench.space.tiling import Tiling
 
 # What computes a level 2 tile, in the families that use tensor cores.
-WORKERS = {"mma": "warp", "wgmma": "warpgroup", "skinny": "warp"}
+WORKERS = {"mma": "warp", "wgmma": "warpgroup", "skinny": "warp", "quantised": "warpgroup"}
 # Every NVIDIA GPU since Kepler has 65,536 registers of 4 bytes on an SM.
 _REGISTER_FILE = 256 << 10
 
@@ -36,6 +36,7 @@ class Nest(ABC):
     tiling: Tiling
     stages: int
     operand_bytes: int
+    weight_bits: int | None = None  # if B stays narrower than A until it is in registers
 
     @property
     def _sizes(self) -> tuple[int, int, int, int, int]:
@@ -81,10 +82,11 @@ class Nest(ABC):
     def memory(self) -> dict[str, int]:
         block_m, block_n, tile_m, tile_n, step = self._sizes
         copies, place = self._staging
+        row_bits = 8 * self.operand_bytes * block_m + (self.weight_bits or 8 * self.operand_bytes) * block_n
         return {
             "a level 1 block's sums": 4 * block_m * block_n,
             "a level 2 tile's sums": 4 * tile_m * tile_n,
-            f"level 3's slices of A and B, {place}": copies * self.operand_bytes * (block_m + block_n) * step,
+            f"level 3's slices of A and B, {place}": copies * row_bits * step // 8,
         }
 
     def waste(self) -> float:

@@ -21,6 +21,7 @@ from workbench.solvers.direct.cuda_depthwise import CudaDepthwise
 from workbench.solvers.direct.cuda_direct import CudaDirect
 from workbench.solvers.gemm.cpu_tiled import CpuTiled
 from workbench.solvers.gemm.cuda_mma import CudaMma
+from workbench.solvers.gemm.cuda_quantised import CudaQuantised
 from workbench.solvers.gemm.cuda_simt import CudaSimt
 from workbench.solvers.gemm.cuda_skinny import CudaSkinny
 from workbench.solvers.gemm.cuda_wgmma import CudaWgmma
@@ -42,6 +43,7 @@ BUILT_IN: tuple[Solver, ...] = (
     CudaMma(),
     CudaSimt(),
     CudaSkinny(),
+    CudaQuantised(),
     CudaRepack(),
     CudaIm2col(),
     CudaDepthwise(),

@@ -19,7 +19,7 @@ _REDUCING = ("cache_reduction", "vector_reduction", "reduction", "partial_reduct
 class Tiling:
     """Three levels, in elements. `labels` has what the user's text called each, for messages."""
 
-    family: str  # "portable" (either engine), "simt", "mma", "wgmma" or "skinny"
+    family: str  # "portable" (either engine), "simt", "mma", "wgmma", "skinny" or "quantised"
     block: tuple[int, int]
     inner: tuple[int, int] | None  # of a thread or a warp; None leaves it to the solver
     step: int
@@ -164,7 +164,7 @@ def _tile_and_fuse(config: LoweringConfig, loops: _Loops) -> Tiling:
     # Here `subgroup` and `reduction` count intrinsic tiles.
     outer, inner_tile = loops.nest(block, (counts[0] * shape[0], counts[1] * shape[1]))
     step = (reduction[2] or ceil_div(loops.extents[2], shape[2])) * shape[2]
-    family = next((kind for kind in ("wgmma", "skinny") if kind in name.lower()), "mma")
+    family = next((kind for kind in ("wgmma", "skinny", "quantised") if kind in name.lower()), "mma")
     return Tiling(family, outer, inner_tile if any(counts) else None, step, extras, labels)
 
 

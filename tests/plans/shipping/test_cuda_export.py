@@ -62,6 +62,7 @@ CASES = {
     "mma_split": (lambda: matmul_graph("f16", 64, 2048, 64), "cuda_mma", {"split_k": 4}),
     "simt": (matmul_graph, "cuda_simt", {}),
     "prepacked": (quantised, "cuda_skinny", {}),
+    "quantised": (quantised, "cuda_quantised", {}),
     "repack": (lambda: matmul_graph("f16", 77, 131, 67), "cuda_repack", {}),
     "im2col": (lambda: conv(3), "cuda_im2col", {}),
     "direct": (lambda: conv(3), "cuda_direct", {}),

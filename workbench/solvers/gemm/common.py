@@ -1,5 +1,6 @@
 """What the GEMM solvers share. A convolution reaches them as a matmul whose operands are gathered."""
 
+import math
 from abc import abstractmethod
 from types import MappingProxyType
 from typing import Any
@@ -169,6 +170,14 @@ def split_constants(gemm: GemmDescriptor, most_blocks: int) -> dict[str, int]:
 def split_cycles(gemm: GemmDescriptor, split_k: Any) -> Any:
     """The cost of a second launch, and of writing the partial sums to L2 and reading them back."""
     return (split_k > 1) * (3000 + split_k * (gemm.batch * gemm.m * gemm.n / 280))
+
+
+def group_span(gemm: GemmDescriptor, step: int) -> int:
+    """How many consecutive K of a step share one scale and one zero point."""
+    k = gemm.axes.k
+    return math.gcd(
+        step, *(1 if t.stride(k) else t.contiguous_extent(k) for t in gemm.quantisation if t.uses(k))
+    )
 
 
 def b_is_ready(gemm: GemmDescriptor, params: InvokeParams) -> bool:

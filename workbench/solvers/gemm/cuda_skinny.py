@@ -1,6 +1,5 @@
 """Matmul of a few rows with weights of 16, 8 or 4 bits: kernels/cuda/gemm/matmul_skinny.cu."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from types import MappingProxyType
@@ -73,8 +72,8 @@ class CudaSkinny(GemmSolver):
             return "it multiplies f16 or bf16 by the same dtype, or by one of 8 or 4 bits"
         if gemm.m > (most := _MOST_ROWS * (2 // b.itemsize)) or gemm.k < _LEAST_DEPTH:
             return f"it is for at most {most} rows, and a K of {_LEAST_DEPTH} or more"
-        if gemm.packed_b:
-            return "it does not take packed weights"
+        if gemm.packed_b and not gemm.may_prepack:
+            return "it takes packed weights only if they are constant"
         if not a.is_vectorisable(k) or not (gemm.may_prepack or b.is_vectorisable(k)):
             return "both operands must be contiguous along K, in multiples of 16 bytes"
         if gemm.zeros and gemm.fpmath is None:
@@ -176,11 +175,7 @@ def _step(gemm: GemmDescriptor) -> int:
 
 
 def _span(gemm: GemmDescriptor) -> int:
-    """How many consecutive K of a step share one scale and one zero point."""
-    grouped = (tensor for tensor in gemm.quantisation if tensor.uses(gemm.axes.k))
-    return math.gcd(
-        _step(gemm), *(1 if t.stride(gemm.axes.k) else t.contiguous_extent(gemm.axes.k) for t in grouped)
-    )
+    return common.group_span(gemm, _step(gemm))
 
 
 def _constants(gemm: GemmDescriptor, device: Device) -> dict[str, int]:
