@@ -2,7 +2,7 @@
 
 python benchmarks/profile_times.py                    # seconds to profile one kernel
 python benchmarks/profile_times.py lesson [FOLDER]    # by default it replaces data/profiling-lesson
-python benchmarks/profile_times.py fixtures [FILE]    # by default it replaces the tests' recording
+python benchmarks/profile_times.py fixtures [FILE]    # by default it adds to the tests' recording
 python benchmarks/profile_times.py shares [FILE]      # estimates beside true losses; needs no GPU
 """
 
@@ -66,19 +66,22 @@ def lesson(folder=ROOT / "data/profiling-lesson"):
 
 
 def fixtures(path=slowed.RECORDING):
-    plans = {}
+    """Adds the kernels that the tests' recording lacks. Delete that to record them all."""
+    known, plans = slowed.pages() if slowed.RECORDING.exists() else {}, {}
     for case in slowed.CASES + slowed.HELD_OUT:
-        kernel = case.kernel()
         for slow, name in enumerate(case.names):
-            plans[name] = wb.plan(kernel, knobs={"SLOW": slow}, history=False)
-    for name, make in slowed.FAST.items():
-        graph, solver = make()
+            if name not in known:
+                plans[name] = wb.plan(case.kernel(), knobs={"SLOW": slow}, history=False)
+    for name in slowed.FAST.keys() - known.keys():
+        graph, solver = slowed.FAST[name]()
         plans[name] = wb.plan(graph, solver=solver, history=False)
+    if not plans:
+        sys.exit("Every kernel is recorded already.")
     jobs = [subjects_of(plan, False)[0].launchable.job() for plan in plans.values()]
     with tempfile.TemporaryDirectory() as scratch:
         report = counting.write_report(ncu.find_ncu(), jobs, Path(scratch), 60, threading.Event())
         raw, source = ncu.pages(ncu.find_ncu(), report)
-    recording = slowed.split_pages(plans, jobs[0].device.name, raw, source)
+    recording = known | slowed.split_pages(plans, jobs[0].device.name, raw, source)
     Path(path).write_bytes(lzma.compress(json.dumps(recording).encode()))
 
 
@@ -88,12 +91,13 @@ def shares(path=slowed.RECORDING):
         return main.counters["duration_ns"], losses(main.counters)
 
     print(f"{'kernel':20}{'cause':16}{'true loss':>10}{'estimate':>10}{'next cause':>12}{'twin':>6}")
-    for case in slowed.CASES + slowed.HELD_OUT:
+    known = slowed.pages(Path(path)).keys()
+    for case in (each for each in slowed.CASES + slowed.HELD_OUT if known >= set(each.names)):
         (fast, twin), (slow, own) = map(estimates, case.names)
         estimate = own.pop(case.cause)
         figures = f"{1 - fast / slow:10.0%}{estimate:10.0%}{max(own.values()):12.0%}{max(twin.values()):6.0%}"
         print(f"{case.name:20}{case.cause:16}{figures}")
-    for name in slowed.FAST:
+    for name in (each for each in slowed.FAST if each in known):
         share, cause = max((share, cause) for cause, share in estimates(name)[1].items())
         print(f"{name:20}{cause:16}{share:20.0%}")
 

@@ -158,7 +158,7 @@ def recorded(name, path=RECORDING):
 
 def split_pages(names, device, raw, source):
     """Those of one report, in which each name launched on a stream of its own."""
-    header, units, *rows = raw.splitlines(keepends=True)
+    header, units, *rows = raw[raw.index('"ID"') :].splitlines(keepends=True)
     tables = re.split(r'^(?="Kernel Name",)', source, flags=re.MULTILINE)[1:]
     streams = (row["Stream"] for row in csv.DictReader([header, *rows]))
     split = {}

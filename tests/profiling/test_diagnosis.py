@@ -17,21 +17,34 @@ from workbench.workloads.search_spaces import Request
 EACH_CASE = pytest.mark.parametrize("case", CASES + HELD_OUT, ids=lambda case: case.name)
 
 
-@pytest.mark.parametrize("case", [c for c in CASES + HELD_OUT if c.names[0] in pages()], ids=lambda c: c.name)
+def replayed(name):
+    if name not in pages():
+        pytest.skip(f"{name} is not recorded. On a GPU, run benchmarks/profile_times.py fixtures")
+    return wb.Profile([recorded(name)])
+
+
+@EACH_CASE
 def test_recorded_counters_name_the_cause(case):
-    mended, slow = (wb.Profile([recorded(name)]) for name in case.names)
+    mended, slow = (replayed(name) for name in case.names)
     assert slow.causes[0] == case.cause and slow.sentences[0] == slow.findings[0].sentence
     assert mended.causes == []
 
 
-@pytest.mark.parametrize("name", [name for name in FAST if name in pages()])
+@pytest.mark.parametrize("name", FAST)
 def test_recorded_counters_accuse_no_fast_kernel(name):
-    assert wb.Profile([recorded(name)]).causes == []
+    assert replayed(name).causes == []
+
+
+@EACH_CASE
+def test_an_estimated_share_is_near_what_mending_saves(case):
+    mended, slow = map(replayed, case.names)
+    saved = 1 - mended.frame.profiled_us[0] / slow.frame.profiled_us[0]
+    assert slow.findings[0].share == pytest.approx(saved, abs=0.25)
 
 
 def test_the_figures_are_what_the_code_implies():
     def figures(name):
-        return wb.Profile([recorded(name)]).frame.iloc[0]
+        return replayed(name).frame.iloc[0]
 
     assert figures("scale_matrix-slow").load_coalescing == 4 / 32  # a float of each sector
     assert figures("transpose-slow").bank_conflicts == (1 + 32) / 2  # a clean store, and a load from one bank

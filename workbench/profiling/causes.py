@@ -31,13 +31,14 @@ UNITS = {
     "issue_pct": "instruction issue",
 }
 _SHARED_UNITS = ("dram_pct", "l2_pct")  # the others belong to a multiprocessor
-_LANE_UNITS = ("issue_pct", "fma_pct", "alu_pct", "fp64_pct", "special_pct", "l1_pct")
+_LANE_UNITS = ("sm_pct", "issue_pct", "fma_pct", "alu_pct", "fp64_pct", "special_pct", "l1_pct")
 _REACHABLE = 0.9  # of a unit's peak
 SHORT_NS = 5000  # a launch, and one block's trips to memory and back, take nearly this
 _IDLE = 1e-6
 _ENOUGH_OCCUPANCY = 0.5  # more warps than this seldom gain much
 _SECTOR_BYTES = 32
-_ATOMIC_CYCLES = 3  # between two updates of one address, on Hopper. The counter sees only the first
+# On Hopper one address takes a float add every third cycle, and the counter sees only the first of those.
+_FLOAT_ATOMIC_CYCLES = 3
 
 
 def losses(c: Counters) -> dict[str, float]:
@@ -54,9 +55,9 @@ def losses(c: Counters) -> dict[str, float]:
 
 def _loss(c: Counters, waste: Mapping[str, float], waited: float) -> float:
     """`waste` has the share of each unit's work that is needless."""
-    peak = max(100 * _REACHABLE, *(c[unit] for unit in UNITS))
+    peak = max(100 * _REACHABLE, *(c[unit] for unit in (*UNITS, *waste)))
     # Needless work overlaps other work, and costs time only as far as its unit is the bottleneck.
-    occupied = max((c[unit] / peak) ** 2 * waste.get(unit, 0) for unit in UNITS)
+    occupied = max((c[unit] / peak) ** 2 * share for unit, share in waste.items())
     useful = max(c[unit] * (1 - waste.get(unit, 0)) for unit in UNITS) / peak
     return max(min(max(occupied, waited * _running(c)), _running(c) - useful), 0)
 
@@ -90,7 +91,9 @@ def _memory_waste(c: Counters, cause: str) -> dict[str, float]:
 
 def hottest_address(c: Counters) -> float:
     """An address belongs to one slice of L2, so contention keeps that busier than the mean, by this much."""
-    return min(max(_ATOMIC_CYCLES * (c["atomic_unit_most_pct"] - c["atomic_unit_mean_pct"]) / 100, 0), 1)
+    cycles = _FLOAT_ATOMIC_CYCLES if c.ratio("float_atomic_lanes", "atomic_lanes") > 0.5 else 1
+    excess = (c["atomic_unit_most_pct"] - c["atomic_unit_mean_pct"]) / (100 * _REACHABLE)
+    return min(max(cycles * excess, 0), 1)
 
 
 def _atomics(c: Counters) -> float:

@@ -39,7 +39,8 @@ _AWAITED = {
 }
 _QUEUES = ("lg", "mio", "drain", "tex")  # a queue to memory is full, or a warp waits for its last stores
 _EXECUTING = ("selected", "not_selected", "wait", "math", "dispatch", "branch_resolving", "no_inst")
-_ASYNCHRONOUS = ("UTMALDG", "UBLKCP", "LDGSTS")
+_TMA = ("UTMALDG", "UBLKCP")
+_ASYNCHRONOUS = (*_TMA, "LDGSTS")
 _CONTROL = {"BRA", "EXIT", "CALL", "RET", "BREAK"}
 _LONGEST_TRACE = 400
 _LONGEST_RETRY_LOOP = 24
@@ -99,6 +100,7 @@ def account_for(instructions: Sequence[Instruction]) -> tuple[Counters, dict[str
     totals: dict[str, float] = defaultdict(float)
     blame: dict[str, dict[Instruction, float]] = defaultdict(dict)
     waits = _waits(ran)
+    uses_tma = any(each.opcode in _TMA for each in ran)
     for each in ran:
         is_atomic = each.opcode in _ATOMIC or each in retried
         _add_totals(totals, each, is_atomic)
@@ -112,6 +114,8 @@ def account_for(instructions: Sequence[Instruction]) -> tuple[Counters, dict[str
                 blame[ATOMICS if is_atomic else cause][each] = share * each.l1_work
         if not is_atomic and (idle := _idle_share(each)):
             executing = sum(each.stalls.get(state, 0) for state in (*_EXECUTING, "short_sb"))
+            if uses_tma and each.enabled_lanes <= each.executed:  # one thread is meant to issue the loads
+                executing = 0
             totals[f"{DIVERGENCE}.waits"] += idle * executing
             totals[f"{DIVERGENCE}.issues"] += idle * each.executed
             blame[DIVERGENCE][each] = idle * (executing + 1)
@@ -133,6 +137,7 @@ def _add_totals(totals: dict[str, float], each: Instruction, is_atomic: bool) ->
         totals["asynchronous_loads"] += each.executed
     if each.opcode in _ATOMIC:
         totals["atomic_lanes"] += each.enabled_lanes
+        totals["float_atomic_lanes"] += each.enabled_lanes * bool(re.search(r"\.B?F\d\d", each.mnemonic))
     if is_atomic:
         totals["atomic_sectors"] += each.sectors
         return

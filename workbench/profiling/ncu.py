@@ -39,6 +39,7 @@ _REMEDIES = {
         "Nsight Compute cannot use this driver. Install the version that goes with the driver's CUDA. "
         "A sandbox such as gVisor hides the counters from every version."
     ),
+    "LaunchFailed": "The kernel ran, but failed when replayed. Try again while nothing else uses the GPU.",
     "not supported on": "`ncu --list-chips` lists the GPUs that this version knows. Try another version.",
 }
 
