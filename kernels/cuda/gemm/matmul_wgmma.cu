@@ -10,6 +10,7 @@
 //   CLUSTER_K         the blocks of a cluster that split K, and reduce through distributed shared memory (DSMEM)
 //   GROUP_M           the height of a group in the tile order
 //   PINGPONG          two consumers take alternate tiles, so that one multiplies while the other runs its epilogue
+//   STAGED            an 8-bit or 32-bit output goes through shared memory too, which STORE_COLUMNS then says
 // The solver also defines the shared-memory layout (see wgmma_layout.cuh), the tensor maps' coordinates (see
 // wgmma_producer.cuh), and:
 //   CONSUMERS         the number of consumer warpgroups

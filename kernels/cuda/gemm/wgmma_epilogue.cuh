@@ -2,23 +2,23 @@
 #pragma once
 #include "wgmma_layout.cuh"
 
-static_assert(STORE_COLUMNS == 0 || sizeof(TypeOut) == 2, "stmatrix stores only 16-bit elements");
 static_assert(STORE_COLUMNS > 0 || !STORES_BY_TMA, "TMA stores only from shared memory");
 
 // Copies a store buffer to rows that no tensor map describes, such as the pixels of one residue of a strided gradient.
 // Each lane moves 16 bytes at a time.
 template <int COLUMNS> INLINE void store_from_shared(unsigned buffer, const Tensors& tensors, Origin origin) {
+  constexpr int CHUNKS = COLUMNS * sizeof(TypeOut) / 16;  // in a row
 #pragma unroll
-  for (int chunk = threadIdx.x % 32, i = 0; i < COLUMNS / 16; i++, chunk += 32) {
-    const Index m = origin.m + chunk / (COLUMNS / 8), n = origin.n + chunk % (COLUMNS / 8) * 8;
-    const uint4 words = *(const uint4*)__cvta_shared_to_generic(buffer + swizzle<2 * COLUMNS>(16 * chunk));
+  for (int chunk = threadIdx.x % 32, i = 0; i < CHUNKS / 2; i++, chunk += 32) {
+    const Index m = origin.m + chunk / CHUNKS, n = origin.n + chunk % CHUNKS * (COLUMNS / CHUNKS);
+    const uint4 words = *(const uint4*)__cvta_shared_to_generic(buffer + swizzle<16 * CHUNKS>(16 * chunk));
     if (m < ACTUAL_M(tensors) && n < N && OUT_INSIDE(origin.batch, m, n)) *(uint4*)(tensors.out + OUT_OFFSET(origin.batch, m, n)) = words;
   }
 }
 
 // Stores a warp's 16 rows. In wgmma's layout, accumulators 2p and 2p + 1 are in row lane / 4 + 8 (p % 2), starting at
 // column 8 (p / 2) + 2 (lane % 4).
-template <int COLUMNS>
+template <int COLUMNS, class Out = TypeOut, int BYTES = sizeof(Out)>
 INLINE void store_rows(OwnAccumulators& acc, bool is_empty, const Tensors& tensors, const TensorMap& out, Origin origin,
                        int own_n, unsigned buffers, unsigned& buffer_index) {
   // A tile with no steps is all zeros. They are substituted here, because ptxas serialises every wgmma if ordinary
@@ -47,7 +47,7 @@ INLINE void store_rows(OwnAccumulators& acc, bool is_empty, const Tensors& tenso
       __syncwarp();
 #pragma unroll
       for (int column = 0; column < COLUMNS; column += 16) {
-        unsigned packed[4];
+        [[maybe_unused]] unsigned packed[4];
 #pragma unroll
         for (int i = 0; i < 4; i++) {
           const int p = (piece + column) / 4 + i;
@@ -56,9 +56,17 @@ INLINE void store_rows(OwnAccumulators& acc, bool is_empty, const Tensors& tenso
           // The store skips whatever lies outside the output, but the epilogue's loads do not, so they are clamped.
           apply_epilogue(pair, tensors, origin.batch, M_MULTIPLE % 16 ? min(row_of(p), int(ACTUAL_M(tensors)) - 1) : row_of(p),
                          N % (TILE_N * CLUSTER_N) ? min(column_of(p), int(N) - 2) : column_of(p), seconds);
-          packed[i] = narrow_pair<TypeOut>(pair[0], pair[1]);
+          if constexpr (BYTES == 2) {
+            packed[i] = narrow_pair<Out>(pair[0], pair[1]);
+          } else {  // stmatrix takes only 16-bit elements
+            const int at = (lane / 4 + i % 2 * 8) * COLUMNS + column + i / 2 * 8 + lane % 4 * 2;
+            Out* const target = (Out*)__cvta_shared_to_generic(buffer + swizzle<BYTES * COLUMNS>(BYTES * at));
+            const Accumulator sums[2] = {value(2 * p), value(2 * p + 1)};
+            if constexpr (HAS_EPILOGUE) store_vector<1, 2, 2>(target, pair);
+            else store_vector<1, 2, 2>(target, sums);
+          }
         }
-        stmatrix(buffer + swizzle<2 * COLUMNS>(2 * (lane % 16 * COLUMNS + column + lane / 16 * 8)), packed);
+        if constexpr (BYTES == 2) stmatrix(buffer + swizzle<2 * COLUMNS>(2 * (lane % 16 * COLUMNS + column + lane / 16 * 8)), packed);
       }
       if constexpr (STORES_BY_TMA) fence_proxy_async();
       __syncwarp();

@@ -81,7 +81,7 @@ INLINE Work work_of(unsigned index, const Tensors& tensors) {
   const Tile tile = tile_at<CLUSTER_ROWS, CLUSTER_COLUMNS, ceil_div(GROUP_M, CLUSTER_M)>(index, cluster_rows(tensors));
   const int m = (tile.row * CLUSTER_M + AlongM::index()) * BLOCK_M, n = (tile.column * CLUSTER_N + AlongN::index()) * TILE_N;
   // A shift is a multiple of what the epilogue stores at a time, and keeps an MN-major tile aligned to cache lines.
-  constexpr int MULTIPLE_M = A_K_MAJOR ? 16 : 64, MULTIPLE_N = !B_K_MAJOR ? 64 : STORE_COLUMNS ? STORE_COLUMNS : 16;
+  constexpr int MULTIPLE_M = A_K_MAJOR ? 16 : 64, LEAST_N = B_K_MAJOR ? 16 : 64, MULTIPLE_N = STORE_COLUMNS > LEAST_N ? STORE_COLUMNS : LEAST_N;
   return {{tile.batch, shifted_inside<BLOCK_M, CLUSTER_M, MULTIPLE_M>(m, ACTUAL_M(tensors)),
            shifted_inside<TILE_N, CLUSTER_N, MULTIPLE_N>(n, N)},
           {tile.batch, m, n}};

@@ -22,6 +22,7 @@ from workbench.solvers.gemm.common import GemmSolver, Settings
 from workbench.solvers.gemm.wgmma_layout import (
     ACCUMULATORS_PER_THREAD,
     CONSUMERS,
+    OWN_ROW_BYTES,
     SHARED_BYTES,
     WARPGROUP_ROWS,
     layout_defines,
@@ -62,6 +63,10 @@ _RULES = (
         "up to 8 blocks split K, and they cannot also use multicast or ping-pong",
     ),
     Rule("block_n % (16 * cluster_k) == 0", "each block that splits K stores a multiple of 16 columns"),
+    Rule(
+        f"not staged or (split_k == 1 and {OWN_ROW_BYTES} % 32 == 0)",
+        "a block stages only the final outputs, in multiples of 32 bytes",
+    ),
     Rule("stages >= 2", "one stage is filled while another is read"),
     Rule(
         f"{SHARED_BYTES.text} <= shared_memory", "the stages and the store buffers must fit in shared memory"
@@ -83,7 +88,9 @@ class CudaWgmma(GemmSolver):
     tile_families = ("wgmma",)
     inner_tile = "warp"
     rival_knob = "pingpong"
-    gained_knobs = MappingProxyType({"split_k": 1, "pingpong": 0, "cluster_n": 1, "cluster_k": 1})
+    gained_knobs = MappingProxyType(
+        {"split_k": 1, "pingpong": 0, "cluster_n": 1, "cluster_k": 1, "staged": 0}
+    )
 
     def why_not(self, gemm: GemmDescriptor, device: Device) -> str | None:
         if device.capability != 90:
@@ -135,7 +142,13 @@ class CudaWgmma(GemmSolver):
                 choices=(0, 1)[: 1 + may_alternate],
             ),
         ]
-        return Space(knobs, (*_RULES, *common.gated_rules(gemm, *_GATED_RULES)), _constants(gemm, device))
+        constants = _constants(gemm, device)
+        if gemm.out.itemsize in (1, 4) and gemm.out.is_vectorisable(gemm.axes.n):
+            about = "1: the output leaves through shared memory in whole lines, as a 16-bit one always does"
+            knobs.append(self.knob("staged", (0, 1), about))
+        else:
+            constants["staged"] = 0
+        return Space(knobs, (*_RULES, *common.gated_rules(gemm, *_GATED_RULES)), constants)
 
     def cycles(self, gemm: GemmDescriptor, device: Device, **knobs: Any) -> Any:
         return wgmma_costs.cycles(tma_load_plan(gemm).padded, device, knobs, _promotes(gemm))
@@ -214,7 +227,8 @@ def _constants(gemm: GemmDescriptor, device: Device) -> dict[str, int]:
         "shared_memory": device.shared_memory,
         "a_k_major": gemm.is_k_major(0),
         "b_k_major": gemm.is_k_major(1),
-        "stores_vectors": gemm.out.dtype in HALVES and gemm.out.is_vectorisable(gemm.axes.n),
+        "out_bytes": gemm.out.itemsize,
+        "stores_halves": gemm.out.dtype in HALVES and gemm.out.is_vectorisable(gemm.axes.n),
         "promotes": _promotes(gemm),
         "b_count": gemm.b_count,
     }

@@ -28,6 +28,8 @@ _ROW_OFF_SECTOR = 1.9
 _BYTE_FROM_MEMORY = 0.077  # for each SM
 _BYTE_TO_MEMORY = 0.074
 _ACCUMULATOR_STORED = 0.06
+_UNSTAGED_BYTES = 3.0  # a thread then stores two bytes at a time
+_UNSTAGED_WORDS = 1.3
 _PINGPONG_STORE = 1.3
 _LAST_PINGPONG_STORE = 1.3
 _MULTICAST = 440
@@ -65,7 +67,7 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any], promotes
     loop = ceil_div(ceil_div(gemm.k, step_of(gemm)), cluster_k * split_k) * step
 
     accumulators = loaded[0] * block_n
-    store = accumulators / (cluster_k * gemm.b_count) * _ACCUMULATOR_STORED * _epilogue_weight(gemm)
+    store = accumulators / (cluster_k * gemm.b_count) * _ACCUMULATOR_STORED * _epilogue_weight(gemm, knobs)
     # Ping-pong hides an epilogue behind the next main loop, but leaves it to half as many warps.
     overlapped = rounds * np.maximum(loop, loop / 2 + _PINGPONG_STORE * store)
     work = np.where(pingpong, overlapped + _LAST_PINGPONG_STORE * store, rounds * (loop + store))
@@ -104,7 +106,11 @@ def _slowest(sharpness: int, *times: Any) -> Any:
     return sum((1.0 * time) ** sharpness for time in times) ** (1 / sharpness)
 
 
-def _epilogue_weight(gemm: GemmDescriptor) -> float:
+def _epilogue_weight(gemm: GemmDescriptor, knobs: dict[str, Any]) -> Any:
     """The epilogue's cost, relative to a plain vectorised store of 16-bit values."""
     storing = max(gemm.out.itemsize / 2, 1) * (1 if gemm.out.is_vectorisable(gemm.axes.n) else 6)
+    if "staged" in knobs:
+        storing = storing * np.where(
+            knobs["staged"], 1, _UNSTAGED_BYTES if gemm.out.itemsize == 1 else _UNSTAGED_WORDS
+        )
     return storing + sum(2 if POINTWISE[step.op].is_costly else 0.5 for _, step in gemm.epilogue)

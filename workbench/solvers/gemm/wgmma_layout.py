@@ -14,15 +14,15 @@ ACCUMULATORS_PER_THREAD = Expression(f"(1 + promotes) * {WARPGROUP_ROWS.text} * 
 
 # TMA takes longer to zero-fill a row than to load one, so a short A is loaded only as far as it goes.
 _A_ROWS = "(min(block_m, ceil_div(m, 8 * cluster_n) * 8 * cluster_n) if a_k_major else block_m)"
-_OWN = "(block_n // (cluster_k * b_count))"  # the columns that one block stores
-_WIDEST_STORE = f"(64 if {_OWN} % 64 == 0 else 32 if {_OWN} % 32 == 0 else 16)"
-_STORE_COLUMNS = f"stores_vectors * (split_k == 1) * {_WIDEST_STORE}"
+OWN_ROW_BYTES = "(out_bytes * block_n // (cluster_k * b_count))"  # of the columns that one block stores
+_WIDEST_STORE = f"(128 if {OWN_ROW_BYTES} % 128 == 0 else 64 if {OWN_ROW_BYTES} % 64 == 0 else 32)"
+_STORE_BYTES = f"max(stores_halves, staged) * (split_k == 1) * {_WIDEST_STORE}"
 _CONSUMER_WARPS = f"4 * {CONSUMERS.text}"
 
 # A stage has 128 bytes of K for each row of A and each column of B.
 _STAGE_BYTES = f"128 * ({_A_ROWS} + block_n)"
-# Each consumer warp has two store buffers, for 16 rows of 16-bit outputs.
-_STORE_BUFFER_BYTES = f"32 * {_STORE_COLUMNS}"
+# Each consumer warp has two store buffers, of 16 rows each.
+_STORE_BUFFER_BYTES = f"16 * {_STORE_BYTES}"
 # When a cluster splits K, each consumer warp receives as many 4-byte accumulators as it holds.
 _DSMEM_BUFFER_BYTES = f"(cluster_k > 1) * {WARPGROUP_ROWS.text} * block_n"
 
@@ -42,7 +42,7 @@ SHARED_BYTES = Expression(" + ".join([*(size.text for size in _REGIONS.values())
 _SIZES = {
     "CONSUMERS": CONSUMERS,
     "A_ROWS": Expression(_A_ROWS),
-    "STORE_COLUMNS": Expression(_STORE_COLUMNS),
+    "STORE_COLUMNS": Expression(f"{_STORE_BYTES} // out_bytes"),
     "STAGE_BYTES": Expression(_STAGE_BYTES),
     "STORE_BUFFER_BYTES": Expression(_STORE_BUFFER_BYTES),
     "DSMEM_BUFFER_BYTES": Expression(_DSMEM_BUFFER_BYTES),
