@@ -14,7 +14,6 @@ from workbench.core.units import format_time
 from workbench.objectives.stored import value_text
 
 SIDE, REPEATS = 4096, 5
-# At the power cap every config draws the same, and the fastest is the most frugal. This size stays under it.
 SWEPT_SIDE, BUDGET = 1024, 12
 TARGET = 0.03
 FRESH = {"engine": "cuda", "baseline": False, "reuse": False, "progress": False}

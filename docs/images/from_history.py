@@ -1,4 +1,4 @@
-"""Redraws the manual's pictures of the sample history: a report, and time against workspace."""
+"""Redraws the manual's pictures of recorded trials: a report, and time against workspace and energy."""
 
 import sys
 import tempfile
@@ -30,6 +30,9 @@ def main():
         figure = wb.plots.workspace(frame[frame.problem_name.str.startswith("workspace/")])
         figure.update_layout(height=380).write_html(plot, config={"displayModeBar": False})
         photograph(browser, plot, "workspace", 820, 400)
+        figure = wb.plots.energy_front(wb.History(ROOT / "data/energy-sweep").frame())
+        figure.update_layout(height=380).write_html(plot, config={"displayModeBar": False})
+        photograph(browser, plot, "energy-front", 820, 400)
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ class GemmSolver(ShippedSolver):
     workspace_knobs: tuple[str, ...] | None = ("split_k",)
     gained_knobs = MappingProxyType({"split_k": 1})
     inner_tile = "tile"  # what its knobs call the tile inside a block
-    settled_knobs: tuple[str, ...] = ("stages", "group_m")  # the knobs that its cost model chooses well
+    settled_knobs: tuple[str, ...] = ("stages", "group_m", "staged")  # its cost model chooses them well
     rival_knob = ""  # a knob that the model chooses poorly, so the guesses try more than one value
 
     @abstractmethod
