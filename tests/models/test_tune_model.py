@@ -388,3 +388,16 @@ def test_a_result_may_differ_from_the_originals_by_being_more_exact(factor, pass
     assert disagreement(ours, example.expected, example.expected)
     fault = disagreement(ours, example.expected, example.expected, lambda: example.results_in_f32)
     assert (fault is None) == passes and model.layers[0].weight.dtype == torch.bfloat16
+
+
+def test_compiled_models_race_in_cuda_graphs_even_if_the_original_cannot_be_captured(monkeypatch):
+    def in_graphs(_, models, *unused):
+        return {} if "original" in models else {"inductor": [15.0], "tuned": [10.0]}
+
+    called = {"original": [90.0], "inductor": [40.0], "tuned": [41.0]}
+    monkeypatch.setattr(stopwatch.Stopwatch, "parts", lambda *_: {"ours": 1.0, "theirs": 2.0})
+    monkeypatch.setattr(stopwatch.Stopwatch, "_as_called", lambda *_: called)
+    monkeypatch.setattr(stopwatch.Stopwatch, "_in_graphs", in_graphs)
+    tuned = tune(*linear())
+    assert tuned.record.times_us == {"original": 90, "inductor": 15, "tuned": 10} and tuned.speedup == 1.5
+    assert "cannot capture the original" in str(tuned)

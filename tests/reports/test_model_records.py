@@ -97,6 +97,8 @@ def test_the_figures_show_every_call_and_the_times_that_decided(record):
     whole = wb.plots.model_times(record)
     assert list(whole.data[0].x) == [400, 300, 200] and "CUDA graph" in whole.layout.xaxis.title.text
     record.timings[0].graph_us = None
+    assert list(wb.plots.model_times(record).data[0].text) == ["900 µs as called", "300 µs", "200 µs, used"]
+    record.timings[1].graph_us = None
     assert list(wb.plots.model_times(record).data[0].x) == [900, 700, 800]
     with pytest.raises(wb.Error, match="not been timed as a whole"):
         wb.plots.model_times(replace(record, timings=[]))

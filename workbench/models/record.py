@@ -77,7 +77,7 @@ class ModelRecord:
 
     @property
     def times_us(self) -> dict[Contender, float]:
-        """In CUDA graphs if every contender could be captured, and otherwise as called."""
+        """In CUDA graphs if the compiled models could be captured. Any other time is as called."""
         return {
             each.contender: each.graph_us if each.graph_us and self.is_timed_in_graphs else each.called_us
             for each in self.timings
@@ -85,7 +85,8 @@ class ModelRecord:
 
     @property
     def is_timed_in_graphs(self) -> bool:
-        return bool(self.timings) and all(each.graph_us for each in self.timings)
+        compiled = [each for each in self.timings if each.contender != "original"] or self.timings
+        return bool(compiled) and all(each.graph_us for each in compiled)
 
     @property
     def is_host_bound(self) -> bool:

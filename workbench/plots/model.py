@@ -73,12 +73,18 @@ def model_times(model: Any) -> go.Figure:
         raise Error("This model has not been timed as a whole.")
     unit, size = style.time_unit(max(times.values()))
     method = "in a CUDA graph" if record.is_timed_in_graphs else "as called"
+    uncaptured = [
+        each.contender for each in record.timings if record.is_timed_in_graphs and not each.graph_us
+    ]
     bars = {
         "type": "bar",
         "orientation": "h",
         "x": [us / size for us in times.values()],
         "y": list(range(len(times))),
-        "text": [format_time(us) + ", used" * (name == record.chosen) for name, us in times.items()],
+        "text": [
+            format_time(us) + " as called" * (name in uncaptured) + ", used" * (name == record.chosen)
+            for name, us in times.items()
+        ],
         "marker": {"color": [style.BEST if name == record.chosen else style.NEUTRAL for name in times]},
         "width": 0.6,
         "hoverinfo": "skip",

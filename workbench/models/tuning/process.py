@@ -287,6 +287,8 @@ class ModelTuning:
         else:
             loss = "The model as a whole was not faster with our kernels." if "tuned" in times else fault
             self._keep("inductor" if wins("inductor") else "original", loss)
+        if self.record.is_timed_in_graphs and not self.record.timings[0].graph_us:
+            self.record.notes.append("A CUDA graph cannot capture the original, so its time is as called.")
         if self.record.is_host_bound:
             self._router.is_host_bound = True
             self.record.notes.append(_HOST_BOUND)

@@ -56,7 +56,11 @@ class Stopwatch:
     def models(self, models: Mapping[Contender, Callable[..., Any]], example: Example) -> list[Timing]:
         with self._turn():
             called = self._typical(self._as_called(models, example, _MODEL_SECONDS))
-            replayed = self._typical(self._in_graphs(models, example, _MODEL_SECONDS))
+            # The original may read a value back where its compiled code does not, as transformers' masks do.
+            compiled = dict(models)
+            del compiled["original"]
+            samples = self._in_graphs(models, example, _MODEL_SECONDS)
+            replayed = self._typical(samples or self._in_graphs(compiled, example, _MODEL_SECONDS))
         return [Timing(name, called[name], replayed.get(name)) for name in models]
 
     def challenge(self, models: Sequence[Callable[..., Any]], example: Example) -> int:
