@@ -106,7 +106,7 @@ def explain_config(problem: Problem, solver: Solver, config: Config, device: Dev
         tiles = solver.to_tiles(problem, config)
     except (KeyError, TypeError, ArithmeticError):  # a stored config may come from anywhere
         raise Error(f"{solver.id} does not know the config {config}.") from None
-    return tiles and _explain_gemm(problem, tiles, tiling_of(problem, tiles), settings, device, [])
+    return _explain_gemm(problem, tiles, tiling_of(problem, tiles), settings, device, []) if tiles else None
 
 
 def _explain_gemm(

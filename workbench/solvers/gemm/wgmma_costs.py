@@ -108,9 +108,8 @@ def _slowest(sharpness: int, *times: Any) -> Any:
 
 def _epilogue_weight(gemm: GemmDescriptor, knobs: dict[str, Any]) -> Any:
     """The epilogue's cost, relative to a plain vectorised store of 16-bit values."""
-    storing = max(gemm.out.itemsize / 2, 1) * (1 if gemm.out.is_vectorisable(gemm.axes.n) else 6)
+    storing: Any = max(gemm.out.itemsize / 2, 1) * (1 if gemm.out.is_vectorisable(gemm.axes.n) else 6)
     if "staged" in knobs:
-        storing = storing * np.where(
-            knobs["staged"], 1, _UNSTAGED_BYTES if gemm.out.itemsize == 1 else _UNSTAGED_WORDS
-        )
+        unstaged = _UNSTAGED_BYTES if gemm.out.itemsize == 1 else _UNSTAGED_WORDS
+        storing *= np.where(knobs["staged"], 1, unstaged)
     return storing + sum(2 if POINTWISE[step.op].is_costly else 0.5 for _, step in gemm.epilogue)
