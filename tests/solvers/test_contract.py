@@ -65,7 +65,8 @@ def test_solver_matches_numpy(solver, name):
 
 
 def tile(block_m, block_n, **others):
-    return {"block_m": block_m, "block_n": block_n, **CudaWgmma.gained_knobs, "cluster_m": 1, **others}
+    alone = {"split_k": 1, "pingpong": 0, "cluster_m": 1, "cluster_n": 1, "cluster_k": 1}
+    return {"block_m": block_m, "block_n": block_n, **alone, **others}
 
 
 # Ways for blocks and warpgroups to share the work, which a few drawn configs would seldom reach.

@@ -25,6 +25,11 @@ def test_every_header_has_its_own_name_and_is_included_by_a_kernel():
     assert headers == Counter(included)
 
 
+def test_only_directives_read_the_architecture_since_an_exports_host_pass_has_none():
+    lines = [line.strip() for path in KERNELS.rglob("*.cu*") for line in path.read_text().splitlines()]
+    assert {line.split()[0] for line in lines if "__CUDA_ARCH__" in line} <= {"#if", "#elif", "#ifdef"}
+
+
 @pytest.mark.parametrize(
     ("solver", "case", "knobs", "reason"),
     [

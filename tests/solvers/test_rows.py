@@ -138,7 +138,7 @@ void plain(float* y, const float* x) {
     float largest = FAULT == 2 ? 0 : x[0], squares = 0;
     for (int i = 0; i < LENGTH; i++) sum += x[i], squares += x[i] * x[i];
     for (int i = 0; i < LENGTH - (FAULT == 3); i++) largest = fmaxf(largest, x[i]);
-    if (FAULT == 4 && x[0] == -INFINITY) total = expf(x[0] - x[0]);
+    if (FAULT == 4 && isinf(x[0]) && x[0] < 0) total = expf(x[0] - x[0]);
     const float mean = sum / LENGTH, centre = !IS_SOFTMAX ? mean : FAULT == 1 ? 0 : largest;
     for (int i = 0; i < LENGTH; i++) y[i] = IS_SOFTMAX ? expf(x[i] - centre) : x[i] - centre;
     for (int i = 0; i < LENGTH; i++) total += IS_SOFTMAX ? y[i] : y[i] * y[i];

@@ -5,7 +5,11 @@
 
 constexpr int WARPS_N = BLOCK_N / WARP_N, THREADS = 32 * (BLOCK_M / WARP_M) * WARPS_N;
 constexpr int CHUNK = 16 / sizeof(TypeA);  // the elements in 16 bytes, which is one copy and one line of an ldmatrix
-constexpr bool HAS_CP_ASYNC = __CUDA_ARCH__ >= 800;
+#if __CUDA_ARCH__ >= 800
+constexpr bool HAS_CP_ASYNC = true;
+#else
+constexpr bool HAS_CP_ASYNC = false;
+#endif
 
 // One operand's slice of a K step. It keeps its global layout in shared memory, because ldmatrix can transpose it.
 template <class Operand, int ROWS, int WARP_ROWS> struct Slice {
