@@ -118,3 +118,11 @@ def test_a_sweep_in_which_nothing_passes_says_why(engine):
     assert f"none passed; the first said: {N} of {N} elements" in result.summary()
     with pytest.raises(wb.Error, match="no winner"):
         result.code()
+
+
+def test_choosing_the_cuda_compiler_does_not_wait_for_a_config_that_never_compiles(tmp_path, monkeypatch):
+    pytest.importorskip("cuda.bindings")
+    monkeypatch.setattr("workbench.engines.cuda.screening.SECONDS", 1)
+    os.mkfifo(never_written := tmp_path / "pipe.h")
+    kernel = doubling("cuda", SOURCE % never_written, knobs={"V": [0, 7]})
+    assert "twice" in kernel.compile({"V": 0}).ptx

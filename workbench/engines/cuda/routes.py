@@ -17,7 +17,7 @@ from workbench.core.errors import CompileError, Error
 from workbench.core.files import digest, write_atomically
 from workbench.core.folders import cache_folder
 from workbench.core.machine import MachineError
-from workbench.engines.cuda import libc, nvrtc
+from workbench.engines.cuda import libc, nvrtc, screening
 from workbench.engines.cuda.nvcc import Nvcc, find_nvcc
 from workbench.engines.directives import blank_comments, directives
 from workbench.engines.sources import KernelSource
@@ -52,9 +52,10 @@ def routed(samples: Sequence[KernelSource], trimmed: Trimmer | None = None) -> K
     path = cache_folder() / "kernels" / f"{name}.route"
     with suppress(OSError, ValueError, TypeError):
         return _sent(samples[0], _Route(*json.loads(path.read_bytes())), files)
-    route = _Route()
-    for sample in samples:
-        route = route if route.compiler else _best(_attempts(sample, route, nvcc, files))
+    route = _best(_attempts(samples[0], _Route(), nvcc, files))
+    others = [] if route.compiler else samples[1:]
+    for position in screening.failing([_sent(sample, route, files) for sample in others], _ARCH):
+        route = route if route.compiler else _best(_attempts(others[position], route, nvcc, files))
     with suppress(Error):  # the compile that follows reports a cache that cannot be written
         write_atomically(path, json.dumps(route).encode(), is_durable=False)
     return _sent(samples[0], route, files)
