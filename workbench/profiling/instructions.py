@@ -5,7 +5,7 @@ A warp stalls at the instruction that needs a value, so its wait is traced back 
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -99,7 +99,7 @@ def account_for(instructions: Sequence[Instruction]) -> tuple[Counters, dict[str
     retried = set(_in_retry_loops(ran))
     totals: dict[str, float] = defaultdict(float)
     blame: dict[str, dict[Instruction, float]] = defaultdict(dict)
-    waits = _waits(ran)
+    waits, working = _waits(ran), _working_warps(ran)
     uses_tma = any(each.opcode in _TMA for each in ran)
     for each in ran:
         is_atomic = each.opcode in _ATOMIC or each in retried
@@ -112,7 +112,7 @@ def account_for(instructions: Sequence[Instruction]) -> tuple[Counters, dict[str
             totals[f"{cause}.issues"] += each.executed if cause in (SPILLS, ATOMICS) else 0
             if each.opcode in _ATOMIC or not is_atomic:
                 blame[ATOMICS if is_atomic else cause][each] = share * each.l1_work
-        if not is_atomic and (idle := _idle_share(each)):
+        if not is_atomic and (idle := _idle_share(each, working)):
             executing = sum(each.stalls.get(state, 0) for state in (*_EXECUTING, "short_sb"))
             if uses_tma and each.enabled_lanes <= each.executed:  # one thread is meant to issue the loads
                 executing = 0
@@ -165,10 +165,27 @@ def _wasted_shares(each: Instruction, is_atomic: bool) -> Iterator[tuple[str, fl
         yield BANK_CONFLICTS, 1 - each.ideal_wavefronts / each.wavefronts
 
 
-def _idle_share(each: Instruction) -> float:
+def _working_warps(ran: Sequence[Instruction]) -> dict[tuple[float, float], float]:
+    """How many warps had any lane enabled, by an instruction's warps and enabled lanes.
+
+    Only an access to memory shows that, by its passes. Instructions with the same counts share its predicate.
+    """
+    working: dict[tuple[float, float], float] = {}
+    for each in ran:
+        if passes := each.ideal_wavefronts or each.tags:
+            key = each.executed, each.enabled_lanes
+            working[key] = min(passes, working.get(key, each.executed))
+    return working
+
+
+def _idle_share(each: Instruction, working: Mapping[tuple[float, float], float]) -> float:
     """A short branch becomes predicates. One that no lane passes, or that guards a jump, is not such."""
     is_predicated = each.enabled_lanes and each.opcode not in _CONTROL
-    return max(1 - (each.enabled_lanes if is_predicated else each.lanes) / (32 * each.executed), 0)
+    if not is_predicated:
+        return max(1 - each.lanes / (32 * each.executed), 0)
+    # A warp whose lanes all sit out, as in a tree reduction, has not diverged.
+    warps = working.get((each.executed, each.enabled_lanes), each.executed)
+    return max(32 * warps - each.enabled_lanes, 0) / (32 * each.executed)
 
 
 def _in_retry_loops(ran: Sequence[Instruction]) -> Iterator[Instruction]:

@@ -142,10 +142,12 @@ class Subject:
                 if not found[-1][0]:
                     break
         if not found:
+            if refusal and (given is not None or self.row["graph_hash"]):
+                raise refusal
+            # A live kernel of the same name may be another one.
             kind = stored_workload(self.row["operation"]).made_by
-            raise refusal or CannotLaunch(
-                f"A history holds no arguments. Pass the wb.{kind} that was swept as subject=."
-            )
+            cause = refusal or "A history holds no arguments."
+            raise CannotLaunch(f"{cause} Pass the wb.{kind} that was swept as subject=.")
         self.changes, self.launchable = min(found, key=lambda pair: len(pair[0]))
         return self.launchable
 

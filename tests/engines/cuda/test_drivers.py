@@ -88,7 +88,8 @@ def test_an_nvrtc_newer_than_the_driver_must_be_removed(discover, tmp_path, monk
 def test_every_driver_function_that_we_call_is_in_cuda_12_0():
     from cuda.pathfinder import find_nvidia_header_directory
 
-    typedefs = Path(find_nvidia_header_directory("cudart"), "cudaTypedefs.h").read_text()
+    headers = Path(find_nvidia_header_directory("cudart"))
+    typedefs = "".join((headers / name).read_text() for name in ("cudaTypedefs.h", "cudaProfilerTypedefs.h"))
     old = {name for name, since in re.findall(r"PFN_(cu\w+?)_v(\d{4,})", typedefs) if int(since) <= 12000}
     sources = "".join(path.read_text() for path in Path(workbench.__file__).parent.rglob("*.py"))
     called = set(re.findall(r"\b(?:bindings|driver)\.(cu[A-Z][A-Za-z0-9]+)", sources))
