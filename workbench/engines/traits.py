@@ -35,6 +35,7 @@ class Timing:
     drift_us: float = 0.2
     preemption: float = 1.0  # the most that other programs multiply a trial's fastest sample by
     load_period_s: float = 0.15  # under load its clocks may swing, and a reading must last one swing
+    wake_s: float = 0.04  # how long its clocks may stay low after it has been idle
     launch_bound_us: float = 0.0  # a shorter kernel cannot fill the device
     honours_fpmath: bool = False  # a matmul's `fpmath` selects faster arithmetic, with a higher peak
     remark: str = ""  # printed beside the device's name, so that nobody takes the times for a GPU's

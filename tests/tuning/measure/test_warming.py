@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.engines.cpu.backend import CPU
+from workbench.engines.cuda.backend import CUDA
 from workbench.tuning.measure import warming
 
 
@@ -15,12 +17,12 @@ def seconds_to_warm(time_us_at, limit_s=warming.MOST_SECONDS):
         now += 0.001
         return time_us_at(now)
 
-    warming.warm(sample, limit_s, lambda: now)
+    warming.warm(sample, CUDA.timing.wake_s, limit_s, lambda: now)
     return now
 
 
 def test_steady_times_get_only_the_least():
-    assert warming.LEAST_SECONDS <= seconds_to_warm(lambda now: 100) < 0.25
+    assert CUDA.timing.wake_s <= seconds_to_warm(lambda now: 100) < 0.25
 
 
 def test_it_goes_on_while_the_times_fall():
@@ -49,4 +51,4 @@ def test_the_first_config_is_run_for_a_while_before_it_is_timed(tmp_path):
     )
     wb.sweep(kernel, strategy="exhaustive", progress=False)
     variants, times = np.loadtxt(tmp_path / "log").T
-    assert times[variants.argmax()] - times[0] >= warming.LEAST_SECONDS
+    assert times[variants.argmax()] - times[0] >= CPU.timing.wake_s

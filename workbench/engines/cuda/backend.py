@@ -21,7 +21,13 @@ class CudaBackend(Backend):
     meter_modules = ("workbench.engines.cuda.meter", "platformdirs", "pynvml")
     has_nsight_counters = True
     timing = Timing(
-        "events", drift=0.03, drift_us=0.2, load_period_s=1.0, launch_bound_us=10, honours_fpmath=True
+        "events",
+        drift=0.03,
+        drift_us=0.2,
+        load_period_s=1.0,
+        wake_s=0.16,
+        launch_bound_us=10,
+        honours_fpmath=True,
     )
     scale = Scale(
         "bf16",

@@ -315,7 +315,7 @@ class Trials:
         is_cold = was_idle and not self._meter.is_at_full_speed()
         if is_cold and loaded.run_seconds < warming.MOST_SECONDS / 4:  # a longer run has warmed it already
             limit_s = min(warming.MOST_SECONDS, self._assignment.timeout / 10)
-            warming.warm(lambda: self._time(loaded), limit_s)
+            warming.warm(lambda: self._time(loaded), self._timing.wake_s, limit_s)
         if loaded.run_seconds < _LONGEST_CALIBRATED_SECONDS:
             loaded.clock.calibrate(lambda: self._time(loaded))
         # A kernel that overwrites its input must get it back between launches, so it cannot be repeated.

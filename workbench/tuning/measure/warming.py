@@ -6,19 +6,19 @@ import time
 from collections.abc import Callable
 
 IDLE_SECONDS = 2.0
-# Slow clocks give steady times too, so steadiness alone does not show that a device is warm.
-LEAST_SECONDS = 0.16
 MOST_SECONDS = 2.0
-_WINDOW_SECONDS = 0.04
+_LEAST_WINDOWS = 4
 _STEADY_WINDOWS = 2
 _LEAST_GAIN = 0.02
 
 
-def warm(sample: Callable[[], float], limit_s: float, clock: Callable[[], float] = time.monotonic) -> None:
-    """Takes samples until their median has stopped falling."""
+def warm(
+    sample: Callable[[], float], least_s: float, limit_s: float, clock: Callable[[], float] = time.monotonic
+) -> None:
+    """Takes samples until their median has stopped falling. Slow clocks are steady too, hence `least_s`."""
     started, best, steady = clock(), math.inf, 0
-    while (elapsed := clock() - started) < limit_s and (steady < _STEADY_WINDOWS or elapsed < LEAST_SECONDS):
-        end, window = clock() + _WINDOW_SECONDS, [sample()]
+    while (elapsed := clock() - started) < limit_s and (steady < _STEADY_WINDOWS or elapsed < least_s):
+        end, window = clock() + least_s / _LEAST_WINDOWS, [sample()]
         while clock() < end:
             window.append(sample())
         median = statistics.median(window)
