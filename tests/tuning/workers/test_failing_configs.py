@@ -7,6 +7,7 @@ import pytest
 from tuning.twins import N, X, by_knob, doubling, statuses, sweep
 
 import workbench as wb
+from workbench.engines.cuda import screening
 
 SOURCE = """
 #ifndef __CUDACC__
@@ -122,7 +123,9 @@ def test_a_sweep_in_which_nothing_passes_says_why(engine):
 
 def test_choosing_the_cuda_compiler_does_not_wait_for_a_config_that_never_compiles(tmp_path, monkeypatch):
     pytest.importorskip("cuda.bindings")
-    monkeypatch.setattr("workbench.engines.cuda.screening.SECONDS", 1)
+    monkeypatch.setattr(screening, "SECONDS", 5)
     os.mkfifo(never_written := tmp_path / "pipe.h")
     kernel = doubling("cuda", SOURCE % never_written, knobs={"V": [0, 7]})
     assert "twice" in kernel.compile({"V": 0}).ptx
+    sources = [kernel.read()[1].specialise({"V": v}) for v in (7, 2, 0)]
+    assert screening.failing(sources, "sm_90a") == [1]

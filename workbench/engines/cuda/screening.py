@@ -9,25 +9,21 @@ from collections.abc import Sequence
 from workbench.engines.cuda import nvrtc
 from workbench.engines.sources import KernelSource
 
-SECONDS = 10
+SECONDS = 15  # for each config
 _PROGRAM = f"import sys; sys.path = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
 def failing(sources: Sequence[KernelSource], arch: str) -> list[int]:
-    """The positions of those that have errors, as far as it came in its time."""
-    if not sources:
-        return []
-    command, request = [sys.executable, "-c", _PROGRAM, *map(str, sys.path)], pickle.dumps((sources, arch))
-    try:
-        done = subprocess.run(command, input=request, capture_output=True, timeout=SECONDS)
-    except subprocess.TimeoutExpired as late:
-        return list(map(int, (late.stdout or b"").split()))
-    return list(map(int, done.stdout.split()))
+    """The positions of those that have errors. One that takes too long, or crashes NVRTC, is passed over."""
+    command, verdicts = [sys.executable, "-c", _PROGRAM, *map(str, sys.path)], list[bytes]()
+    while left := sources[len(verdicts) :]:
+        done = subprocess.run(command, input=pickle.dumps((left, arch, SECONDS)), capture_output=True)
+        verdicts += [*done.stdout.split(), b"unknown"]
+    return [position for position, verdict in enumerate(verdicts) if verdict == b"errors"]
 
 
 def serve() -> None:
-    signal.alarm(2 * SECONDS)  # this ends it even if its parent has been killed
-    sources, arch = pickle.load(sys.stdin.buffer)
-    for position, source in enumerate(sources):
-        if nvrtc.syntax_errors(source, arch):
-            print(position, flush=True)
+    sources, arch, seconds = pickle.load(sys.stdin.buffer)
+    for source in sources:
+        signal.alarm(seconds)  # it ends this process, even inside NVRTC or after the parent has gone
+        print("errors" if nvrtc.syntax_errors(source, arch) else "fine", flush=True)
