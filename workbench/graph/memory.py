@@ -7,7 +7,7 @@ from workbench.core.units import round_up
 from workbench.graph.buffers import BufferId, as_part
 from workbench.graph.fusion import Stage
 
-_ALIGNMENT = 256
+ALIGNMENT = 256
 
 
 def place_intermediates(stages: Sequence[Stage]) -> tuple[dict[BufferId, int], int]:
@@ -17,7 +17,7 @@ def place_intermediates(stages: Sequence[Stage]) -> tuple[dict[BufferId, int], i
     for index, stage in enumerate(stages):  # the parts of a concat are written by several stages
         last_use |= {as_part(buffer).buffer: index for buffer in (*stage.inputs, *stage.outputs)}
         for (buffer, start), spec in zip(map(as_part, stage.outputs), stage.problem.outputs, strict=True):
-            sizes[buffer] = max(sizes[buffer], round_up(start + spec.span_bytes, _ALIGNMENT))
+            sizes[buffer] = max(sizes[buffer], round_up(start + spec.span_bytes, ALIGNMENT))
     offsets: dict[BufferId, int] = {}
     live: dict[BufferId, range] = {}
     for index, stage in enumerate(stages):

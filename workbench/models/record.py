@@ -15,7 +15,7 @@ from workbench.core.errors import Error
 from workbench.core.files import PathLike, read_text, write_atomically
 from workbench.core.units import format_time
 from workbench.history.exchange.bundle import Bundle
-from workbench.history.store.model_files import FORMAT, SKIPPED, add_models, model_name, read_models
+from workbench.history.store.model_files import MODEL_FILES, add_models, model_name
 from workbench.space.knobs import config_json
 
 if TYPE_CHECKING:
@@ -156,13 +156,15 @@ class ModelRecord:
         return "\n".join(lines + self.notes)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, "version": VERSION} | asdict(self), indent=1)
+        return json.dumps({"format": MODEL_FILES.format, "version": VERSION} | asdict(self), indent=1)
 
     @staticmethod
     def from_json(text: str) -> "ModelRecord":
         document = parse_json(text, "A tuned model's choices")
-        if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise Error(f'This JSON is not a tuned model\'s choices: it lacks "format": "{FORMAT}".')
+        if not isinstance(document, dict) or document.get("format") != MODEL_FILES.format:
+            raise Error(
+                f'This JSON is not a tuned model\'s choices: it lacks "format": "{MODEL_FILES.format}".'
+            )
         if (version := document.get("version")) != VERSION:
             raise Error(f"It has format version {version!r:.20}, and this release reads {VERSION}. Upgrade.")
         return _read(ModelRecord, document, "the model")
@@ -193,7 +195,7 @@ class ModelRecord:
 
 def stored_records(history: Path) -> list[ModelRecord]:
     """Oldest first."""
-    return list(parse_records(read_models(history)).values())
+    return list(parse_records(MODEL_FILES.read_all(history)).values())
 
 
 def parse_records(texts: Mapping[str, str]) -> dict[str, ModelRecord]:
@@ -203,7 +205,7 @@ def parse_records(texts: Mapping[str, str]) -> dict[str, ModelRecord]:
         try:
             records[name] = ModelRecord.from_json(text)
         except Error as error:
-            warn(f"{SKIPPED} {name}: {error}")
+            warn(f"{MODEL_FILES.skipped} {name}: {error}")
     return records
 
 

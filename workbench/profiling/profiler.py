@@ -13,7 +13,7 @@ from workbench.core.errors import Error, positive_number
 from workbench.history.history import History
 from workbench.history.store import parts
 from workbench.history.store.lookup import latest_trials
-from workbench.history.store.profile_files import add_profiles, profile_name, read_profiles
+from workbench.history.store.profile_files import PROFILE_FILES, add_profiles, profile_name
 from workbench.profiling import counting
 from workbench.profiling.diagnosis import findings_of
 from workbench.profiling.knobs import block_count, knobs_by_topic
@@ -84,7 +84,7 @@ def profiles(history: Any = None) -> list[Profile]:
 
 
 def stored_records(history: History | None) -> list[ProfileRecord]:
-    return list(parse_profiles(read_profiles(history.folder)).values()) if history else []
+    return list(parse_profiles(PROFILE_FILES.read_all(history.folder)).values()) if history else []
 
 
 def recall(subject: Subject) -> ProfileRecord:

@@ -8,7 +8,7 @@ from typing import Any
 from workbench.core.cautions import warn
 from workbench.core.documents import field_of, parse_json
 from workbench.core.errors import Error
-from workbench.history.store.profile_files import FORMAT, SKIPPED, trial_keys
+from workbench.history.store.profile_files import PROFILE_FILES, trial_keys
 from workbench.space.knobs import Config
 
 VERSION = 1
@@ -62,7 +62,9 @@ class ProfileRecord:
 
     def to_json(self) -> str:
         launches = [{"name": e.name, "counters": e.counters, "places": e.places} for e in self.launches]
-        return json.dumps({"format": FORMAT, "version": VERSION, **vars(self), "launches": launches})
+        return json.dumps(
+            {"format": PROFILE_FILES.format, "version": VERSION, **vars(self), "launches": launches}
+        )
 
     @staticmethod
     def from_json(text: str) -> "ProfileRecord":
@@ -105,7 +107,7 @@ def parse_profiles(texts: Mapping[str, str]) -> dict[str, ProfileRecord]:
         try:
             records[name] = ProfileRecord.from_json(texts[name])
         except Error as error:
-            warn(f"{SKIPPED} {name}: {error}")
+            warn(f"{PROFILE_FILES.skipped} {name}: {error}")
     return records
 
 

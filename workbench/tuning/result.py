@@ -21,7 +21,7 @@ from workbench.history.analysis.host_time import host_time_note
 from workbench.history.analysis.roofs import rate_text
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.store.code import TrialCode, trial_id_of
-from workbench.history.store.profile_files import profiles_about, read_profiles
+from workbench.history.store.profile_files import PROFILE_FILES, profiles_about
 from workbench.history.store.schema import Row, to_table
 from workbench.history.store.writer import RunWriter
 from workbench.objectives.stored import (
@@ -115,7 +115,7 @@ class SweepResult:
     def bundle(self) -> Bundle:
         """The trials with their sources, graphs and profiles, for a merge, a comparison or a report."""
         bundle = Bundle.of_rows(self._rows, self._objects, self._edits)
-        stored = read_profiles(self.folder) if self.folder else {}
+        stored = PROFILE_FILES.read_all(self.folder) if self.folder else {}
         return replace(bundle, profiles=profiles_about(stored, bundle.table))
 
     def summary(self) -> str:

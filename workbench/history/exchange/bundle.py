@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from workbench.history.store import locks, parts
 from workbench.history.store.edits import Edits, edits_of
 from workbench.history.store.grouping import studies_of
-from workbench.history.store.model_files import add_models, each_model_once, models_about, read_models
+from workbench.history.store.model_files import MODEL_FILES, add_models, each_model_once, models_about
 from workbench.history.store.objects import OBJECT_COLUMNS, add_objects, read_objects
-from workbench.history.store.profile_files import add_profiles, profiles_about, read_profiles
+from workbench.history.store.profile_files import PROFILE_FILES, add_profiles, profiles_about
 from workbench.history.store.run_records import in_order_of_use, with_reuses
 from workbench.history.store.schema import SCHEMA, Row, to_table
 from workbench.history.store.selection import reusing_runs, select
@@ -34,9 +34,10 @@ class Bundle:
     def of_folder(folder: Path, where: Mapping[str, Any] = {}) -> "Bundle":
         table, edits = select(folder, SCHEMA.names, where), edits_of(folder)
         edits = edits.about(table, reusing_runs(folder, where)) if where else edits
-        models = read_models(folder)
+        models = MODEL_FILES.read_all(folder)
         models = models_about(models, table) if where and models else models
-        profiles = profiles_about(read_profiles(folder), table) if where else read_profiles(folder)
+        profiles = PROFILE_FILES.read_all(folder)
+        profiles = profiles_about(profiles, table) if where else profiles
         return Bundle(table, _finder(folder, table), edits, models, profiles)
 
     @staticmethod

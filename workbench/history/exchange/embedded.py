@@ -14,8 +14,8 @@ from workbench.core.files import digest, read_text
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.store import parts
 from workbench.history.store.edits import Edits, checked
-from workbench.history.store.model_files import checked_models
-from workbench.history.store.profile_files import checked_profiles
+from workbench.history.store.model_files import MODEL_FILES
+from workbench.history.store.profile_files import PROFILE_FILES
 from workbench.history.store.schema import conform
 
 _ROWS, _FILES = "workbench-rows", "workbench-files"
@@ -58,8 +58,8 @@ def read_report(path: Path) -> Bundle:
         edits = {
             name: checked(record) for name, record in files["edits"].items() if _EDIT_NAME.fullmatch(name)
         }
-        models = checked_models(files.get("models", {}), path)
-        profiles = checked_profiles(files.get("profiles", {}), path)
+        models = MODEL_FILES.checked(files.get("models", {}), path)
+        profiles = PROFILE_FILES.checked(files.get("profiles", {}), path)
     except (
         parts.DamagedPart,
         pa.ArrowException,

@@ -15,8 +15,8 @@ from workbench.history.exchange.embedded import is_report, read_report
 from workbench.history.exchange.foreign import read_foreign
 from workbench.history.store import parts
 from workbench.history.store.integrity import has_first_columns
-from workbench.history.store.model_files import is_model_file, list_models, model_name, read_model
-from workbench.history.store.profile_files import list_profiles
+from workbench.history.store.model_files import MODEL_FILES, is_model_file, model_name
+from workbench.history.store.profile_files import PROFILE_FILES
 from workbench.history.store.recount import recounted
 from workbench.history.store.schema import SCHEMA, conform
 
@@ -38,7 +38,8 @@ def read_source(source: Any) -> Bundle:
 
 def holds_trials(path: Path) -> bool:
     return os.path.isfile(path) or (
-        os.path.isdir(path) and bool(parts.list_parts(path) or list_models(path) or list_profiles(path))
+        os.path.isdir(path)
+        and bool(parts.list_parts(path) or MODEL_FILES.paths(path) or PROFILE_FILES.paths(path))
     )
 
 
@@ -75,7 +76,7 @@ def _read_path(path: Path) -> Bundle:
     if is_report(path):
         return read_report(path)
     if is_model_file(path):
-        text = read_model(path)
+        text = MODEL_FILES.read(path)
         return replace(Bundle.of_rows([]), models={model_name(text): text})
     return read_import(path)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from workbench.core.errors import Error
 from workbench.core.folders import shipped
 from workbench.history.history import History
-from workbench.history.store.model_files import list_models
+from workbench.history.store.model_files import MODEL_FILES
 from workbench.history.store.parts import list_parts
 from workbench.panels.state.reproduce import call
 from workbench.panels.state.shared import PanelState
@@ -40,7 +40,7 @@ def usual_histories(state: PanelState) -> dict[str, Offered]:
 
 def model_histories(state: PanelState) -> dict[str, Offered]:
     """The usual ones, and any recording that has models' records and no trials."""
-    folders = [folder for folder in sorted(shipped("data").glob("*/")) if list_models(folder)]
+    folders = [folder for folder in sorted(shipped("data").glob("*/")) if MODEL_FILES.paths(folder)]
     recorded = {f"recorded: {folder.name}": Offered(History(folder), str(folder)) for folder in folders}
     return usual_histories(state) | recorded
 

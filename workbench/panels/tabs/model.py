@@ -12,7 +12,7 @@ from workbench.core.errors import Error
 from workbench.history.exchange.bundle import Bundle
 from workbench.history.exchange.sources import read_source
 from workbench.history.history import History
-from workbench.history.store.model_files import list_models, read_models
+from workbench.history.store.model_files import MODEL_FILES
 from workbench.models.tuned_model import NEEDS_PYTORCH, has_pytorch
 from workbench.panels.jobs.model_job import ModelRequest, model_job, model_python
 from workbench.panels.state.histories import model_histories
@@ -184,11 +184,11 @@ class ModelTab(Tab):
 
     def _in_histories(self) -> dict[str, OnShow]:
         histories = model_histories(self.state)
-        files = [list_models(each.history.folder) for each in histories.values()]
+        files = [MODEL_FILES.paths(each.history.folder) for each in histories.values()]
         if files != self._stored[0]:
             found: dict[str, OnShow] = {}
             for name, each in histories.items():
-                texts = read_models(each.history.folder)
+                texts = MODEL_FILES.read_all(each.history.folder)
                 found |= _listed(replace(Bundle.of_rows([]), models=texts), name, each.path, each.history)
             self._stored = files, found
         return self._stored[1]

@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets
 
 from workbench.core.units import format_time
-from workbench.history.store.profile_files import list_profiles
+from workbench.history.store.profile_files import PROFILE_FILES
 from workbench.history.store.schema import Row
 from workbench.panels.state.reproduce import call
 from workbench.panels.state.shown import Shown, Standing, as_rows
@@ -58,7 +58,7 @@ class ProfileView(ipywidgets.Box):
         self._options = {"history": shown.history or False, "subject": swept if is_tunable(swept) else None}
         self._can_run = not shown.badge and trials[0]["device"] == self._tab.state.device.name
         self._draw_button()
-        files = list_profiles(shown.history.folder) if shown.history else []
+        files = PROFILE_FILES.paths(shown.history.folder) if shown.history else []
         if (wanted := ([(each["trial_id"], each["time_us"]) for each in trials], files)) != self._drawn:
             self._drawn = wanted
             self._draw(profile(*trials, measure=False, history=self._options["history"]))

@@ -16,6 +16,7 @@ from workbench.graph.buffers import as_part
 from workbench.graph.fusion import Stage, fuse
 from workbench.graph.graph import Graph
 from workbench.graph.grouping import tensor_operands
+from workbench.graph.memory import ALIGNMENT
 from workbench.graph.varying.masks import Masked
 from workbench.lowering.registry import can_vary, stops_exactly
 from workbench.solvers.strided_copy import StridedCopy
@@ -34,8 +35,6 @@ from workbench.tensors.dtypes import numpy_dtype
 from workbench.tensors.specs import Shape, TensorSpec
 from workbench.workloads.graph.workload import GraphProgram
 from workbench.workloads.ports import Port
-
-_ALIGNMENT = 256
 
 
 class _Tensor(NamedTuple):
@@ -68,7 +67,7 @@ class PaddedProgram(GraphProgram):
         for name, tensor in self._tensors.items():
             if name in self._filled or name in overrun or not _lies_as_at_capacity(tensor):
                 self.padded[name] = self.intermediate_bytes
-                self.intermediate_bytes += round_up(tensor.spec.span_bytes, _ALIGNMENT)
+                self.intermediate_bytes += round_up(tensor.spec.span_bytes, ALIGNMENT)
 
     def actual_sizes(self, sizes: Sizes) -> list[int | None]:
         """For each step, how far it must go along its varying axis."""
