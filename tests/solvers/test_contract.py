@@ -65,7 +65,7 @@ def test_solver_matches_numpy(solver, name):
 
 
 def tile(block_m, block_n, **others):
-    alone = {"split_k": 1, "pingpong": 0, "cluster_m": 1, "cluster_n": 1, "cluster_k": 1}
+    alone = {"split_k": 1, "pingpong": 0, "cluster_m": 1, "cluster_n": 1, "cluster_k": 1, "stream_k": 0}
     return {"block_m": block_m, "block_n": block_n, **alone, **others}
 
 
@@ -93,6 +93,31 @@ TEAMWORK = [
     ("fp8", tile(64, 64, cluster_k=2)),
     ("deep", tile(64, 128, cluster_k=8, split_k=3)),
     ("deep", tile(256, 16)),
+    # A height that is no multiple of 64 swaps the operands.
+    *itertools.product(
+        [
+            "ragged-ab-ab",
+            "ragged-ab-ba",
+            "odd-output",
+            "bias-gelu",
+            "residual-clip",
+            "dgrad-uneven",
+            "s8-bias",
+        ],
+        [
+            tile(8, 64),
+            tile(152, 256, cluster_m=2),
+            tile(48, 128, cluster_n=2, pingpong=1),
+            tile(72, 192, cluster_k=3),
+            tile(104, 320),
+        ],
+    ),
+    *itertools.product(["many-tiles", "conv-batchnorm-clip", "fp8", "tf32"], [tile(40, 128), tile(320, 64)]),
+    ("deep", tile(8, 64, split_k=4)),
+    *itertools.product(
+        ["deep", "many-tiles", "dgrad-uneven", "wgrad-3d", "gated-split-bias", "fp8"],
+        [tile(64, 128, stream_k=1), tile(128, 128, stream_k=1, cluster_m=2)],
+    ),
 ]
 
 

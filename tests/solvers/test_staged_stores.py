@@ -1,4 +1,4 @@
-"""cuda_wgmma's stores of 8-bit and 32-bit outputs through shared memory. A sweep checks every element."""
+"""cuda_wgmma's staged stores of 8-bit, 32-bit and unaligned outputs. A sweep checks every element."""
 
 import pytest
 
@@ -31,12 +31,16 @@ GRAPHS = {
     "to-s8": product("s8", "s8", 700, 400, bias=True),
     "to-fp8": product("f8_e4m3", "f8_e4m3", 1100, 2064),
     "to-fp8-along-n": product("f16", "f8_e5m2", 200, 336, layout="ab"),
+    "odd-rows": product("bf16", "bf16", 300, 1001, batch=(2,), bias=True),
+    "even-rows": product("f16", "f16", 130, 502, bias=True),
+    "odd-rows-of-f32": product("bf16", "f32", 200, 333),
+    "odd-rows-of-s8": product("s8", "s8", 200, 333, bias=True),
     "to-f32-without-a-map": strided_gradient(),
 }
 STAGED = {"cuda_wgmma.staged": [1]}
 
 
-@pytest.mark.parametrize("name", ["to-fp8", "to-f32-without-a-map"])
+@pytest.mark.parametrize("name", ["to-fp8", "odd-rows", "to-f32-without-a-map"])
 def test_it_compiles_without_spills(name):
     hopper = {"capability": 90, "sm_count": 132, "shared_memory": 227 << 10, "memory": 80 << 30}
     device = Device("cuda", "Hopper", cuda_arch(90), compiler="NVRTC", **hopper)

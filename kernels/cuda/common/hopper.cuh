@@ -127,9 +127,12 @@ template <int PENDING> INLINE void tma_store_wait() { asm volatile("cp.async.bul
 // TMA and wgmma read shared memory through the async proxy, which sees ordinary stores only after this fence.
 INLINE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-INLINE void stmatrix(unsigned address, const unsigned (&packed)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               ::"r"(address), "r"(packed[0]), "r"(packed[1]), "r"(packed[2]), "r"(packed[3]) : "memory");
+template <bool TRANSPOSES = false> INLINE void stmatrix(unsigned address, const unsigned (&packed)[4]) {
+#define STMATRIX(modifier)                                                                    \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 [%0], {%1, %2, %3, %4};" \
+               ::"r"(address), "r"(packed[0]), "r"(packed[1]), "r"(packed[2]), "r"(packed[3]) : "memory")
+  if constexpr (TRANSPOSES) STMATRIX(".trans");
+  else STMATRIX("");
 }
 
 // The swizzled offset of a byte in a tile whose rows are ROW_BYTES long, as TMA lays it out.

@@ -3,29 +3,32 @@
 // whatever lies outside a tensor with zeros, so ragged edges and padded images need no masks.
 //
 // Knobs:
-//   BLOCK_M, BLOCK_N  the tile that a block computes
+//   BLOCK_M, BLOCK_N  the tile that a block computes; the operands are swapped unless BLOCK_M is a multiple of 64
 //   STAGES            the depth of the pipeline
 //   CLUSTER_M         the blocks of a cluster that receive one tile of B by multicast
 //   CLUSTER_N         the blocks of a cluster that receive one tile of A by multicast
 //   CLUSTER_K         the blocks of a cluster that split K, and reduce through distributed shared memory (DSMEM)
 //   GROUP_M           the height of a group in the tile order
 //   PINGPONG          two consumers take alternate tiles, so that one multiplies while the other runs its epilogue
-//   STAGED            an 8-bit or 32-bit output goes through shared memory too, which STORE_COLUMNS then says
+//   STREAM_K          the blocks share out the steps of the last wave's tiles, in at most MOST_SHARES for each tile
+//   STAGED            an 8-bit, 32-bit or unaligned output goes through shared memory too, which STORE_COLUMNS then says
 // The solver also defines the shared-memory layout (see wgmma_layout.cuh), the tensor maps' coordinates (see
 // wgmma_producer.cuh), and:
 //   CONSUMERS         the number of consumer warpgroups
 //   A_ROWS            the rows of A's tile that are loaded; the other rows accumulate garbage that is never stored
+//   WGMMA_N           the instruction's width
 //   WGMMA_TYPES       the instruction's depth and types, as PTX spells them
 //   WGMMA_OPTIONS     the instruction's scale and transpose operands
 //   PROMOTES          whether each step's result is promoted, that is, added in f32 outside the tensor cores
 //   STORE_COLUMNS     the columns that the epilogue stages in shared memory at a time, or 0 to store from registers
-//   STORES_BY_TMA     whether TMA stores the staged columns
+//   STORES_BY_TMA     whether TMA stores the staged columns; otherwise each thread stores STORE_WIDTH bytes at a time
 //   DEPENDENT_LAUNCH  whether the kernel may start, by programmatic dependent launch, while the one before it is running
 //   EARLY_STAGES      how many stages of B it may then load
 //   STREAMS_B         whether B is large and read only once, as weights are in decoding
 #include "dependent_launch.cuh"
 #include "wgmma.cuh"
 #include "wgmma_producer.cuh"
+#include "wgmma_reduction.cuh"
 #include "wgmma_epilogue.cuh"
 
 // Tells the producers that this warp has finished with a stage. A multicast writes into every block of its group, so
@@ -53,7 +56,9 @@ INLINE void round_to_bf16(unsigned stage) {
 // Waits for a stage to fill, and issues its wgmma instructions. A stage holds four instructions' worth of K.
 INLINE void start_step(Accumulators& acc, unsigned shared, PipelineState pipeline, int first_strip, bool accumulate) {
   const unsigned stage = shared + STAGE_BUFFERS + pipeline.stage * STAGE_BYTES;
-  const auto a = matrix_descriptor<A_K_MAJOR>(stage + first_strip * BOX_BYTES), b = matrix_descriptor<B_K_MAJOR>(stage + A_BYTES);
+  constexpr bool LEFT_K_MAJOR = SWAPS ? B_K_MAJOR : A_K_MAJOR, RIGHT_K_MAJOR = SWAPS ? A_K_MAJOR : B_K_MAJOR;
+  const auto left = matrix_descriptor<LEFT_K_MAJOR>(stage + SWAPS * A_BYTES + first_strip * BOX_BYTES);
+  const auto right = matrix_descriptor<RIGHT_K_MAJOR>(stage + !SWAPS * A_BYTES);
   mbarrier_wait(shared + FULL_BARRIERS + 8 * pipeline.stage, pipeline.phase);
   if constexpr (FP16_ALT) round_to_bf16(stage);
   wgmma_fence();
@@ -61,8 +66,8 @@ INLINE void start_step(Accumulators& acc, unsigned shared, PipelineState pipelin
   for (int k = 0; k < 4; k++)
 #pragma unroll
     for (int strip = 0; strip < STRIPS; strip++)  // a descriptor counts in units of 16 bytes
-      wgmma(acc[strip], a + (strip * BOX_BYTES + k * (A_K_MAJOR ? 32 : 2048)) / 16,
-            b + k * (B_K_MAJOR ? 32 : 2048) / 16, accumulate || k > 0);
+      wgmma(acc[strip], left + (strip * BOX_BYTES + k * (LEFT_K_MAJOR ? 32 : 2048)) / 16,
+            right + k * (RIGHT_K_MAJOR ? 32 : 2048) / 16, accumulate || k > 0);
   wgmma_commit();
 }
 
@@ -85,12 +90,16 @@ INLINE void multiply(Accumulators& acc, unsigned shared, PipelineState& pipeline
   for (int strip = 0; strip < STRIPS; strip++) fence_accumulators(acc[strip]);
 }
 
+INLINE void clear(Accumulators& acc) {
+#pragma unroll
+  for (int i = 0; i < STRIPS * WGMMA_N / 2; i++) acc[i % STRIPS][i / STRIPS] = 0;
+}
+
 // The main loop for fp8. The tensor cores keep only about 14 bits when they accumulate fp8 products, so each step's
 // result is added to separate f32 accumulators. Another consumer can use the tensor cores meanwhile.
 INLINE void multiply_and_promote(Accumulators& acc, unsigned shared, PipelineState& pipeline, int first_strip, int step_count) {
   Accumulators partial;
-#pragma unroll
-  for (int i = 0; i < STRIPS * BLOCK_N / 2; i++) acc[i % STRIPS][i / STRIPS] = 0;
+  clear(acc);
 #pragma unroll 1
   for (int step = 0; step < step_count; step++, pipeline.advance()) {
     start_step(partial, shared, pipeline, first_strip, false);
@@ -100,54 +109,71 @@ INLINE void multiply_and_promote(Accumulators& acc, unsigned shared, PipelineSta
     for (int strip = 0; strip < STRIPS; strip++) {
       fence_accumulators(partial[strip]);
 #pragma unroll
-      for (int i = 0; i < BLOCK_N / 2; i++) acc[strip][i] += partial[strip][i];
+      for (int i = 0; i < WGMMA_N / 2; i++) acc[strip][i] += partial[strip][i];
     }
   }
 }
 
-INLINE int step_count_of(unsigned index, const Tensors& tensors) {
-  const KRange steps = own_k_range(work_of(index, tensors).own.batch);
-  return steps.end - steps.first;
-}
+INLINE int count_of(KRange steps) { return steps.end - steps.first; }
 
-INLINE void consume(unsigned shared, const Tensors& tensors, const TensorMap& out, int warp) {
+INLINE void consume(unsigned shared, const Tensors& tensors, const TensorMap& out, PartialSums* workspace, int warp) {
   const int first_strip = warp / 4 % CONSUMERS_PER_TILE * STRIPS, consumer = warp / 4 / CONSUMERS_PER_TILE;
-  const unsigned clusters = gridDim.x / CLUSTER_SIZE, tiles = tile_count(tensors);
+  const Schedule schedule(tensors);
+  const unsigned clusters = schedule.clusters;
   PipelineState pipeline;
   unsigned buffer_index = 0;
   Accumulators acc;
-  for (unsigned index = blockIdx.x / CLUSTER_SIZE + consumer * clusters; index < tiles; index += (1 + PINGPONG) * clusters) {
-    const Work work = work_of(index, tensors);
+  for (unsigned job = schedule.cluster + consumer * clusters; job < schedule.end; job += (1 + PINGPONG) * clusters) {
+    const Work work = schedule.work_of(job, tensors);
     const Origin origin = work.start;
-    auto rows_of = [&](int strip) {
-      return Origin{origin.batch, origin.m + 64 * (first_strip + strip) + warp % 4 * 16, origin.n + AlongK::index() * OWN_COLUMNS};
+    // Where a warp's part of a strip starts, or the whole strip if the operands are swapped.
+    auto corner_of = [&](int strip) {
+      const int along = 64 * (first_strip + strip), across = AlongK::index() * OWN_COLUMNS;
+      return Origin{origin.batch, origin.m + (SWAPS ? across : along + warp % 4 * 16), origin.n + (SWAPS ? along : across)};
     };
-    prefetch_epilogue_inputs(tensors, origin.batch, rows_of(0).m, min(Index(rows_of(0).n + threadIdx.x % 32 * OWN_COLUMNS / 32), N - 1));
-    const int step_count = step_count_of(index, tensors);
+    prefetch_epilogue_inputs(tensors, origin.batch, corner_of(0).m,
+                             min(Index(corner_of(0).n + threadIdx.x % 32 * (SWAPS ? 64 * STRIPS : OWN_COLUMNS) / 32), N - 1));
+    const int step_count = count_of(work.steps);
     // An mbarrier's parity distinguishes only two consecutive phases. A ping-pong consumer that waited on a stage too
     // early could mistake an older phase for its own, so it first waits for the other consumer to issue its last step.
-    if (PINGPONG && index >= clusters) {
-      pipeline.skip(step_count_of(index - clusters, tensors));
+    if (PINGPONG && job >= clusters) {
+      pipeline.skip(count_of(schedule.work_of(job - clusters, tensors).steps));
       asm volatile("bar.sync %0, 256;" ::"r"(PINGPONG_BARRIERS + consumer) : "memory");
     }
     auto start_other_consumer = [&] {
-      if (PINGPONG && index + clusters < tiles) asm volatile("bar.arrive %0, 256;" ::"r"(PINGPONG_BARRIERS + !consumer) : "memory");
+      if (PINGPONG && job + clusters < schedule.end) asm volatile("bar.arrive %0, 256;" ::"r"(PINGPONG_BARRIERS + !consumer) : "memory");
     };
+    if constexpr (STREAM_K) clear(acc);  // or ptxas would keep the last job's values beside their sums, and spill
     if constexpr (PROMOTES) multiply_and_promote(acc, shared, pipeline, first_strip, step_count);
     else multiply(acc, shared, pipeline, first_strip, step_count, start_other_consumer);
+    if constexpr (STREAM_K) {
+      if (work.steps.end < Schedule::STEPS) {
+        leave_partial_sums(acc, slot_of(workspace, 0, warp));
+        continue;
+      }
+      if (work.steps.first > 0) add_partial_sums(acc, workspace, schedule, work.steps.first, warp);
+    }
     const bool is_empty = MAY_BE_EMPTY && step_count == 0;
 #if CLUSTER_K == 1
     Accumulators& own = acc;
 #else
-    if (rows_of(0).m >= ACTUAL_M(tensors)) break;
+    if (!SWAPS && corner_of(0).m >= ACTUAL_M(tensors)) break;
     OwnAccumulators own[STRIPS];
     reduce_across_cluster(own, acc, is_empty, shared + DSMEM_BUFFERS + warp * DSMEM_BUFFER_BYTES, shared + DSMEM_BARRIERS + 8 * warp);
 #endif
 #pragma unroll
-    for (int strip = 0; strip < STRIPS; strip++)
-      if (M_MULTIPLE % (BLOCK_M * CLUSTER_M) == 0 || (rows_of(strip).m >= work.own.m && rows_of(strip).m < ACTUAL_M(tensors)))
-        store_rows<STORE_COLUMNS>(own[strip], CLUSTER_K == 1 && is_empty, tensors, out, rows_of(strip), work.own.n,
+    for (int strip = 0; strip < STRIPS; strip++) {
+      const Origin corner = corner_of(strip);
+#if BLOCK_M % 64
+      if (N % (BLOCK_N * CLUSTER_N) == 0 || (corner.n >= work.own.n && corner.n < N))
+        store_swapped<STORE_COLUMNS>(own[strip], CLUSTER_K == 1 && is_empty, tensors, out, corner, work.own.m, warp,
+                                     shared + STORE_BUFFERS + warp / 4 * 8 * STORE_BUFFER_BYTES, buffer_index);
+#else
+      if (M_MULTIPLE % (BLOCK_M * CLUSTER_M) == 0 || (corner.m >= work.own.m && corner.m < ACTUAL_M(tensors)))
+        store_rows<STORE_COLUMNS>(own[strip], CLUSTER_K == 1 && is_empty, tensors, out, corner, work.own.n,
                                   shared + STORE_BUFFERS + warp * 2 * STORE_BUFFER_BYTES, buffer_index);
+#endif
+    }
     if (CLUSTER_K > 1) break;  // the DSMEM buffers are not reused, so the grid has one cluster for each tile
   }
   if (STORES_BY_TMA && threadIdx.x % 32 == 0) tma_store_wait<0>();  // TMA must finish reading before the block exits
@@ -158,7 +184,7 @@ extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
 __cluster_dims__(CLUSTER_SIZE, 1, 1)
 #endif
 matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ MapsOfB b, const __grid_constant__ TensorMap out,
-             const Tensors tensors, bool b_is_ready) {
+             const Tensors tensors, PartialSums* workspace, bool b_is_ready) {
   extern __shared__ __align__(1024) char shared_memory[];  // the swizzle repeats every 1024 bytes
   const unsigned shared = __cvta_generic_to_shared(shared_memory);
   // The shuffle tells the compiler that the value is the same across the warp.
@@ -186,8 +212,8 @@ matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ MapsOf
     if constexpr (REALLOCATES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (threadIdx.x == 0) produce(shared, a, b, tensors, b_is_ready);
   } else {
-    if constexpr (REALLOCATES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if constexpr (REALLOCATES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER_REGISTERS));
     if constexpr (DEPENDENT_LAUNCH) pdl_wait();
-    consume(shared, tensors, out, warp - 4);
+    consume(shared, tensors, out, workspace, warp - 4);
   }
 }

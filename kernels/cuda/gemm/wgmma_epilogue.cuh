@@ -1,18 +1,37 @@
-// The epilogue of matmul_wgmma.cu, which each consumer warp runs for its own rows.
+// The epilogue of matmul_wgmma.cu, which each consumer runs for its own strips.
 #pragma once
-#include "wgmma_layout.cuh"
+#include "wgmma_schedule.cuh"
 
 static_assert(STORE_COLUMNS > 0 || !STORES_BY_TMA, "TMA stores only from shared memory");
 
-// Copies a store buffer to rows that no tensor map describes, such as the pixels of one residue of a strided gradient.
-// Each lane moves 16 bytes at a time.
-template <int COLUMNS> INLINE void store_from_shared(unsigned buffer, const Tensors& tensors, Origin origin) {
-  constexpr int CHUNKS = COLUMNS * sizeof(TypeOut) / 16;  // in a row
-#pragma unroll
-  for (int chunk = threadIdx.x % 32, i = 0; i < CHUNKS / 2; i++, chunk += 32) {
+// Copies a store buffer to rows that no tensor map describes, such as the pixels of one residue of a strided gradient,
+// or rows of an odd length. Each lane moves STORE_WIDTH bytes at a time, and neighbouring lanes write one row.
+template <int ROWS, int COLUMNS> INLINE void store_from_shared(unsigned buffer, const Tensors& tensors, Origin origin) {
+  using Chunk = typename BitsOf<STORE_WIDTH>::Type;
+  constexpr int ROW_BYTES = COLUMNS * sizeof(TypeOut), CHUNKS = ROW_BYTES / STORE_WIDTH;  // in a row
+#pragma unroll 8
+  for (int chunk = threadIdx.x % 32, i = 0; i < ROWS * CHUNKS / 32; i++, chunk += 32) {
     const Index m = origin.m + chunk / CHUNKS, n = origin.n + chunk % CHUNKS * (COLUMNS / CHUNKS);
-    const uint4 words = *(const uint4*)__cvta_shared_to_generic(buffer + swizzle<16 * CHUNKS>(16 * chunk));
-    if (m < ACTUAL_M(tensors) && n < N && OUT_INSIDE(origin.batch, m, n)) *(uint4*)(tensors.out + OUT_OFFSET(origin.batch, m, n)) = words;
+    const Chunk bits = *(const Chunk*)__cvta_shared_to_generic(buffer + swizzle<ROW_BYTES>(STORE_WIDTH * chunk));
+    if (m < ACTUAL_M(tensors) && n < N && OUT_INSIDE(origin.batch, m, n)) *(Chunk*)(tensors.out + OUT_OFFSET(origin.batch, m, n)) = bits;
+  }
+}
+
+template <int ROWS, int COLUMNS> INLINE void store_buffer(unsigned buffer, const Tensors& tensors, const TensorMap& out, Origin origin) {
+  if constexpr (!STORES_BY_TMA) store_from_shared<ROWS, COLUMNS>(buffer, tensors, origin);
+  else if (threadIdx.x % 32 == 0) tma_store(out, buffer, origin.n, origin.m, OUT_OFFSET(origin.batch, 0, 0) / OUT_OUTER_STRIDE);
+}
+
+// Applies the epilogue to values that are to be staged. The store skips whatever lies outside the output, but the
+// epilogue's loads do not, so they are clamped.
+template <int COUNT> INLINE void apply_clamped(Real (&values)[COUNT], const Tensors& tensors, int batch, int m, int n, const Accumulator* seconds) {
+  if constexpr (N % COUNT == 0) {
+    constexpr bool IS_RAGGED = M_MULTIPLE % (SWAPS ? BLOCK_M * CLUSTER_M : 16);
+    apply_epilogue(values, tensors, batch, IS_RAGGED ? min(m, int(ACTUAL_M(tensors)) - 1) : m,
+                   N % (TILE_N * CLUSTER_N) ? min(n, int(N) - COUNT) : n, seconds);
+  } else {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) apply_clamped((Real(&)[1])values[i], tensors, batch, m, n + i, seconds + i);
   }
 }
 
@@ -53,9 +72,7 @@ INLINE void store_rows(OwnAccumulators& acc, bool is_empty, const Tensors& tenso
           const int p = (piece + column) / 4 + i;
           Real pair[2] = {(Real)value(2 * p), (Real)value(2 * p + 1)};
           const Accumulator seconds[2] = {second(2 * p), second(2 * p + 1)};
-          // The store skips whatever lies outside the output, but the epilogue's loads do not, so they are clamped.
-          apply_epilogue(pair, tensors, origin.batch, M_MULTIPLE % 16 ? min(row_of(p), int(ACTUAL_M(tensors)) - 1) : row_of(p),
-                         N % (TILE_N * CLUSTER_N) ? min(column_of(p), int(N) - 2) : column_of(p), seconds);
+          apply_clamped(pair, tensors, origin.batch, row_of(p), column_of(p), seconds);
           if constexpr (BYTES == 2) {
             packed[i] = narrow_pair<Out>(pair[0], pair[1]);
           } else {  // stmatrix takes only 16-bit elements
@@ -70,39 +87,54 @@ INLINE void store_rows(OwnAccumulators& acc, bool is_empty, const Tensors& tenso
       }
       if constexpr (STORES_BY_TMA) fence_proxy_async();
       __syncwarp();
-      if constexpr (!STORES_BY_TMA) store_from_shared<COLUMNS>(buffer, tensors, {origin.batch, origin.m, origin.n + piece});
-      else if (lane == 0) tma_store(out, buffer, origin.n + piece, origin.m, OUT_OFFSET(origin.batch, 0, 0) / OUT_OUTER_STRIDE);
+      store_buffer<16, COLUMNS>(buffer, tensors, out, {origin.batch, origin.m, origin.n + piece});
     }
   }
 }
 
-// Reduces the accumulators of the blocks that split K, through distributed shared memory. Each block stores OWN_COLUMNS
-// of the tile. A warp sends every block that block's columns, and then adds up what it has received. It adds in the
-// order of the senders' ranks, so the result is deterministic.
-INLINE void reduce_across_cluster(OwnAccumulators (&own)[STRIPS], Accumulators& acc, bool is_empty, unsigned buffer,
-                                  unsigned barrier) {
-  constexpr int PER_PRODUCT = OWN_COLUMNS / 2, SHARE = B_COUNT * PER_PRODUCT;
-  static_assert(CLUSTER_K == 1 || DSMEM_BUFFER_BYTES == 32 * sizeof(Accumulators), "the barrier waits for exactly one warp's accumulators");
-  auto slot = [&](int sender, int strip, int i) { return buffer + ((sender * STRIPS + strip) * SHARE + i) * 128 + threadIdx.x % 32 * 16; };
+// Stores a warpgroup's strip of 64 columns, from swapped operands. Accumulators 2p and 2p + 1 are then in the warp's
+// column lane / 4 + 8 (p % 2), starting at row 8 (p / 2) + 2 (lane % 4).
+template <int COLUMNS, class Out = TypeOut>
+INLINE void store_swapped(OwnAccumulators& acc, bool is_empty, const Tensors& tensors, const TensorMap& out, Origin origin,
+                          int own_m, int warp, unsigned buffers, unsigned& buffer_index) {
+  auto value = [&](int i) { return is_empty ? Accumulator(0) : acc[i]; };
+  const int lane = threadIdx.x % 32;
+  auto row_of = [&](int i) { return origin.m + i / 4 * 8 + lane % 4 * 2 + i % 2; };
+  auto column_of = [&](int i) { return origin.n + warp % 4 * 16 + i / 2 % 2 * 8 + lane / 4; };
+  auto is_own = [&](int row) { return M_MULTIPLE % (BLOCK_M * CLUSTER_M) == 0 || origin.m + row >= own_m; };
+  if constexpr (COLUMNS == 0) {
 #pragma unroll
-  for (int strip = 0; strip < STRIPS; strip++)
-#pragma unroll
-    for (int i = 0; i < BLOCK_N / 2; i += 4) {
-      unsigned words[4] = {};
-      if (!is_empty) memcpy(words, &acc[strip][i], 16);
-      const int product = i / (TILE_N / 2), owner = i / PER_PRODUCT % CLUSTER_K;
-      dsmem_store_async(slot(AlongK::index(), strip, product * PER_PRODUCT + i % PER_PRODUCT), barrier, AlongK::rank_of(owner), words);
+    for (int i = 0; i < OWN_COLUMNS / 2; i++) {
+      const Accumulator one[1] = {value(i)};
+      if (is_own(i / 4 * 8)) store_with_epilogue(one, tensors, origin.batch, row_of(i), column_of(i));
     }
-  if (threadIdx.x % 32 == 0) mbarrier_expect_bytes(barrier, DSMEM_BUFFER_BYTES);
-  mbarrier_wait(barrier, 0);
+  } else {
+    // A warp has only 32 bytes of each row. The warpgroup therefore stages 32 rows together, and each warp stores 8.
+    static_assert(COLUMNS == 64 && sizeof(Out) == 2 && 32 * 128 == 4 * STORE_BUFFER_BYTES, "the pieces must fit the buffers");
 #pragma unroll
-  for (int strip = 0; strip < STRIPS; strip++)
+    for (int piece = 0; piece < OWN_COLUMNS; piece += 32) {
+      const unsigned buffer = buffers + buffer_index * 4 * STORE_BUFFER_BYTES;
+      buffer_index ^= 1;
 #pragma unroll
-    for (int i = 0; i < BLOCK_N / 2; i += 4) {
-      const uint4 words = *(const uint4*)__cvta_shared_to_generic(slot(i / SHARE, strip, i % SHARE));
-      Accumulator partial[4];
-      memcpy(partial, &words, 16);
+      for (int row = 0; row < 32 && piece + row < OWN_COLUMNS; row += 16) {
+        unsigned packed[4] = {};
 #pragma unroll
-      for (int j = 0; j < 4; j++) own[strip][i % SHARE + j] = i < SHARE ? partial[j] : own[strip][i % SHARE + j] + partial[j];
+        for (int p = 0; p < 4 && piece + row + p / 2 * 8 < OWN_COLUMNS; p++) {
+          const int i = (piece + row) / 2 + 2 * p;
+          Real upper[1] = {(Real)value(i)}, lower[1] = {(Real)value(i + 1)};
+          apply_clamped(upper, tensors, origin.batch, row_of(i), column_of(i), nullptr);
+          apply_clamped(lower, tensors, origin.batch, row_of(i + 1), column_of(i), nullptr);
+          packed[p] = narrow_pair<Out>(upper[0], lower[0]);
+        }
+        stmatrix<true>(buffer + swizzle<128>((row + lane / 16 * 8 + lane % 8) * 128 + warp % 4 * 32 + lane / 8 % 2 * 16), packed);
+      }
+      if constexpr (STORES_BY_TMA) {
+        fence_proxy_async();
+        if (lane == 0) tma_store_wait<0>();  // so the barrier also frees the other buffer
+      }
+      asm volatile("bar.sync %0, 128;" ::"r"(STORE_BARRIERS + warp / 4) : "memory");
+      if (const int row = piece + warp % 4 * 8; row < OWN_COLUMNS && is_own(row))
+        store_buffer<8, COLUMNS>(buffer + warp % 4 * 1024, tensors, out, {origin.batch, origin.m + row, origin.n});
     }
+  }
 }

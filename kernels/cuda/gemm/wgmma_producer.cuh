@@ -7,7 +7,7 @@
 //   OUTER_STRIDE  the stride of its outer axis, in elements
 #pragma once
 #include "dependent_launch.cuh"
-#include "wgmma_layout.cuh"
+#include "wgmma_schedule.cuh"
 
 // A tap that lies outside the tensor gets the outer coordinate -1, so that TMA fills its box with zeros.
 template <class Operand, class Multicast, Index OUTER_STRIDE, Index K_EXTENT>
@@ -44,7 +44,9 @@ INLINE void load_slice(unsigned target, const TensorMap& map, unsigned full, int
   static_assert(SHARE % 8 == 0, "each share must start on a group of 8 swizzled rows");
   const int first = Multicast::index() * SHARE;
   if constexpr (Operand::K_MAJOR) {
-    load_box<Operand, Multicast>(target + first * 128, map, full, batch, row + first, k);
+    constexpr int HEIGHT = SHARE / ceil_div(SHARE, 256);  // a box has at most 256 rows
+#pragma unroll
+    for (int at = 0; at < SHARE; at += HEIGHT) load_box<Operand, Multicast>(target + (first + at) * 128, map, full, batch, row + first + at, k);
   } else {
 #pragma unroll
     for (int box = 0; box < ROWS / 64; box++)
@@ -62,9 +64,8 @@ INLINE void load_b(unsigned stage, const MapsOfB& b, unsigned full, Origin origi
 
 // Fills the pipeline with weights while the previous kernel is still running, so that memory does not idle between the
 // two. Only A has to wait for that kernel. Returns the number of steps that it has loaded.
-INLINE int load_b_before_waiting(unsigned shared, const TensorMap& a, const MapsOfB& b, const Tensors& tensors) {
-  const Origin origin = work_of(blockIdx.x / CLUSTER_SIZE, tensors).start;
-  const KRange steps = own_k_range(origin.batch);
+INLINE int load_b_before_waiting(unsigned shared, const TensorMap& a, const MapsOfB& b, Work work) {
+  const auto [origin, own, steps] = work;
   const int count = min(EARLY_STAGES, int(steps.end - steps.first));
 #pragma unroll 1
   for (int i = 0; i < count; i++) {
@@ -80,15 +81,15 @@ INLINE int load_b_before_waiting(unsigned shared, const TensorMap& a, const Maps
 }
 
 INLINE void produce(unsigned shared, const TensorMap& a, const MapsOfB& b, const Tensors& tensors, bool b_is_ready) {
+  const Schedule schedule(tensors);
   PipelineState pipeline;
   int loaded = 0;
   if constexpr (DEPENDENT_LAUNCH) {
-    if (b_is_ready) pipeline.skip(loaded = load_b_before_waiting(shared, a, b, tensors));
+    if (b_is_ready) pipeline.skip(loaded = load_b_before_waiting(shared, a, b, schedule.work_of(schedule.cluster, tensors)));
     else pdl_wait();
   }
-  for (unsigned index = blockIdx.x / CLUSTER_SIZE; index < tile_count(tensors); index += gridDim.x / CLUSTER_SIZE, loaded = 0) {
-    const Origin origin = work_of(index, tensors).start;
-    const KRange steps = own_k_range(origin.batch);
+  for (unsigned job = schedule.cluster; job < schedule.end; job += schedule.clusters, loaded = 0) {
+    const auto [origin, own, steps] = schedule.work_of(job, tensors);
 #pragma unroll 1
     for (int step = steps.first + loaded; step < steps.end; step++, pipeline.advance()) {
       const unsigned stage = shared + STAGE_BUFFERS + pipeline.stage * STAGE_BYTES;

@@ -20,7 +20,7 @@
 #include "dependent_launch.cuh"
 #include "quantised_epilogue.cuh"
 #include "quantised_producer.cuh"
-#include "wgmma_odd_widths.cuh"
+#include "wgmma_instruction.cuh"
 
 #define ACC(i) "+f"(acc[i])
 

@@ -17,68 +17,27 @@ from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.registry import descriptor_of
 from workbench.lowering.tma import BOX_BYTES, step_of, tiled_map, tma_load_plan, with_rows
 from workbench.solvers.base import InvokeParams, Invoker, Solution
-from workbench.solvers.gemm import common, tensor_cores, wgmma_costs
+from workbench.solvers.gemm import common, tensor_cores, wgmma_costs, wgmma_space
 from workbench.solvers.gemm.common import GemmSolver, Settings
 from workbench.solvers.gemm.wgmma_layout import (
-    ACCUMULATORS_PER_THREAD,
-    CONSUMERS,
-    OWN_ROW_BYTES,
+    PARTIAL_SUMS_BYTES,
     SHARED_BYTES,
     WARPGROUP_ROWS,
     layout_defines,
+    most_shares,
+    swaps,
 )
+from workbench.solvers.gemm.wgmma_space import constants_of, promotes
 from workbench.solvers.passes import pack_tensors, pointer_to, shared_for_one_block_each
-from workbench.space.knobs import Config, covering
-from workbench.space.rules import Rule
+from workbench.space.knobs import Config
 from workbench.space.space import Space
 from workbench.space.tiles import LoweringConfig
 from workbench.space.tiling import Tiling
-from workbench.tensors.dtypes import FP8, HALVES, itemsize
+from workbench.tensors.dtypes import HALVES, itemsize
 
 # Any more of B, loaded while the previous kernel runs, would only queue in front of that kernel's loads.
 _EARLY_BYTES = 120 << 10
-_BLOCKS_M = (64, 128, 192, 256)
-_BLOCKS_N = tuple(range(16, 257, 16))
-_STAGES = tuple(range(2, 13))
-
-_RULES = (
-    Rule(
-        "block_m in (64, 128, 192, 256)", "up to three consumer warpgroups take 64 rows each, or two take 128"
-    ),
-    Rule("block_n % 16 == 0 and block_n <= 256", "the instruction is up to 256 wide, in steps of 16"),
-    Rule("b_k_major or block_n % 64 == 0", "a B that is contiguous along N is loaded 64 columns at a time"),
-    Rule(f"{ACCUMULATORS_PER_THREAD.text} <= 192", "a thread holds at most 192 accumulators"),
-    Rule(
-        f"{CONSUMERS.text} < 3 or {ACCUMULATORS_PER_THREAD.text} <= 80",
-        "with three consumer warpgroups, a thread holds at most 80 accumulators",
-    ),
-    Rule(
-        "pingpong in (0, 1) and not (pingpong and promotes)",
-        "ping-pong is on or off, and fp8 consumers that promote their accumulators already alternate",
-    ),
-    Rule("cluster_m in (1, 2) and cluster_n in (1, 2)", "an operand is multicast to one or two blocks"),
-    Rule("group_m >= 1", "a group has at least one row of tiles"),
-    Rule(
-        "cluster_k == 1 or (cluster_k <= 8 and cluster_m * cluster_n == 1 and not pingpong)",
-        "up to 8 blocks split K, and they cannot also use multicast or ping-pong",
-    ),
-    Rule("block_n % (16 * cluster_k) == 0", "each block that splits K stores a multiple of 16 columns"),
-    Rule(
-        f"not staged or (split_k == 1 and {OWN_ROW_BYTES} % 32 == 0)",
-        "a block stages only the final outputs, in multiples of 32 bytes",
-    ),
-    Rule("stages >= 2", "one stage is filled while another is read"),
-    Rule(
-        f"{SHARED_BYTES.text} <= shared_memory", "the stages and the store buffers must fit in shared memory"
-    ),
-    common.split_rule("cluster_k * split_k"),
-)
-_GATED_RULES = (
-    Rule("b_k_major or block_n % 128 == 0", "each of two Bs that are contiguous along N takes 64 columns"),
-    Rule(
-        "block_n % (32 * cluster_k) == 0", "a block stores a multiple of 16 columns, each from two products"
-    ),
-)
+_STRIP_ROWS = 64
 
 
 class CudaWgmma(GemmSolver):
@@ -89,8 +48,9 @@ class CudaWgmma(GemmSolver):
     inner_tile = "warp"
     rival_knob = "pingpong"
     gained_knobs = MappingProxyType(
-        {"split_k": 1, "pingpong": 0, "cluster_n": 1, "cluster_k": 1, "staged": 0}
+        {"split_k": 1, "pingpong": 0, "cluster_n": 1, "cluster_k": 1, "staged": 0, "stream_k": 0}
     )
+    workspace_knobs = ("split_k", "stream_k", "block_m", "block_n")
 
     def why_not(self, gemm: GemmDescriptor, device: Device) -> str | None:
         if device.capability != 90:
@@ -98,66 +58,21 @@ class CudaWgmma(GemmSolver):
         return tensor_cores.refusal(gemm, has_fp8=True) or tma_load_plan(gemm).why_not()
 
     def space_of(self, gemm: GemmDescriptor, device: Device) -> Space:
-        gemm = tma_load_plan(gemm).padded
-        step = gemm.b_count * (16 if gemm.is_k_major(1) else 64)
-        widths = covering([n for n in _BLOCKS_N if n % step == 0], gemm.b_columns)
-        has_rows, fewest_tiles = gemm.m > 64, common.tile_count(gemm, 128, 256)
-        # A persistent block is alone on its SM, so the best split just fills one wave.
-        splits = tuple(sorted({device.sm_count // tiles for tiles in range(1, device.sm_count + 1)}))
-        parts = [
-            n for n in (2, 3, 4, 8) if n * fewest_tiles <= device.sm_count and 2 * n * step_of(gemm) <= gemm.k
-        ]
-        groups = (2, 4, 8, 16) if min(gemm.m, gemm.n) > 512 else (4, 8) if min(gemm.m, gemm.n) > 128 else (8,)
-        may_alternate = common.tile_count(gemm, 64, 128) > device.sm_count and not _promotes(gemm)
-        knobs = [
-            self.knob("block_m", _BLOCKS_M, "Rows of a block's tile", choices=covering(_BLOCKS_M, gemm.m)),
-            self.knob("block_n", _BLOCKS_N, "Columns of a block's tile", choices=widths),
-            self.knob("stages", _STAGES, "Pipeline stages, each 128 bytes of K", choices=(3, 4, 5, 6, 8, 12)),
-            self.knob(
-                "cluster_m",
-                (1, 2),
-                "Blocks that get a tile of B by multicast",
-                choices=(1, 2)[: 1 + has_rows],
-            ),
-            self.knob(
-                "cluster_n",
-                (1, 2),
-                "Blocks that get a tile of A by multicast",
-                choices=(1, 2)[: 1 + (gemm.n > 64 and gemm.straddles(0))],
-            ),
-            self.knob(
-                "cluster_k",
-                range(1, 9),
-                "Blocks that split K, and reduce through distributed shared memory",
-                choices=(1, *parts),
-            ),
-            self.knob(
-                "group_m", (1, 2, 4, 8, 16, 32), "Rows of tiles visited before moving right", choices=groups
-            ),
-            self.split_knob(gemm, splits, 4 * step_of(gemm)),
-            self.knob(
-                "pingpong",
-                (0, 1),
-                "1: two warpgroups alternate tiles, so that one's epilogue overlaps the other's main loop",
-                choices=(0, 1)[: 1 + may_alternate],
-            ),
-        ]
-        constants = _constants(gemm, device)
-        if gemm.out.itemsize in (1, 4) and gemm.out.is_vectorisable(gemm.axes.n):
-            about = "1: the output leaves through shared memory in whole lines, as a 16-bit one always does"
-            knobs.append(self.knob("staged", (0, 1), about))
-        else:
-            constants["staged"] = 0
-        return Space(knobs, (*_RULES, *common.gated_rules(gemm, *_GATED_RULES)), constants)
+        return wgmma_space.space_of(self, tma_load_plan(gemm).padded, device)
 
     def cycles(self, gemm: GemmDescriptor, device: Device, **knobs: Any) -> Any:
-        return wgmma_costs.cycles(tma_load_plan(gemm).padded, device, knobs, _promotes(gemm))
+        return wgmma_costs.cycles(tma_load_plan(gemm).padded, device, knobs, promotes(gemm))
+
+    def scratch_size(self, gemm: GemmDescriptor, device: Device, knobs: Settings) -> int:
+        if knobs.get("stream_k"):
+            return device.sm_count * int(PARTIAL_SUMS_BYTES.value(knobs))
+        return super().scratch_size(gemm, device, knobs)
 
     def kernel(
         self, gemm: GemmDescriptor, device: Device, knobs: Settings, alt: bool, scratch_at: int
     ) -> Solution:
         loads, knobs = tma_load_plan(gemm), {**self.gained_knobs, **knobs}
-        gemm, values = loads.padded, knobs | _constants(loads.padded, device)
+        gemm, values = loads.padded, knobs | constants_of(loads.padded, device)
         block_m, block_n = knobs["block_m"], knobs["block_n"]
         cluster_m, cluster_n, cluster_k = (knobs[f"cluster_{axis}"] for axis in "mnk")
         layout, shared = layout_defines(values), SHARED_BYTES.value(values)
@@ -167,14 +82,21 @@ class CudaWgmma(GemmSolver):
         if (streams_b := _streams_b(gemm, device)) and gemm.is_k_major(1):
             map_b = replace(map_b, may_fetch_ahead=False)  # with evict-first, fetching ahead is slower
         out, (_, m, n, _) = gemm.out, gemm.axes
-        stores_by_tma = bool(store_columns) and out.is_plain(m) and out.is_plain(n) and not out.limits
-        map_out, out_stride = tiled_map(out, n, m, (store_columns, 16)) if stores_by_tma else (None, 1)
+        store_width = max([out.itemsize, *(size for size in (2, 4, 8, 16) if out.is_vectorisable(n, size))])
+        is_plain = out.is_plain(m) and out.is_plain(n) and not out.limits
+        stores_by_tma = bool(store_columns) and is_plain and store_width == 16
+        box = (store_columns, 8 if swaps(knobs) else 16)
+        map_out, out_stride = tiled_map(out, n, m, box) if stores_by_tma else (None, 1)
         follows_copies, is_dependent = scratch_at > 0, _gains_by_dependent_launch(gemm, scratch_at)
-        defines = common.defines_of(knobs, alt) | layout | for_a | for_b | _instruction(gemm, alt)
-        defines |= {"PROMOTES": _promotes(gemm), "DEPENDENT_LAUNCH": int(is_dependent)}
+        defines = (
+            common.defines_of(knobs, alt) | layout | for_a | for_b | _instruction(gemm, alt, swaps(knobs))
+        )
+        defines |= {"PROMOTES": promotes(gemm), "DEPENDENT_LAUNCH": int(is_dependent)}
         defines |= {"EARLY_STAGES": min(knobs["stages"], _EARLY_BYTES // (128 * block_n))}
         defines |= {"STREAMS_B": int(streams_b)}
         defines |= {"STORES_BY_TMA": int(stores_by_tma), "OUT_OUTER_STRIDE": out_stride}
+        shares = most_shares(gemm) if knobs["stream_k"] else 1
+        defines |= {"STORE_WIDTH": store_width, "MOST_SHARES": shares}
         cluster, threads = cluster_m * cluster_n * cluster_k, 128 * (layout["CONSUMERS"] + 1)
         columns = ceil_div(gemm.b_columns, block_n * cluster_n)
 
@@ -188,13 +110,15 @@ class CudaWgmma(GemmSolver):
                 (a, *bs), size = gemm.factors, params.actual_size
                 rows = gemm.actual("m", size)
                 tiles = gemm.actual("batch", size) * ceil_div(rows, block_m * cluster_m) * columns
-                blocks = cluster * (tiles if cluster_k > 1 else min(tiles, resident))
+                blocks = cluster * (tiles if cluster_k > 1 else min(tiles * shares, resident))
                 maps = (
                     with_rows(map_a, rows, gemm).encode(pointer_to(a, params)),
                     b"".join(map_b.encode(pointer_to(b, params)) for b in bs),
                     with_rows(map_out, rows, gemm).encode(pointer_to(out, params)) if map_out else bytes(128),
                 )
-                arguments = (*maps, pack_tensors(gemm, params), np.bool_(common.b_is_ready(gemm, params)))
+                b_is_ready = np.bool_(common.b_is_ready(gemm, params))
+                scratch = params.workspace + scratch_at if knobs["stream_k"] else 0
+                arguments = (*maps, pack_tensors(gemm, params), scratch, b_is_ready)
                 early = is_dependent and (follows_copies or params.dependent_launch)
                 apart = early and streams_b and shared_for_one_block_each(shared, blocks, cluster, device)
                 sizes: dict[str, Any] = {"grid": (blocks,), "block": (threads,), "shared": apart or shared}
@@ -219,19 +143,11 @@ class CudaWgmma(GemmSolver):
         knobs = {**self.gained_knobs, **self.settings(config)}
         extras = self.tile_extras(knobs, "stages", "cluster_m", "group_m")
         block = (knobs["block_m"], knobs["block_n"], _step(problem))
-        return common.tensor_core_levels(problem, "WGMMA", block, _warpgroup_tile(knobs), **extras)
-
-
-def _constants(gemm: GemmDescriptor, device: Device) -> dict[str, int]:
-    return common.split_constants(gemm, device.sm_count) | {
-        "shared_memory": device.shared_memory,
-        "a_k_major": gemm.is_k_major(0),
-        "b_k_major": gemm.is_k_major(1),
-        "out_bytes": gemm.out.itemsize,
-        "stores_halves": gemm.out.dtype in HALVES and gemm.out.is_vectorisable(gemm.axes.n),
-        "promotes": _promotes(gemm),
-        "b_count": gemm.b_count,
-    }
+        rows, columns = _warpgroup_tile(knobs)
+        # Swapped rows need not be whole intrinsic tiles, and 0 stands for all of the block's.
+        return common.tensor_core_levels(
+            problem, "WGMMA", block, (rows * (not swaps(knobs)), columns), **extras
+        )
 
 
 def _gains_by_dependent_launch(gemm: GemmDescriptor, scratch_at: int) -> bool:
@@ -241,18 +157,14 @@ def _gains_by_dependent_launch(gemm: GemmDescriptor, scratch_at: int) -> bool:
     With a single row of tiles, no two blocks share weights.
     """
     is_small = gemm.batch * gemm.m * gemm.n * gemm.k <= 2**30
-    return is_small if scratch_at else gemm.pixel_axis is None and (is_small or gemm.m <= _BLOCKS_M[0])
+    return is_small if scratch_at else gemm.pixel_axis is None and (is_small or gemm.m <= _STRIP_ROWS)
 
 
 def _streams_b(gemm: GemmDescriptor, device: Device) -> bool:
     """Whether B is read once, and is too large to be still in L2 when the next call wants it."""
     b = gemm.operands[1]
-    is_read_once = gemm.pixel_axis is None and gemm.m <= _BLOCKS_M[0] and gemm.batch == gemm.splits
+    is_read_once = gemm.pixel_axis is None and gemm.m <= _STRIP_ROWS and gemm.batch == gemm.splits
     return is_read_once and 2 * gemm.k * gemm.b_columns * b.itemsize >= device.l2_bytes > 0
-
-
-def _promotes(gemm: GemmDescriptor) -> bool:
-    return gemm.operands[0].dtype in FP8 and gemm.fpmath != "any"
 
 
 def _step(problem: Problem) -> int:
@@ -260,14 +172,16 @@ def _step(problem: Problem) -> int:
     return BOX_BYTES // itemsize(dtypes[0] if dtypes else "f16")
 
 
-def _instruction(gemm: GemmDescriptor, alt: bool) -> dict[str, str]:
-    signs = "" if gemm.accumulator == "s32" else ", 1, 1"
+def _instruction(gemm: GemmDescriptor, alt: bool, is_swapped: bool) -> dict[str, str]:
+    order, signs = (1, 0) if is_swapped else (0, 1), "" if gemm.accumulator == "s32" else ", 1, 1"
     transposes = "".join(
-        f", {int(not gemm.is_k_major(i))}" for i in (0, 1) if gemm.operands[i].dtype in HALVES
+        f", {int(not gemm.is_k_major(i))}" for i in order if gemm.operands[i].dtype in HALVES
     )
-    types = f"k{step_of(gemm) // 4}.{tensor_cores.instruction_types(gemm, alt)}"
+    accumulator, *operands = tensor_cores.instruction_types(gemm, alt).split(".")
+    types = ".".join([f"k{step_of(gemm) // 4}", accumulator, *(operands[i] for i in order)])
     return {"WGMMA_TYPES": f'"{types}"', "WGMMA_OPTIONS": f'"{signs}{transposes}"'}
 
 
 def _warpgroup_tile(knobs: dict[str, int]) -> tuple[int, int]:
-    return WARPGROUP_ROWS.value(knobs), knobs["block_n"]
+    strips = WARPGROUP_ROWS.value(knobs)
+    return (knobs["block_m"], strips) if swaps(knobs) else (strips, knobs["block_n"])

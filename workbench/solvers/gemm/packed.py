@@ -32,6 +32,7 @@ class CopyingSolver(GemmSolver):
     kinds: tuple[type[GemmSolver], ...]
     copier: PointwiseSolver
     gained_knobs = MappingProxyType(CudaMma.gained_knobs | CudaWgmma.gained_knobs)
+    workspace_knobs: tuple[str, ...] | None = CudaWgmma.workspace_knobs
 
     def why_not_packed(self, problem: Problem, device: Device) -> str | None:
         packed = self.packed(problem, device)

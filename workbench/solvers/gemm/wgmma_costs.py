@@ -10,6 +10,7 @@ from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.indexing import SECTOR_BYTES, Access
 from workbench.lowering.tma import step_of
 from workbench.ops.pointwise import POINTWISE
+from workbench.solvers.gemm.wgmma_layout import most_shares, swaps
 
 # This many consecutive blocks run in one GPC, which merges their requests for the same line of L2.
 _NEIGHBOURS = 16
@@ -35,6 +36,9 @@ _LAST_PINGPONG_STORE = 1.3
 _MULTICAST = 440
 _DSMEM_REDUCTION = 400
 _ACCUMULATOR_SENT = 0.34
+_STREAM_K = 1500
+_ACCUMULATOR_LEFT = 0.1  # written to the workspace, or read from it
+_SWAPPED_STORE = 1.2
 _SECOND_KERNEL = 3300
 _PARTIAL_SUM = 0.0029
 
@@ -53,13 +57,16 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any], promotes
     )
     blocks = gemm.batch * rows * columns * cluster_k * split_k
     # Larger clusters leave some SMs of each GPC unused.
-    rounds = np.ceil(
-        blocks / np.where(multicast_size * cluster_k > 2, device.sm_count * 10 // 11, device.sm_count)
-    )
+    resident = np.where(multicast_size * cluster_k > 2, device.sm_count * 10 // 11, device.sm_count)
+    stores, last_wave = np.ceil(blocks / resident), blocks % resident / resident
+    is_shared = knobs["stream_k"] * (last_wave > 0)
+    share = np.where(is_shared, np.maximum(last_wave, 1 / most_shares(gemm)), 1)
+    rounds = stores - 1 + share
     loaded = (np.minimum(block_m, gemm.m), block_n)
 
-    is_alone = block_m == 64
-    multiply = block_m / 64 * np.maximum(2 * block_n, 64 + block_n) * (1 + _LONE_WARPGROUP * is_alone)
+    strips, width = np.where(swaps(knobs), block_n, block_m) / 64, np.where(swaps(knobs), block_m, block_n)
+    is_alone = strips == 1
+    multiply = strips * np.maximum(2 * width, 64 + width) * (1 + _LONE_WARPGROUP * is_alone)
     multiply = multiply * (1 + _PROMOTING * promotes * (1 + 4 * is_alone))
     from_l2 = _from_l2(gemm, knobs, loaded, (rows, columns)) * blocks / (rounds * device.sm_count)
     limits = (sum(loaded) * _ROW_RECEIVED, _LATENCY / (knobs["stages"] - 1), _LEAST_STEP)
@@ -70,13 +77,14 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any], promotes
     store = accumulators / (cluster_k * gemm.b_count) * _ACCUMULATOR_STORED * _epilogue_weight(gemm, knobs)
     # Ping-pong hides an epilogue behind the next main loop, but leaves it to half as many warps.
     overlapped = rounds * np.maximum(loop, loop / 2 + _PINGPONG_STORE * store)
-    work = np.where(pingpong, overlapped + _LAST_PINGPONG_STORE * store, rounds * (loop + store))
+    work = np.where(pingpong, overlapped + _LAST_PINGPONG_STORE * store, rounds * loop + stores * store)
     read, written = sum(map(_span_bytes, gemm.factors)), _span_bytes(gemm.out)
     moving = (read * _BYTE_FROM_MEMORY + written * _BYTE_TO_MEMORY) / device.sm_count
     return (
         _slowest(3, work, moving)
         + (multicast_size > 1) * _MULTICAST
         + (cluster_k > 1) * (_DSMEM_REDUCTION + accumulators * _ACCUMULATOR_SENT)
+        + knobs["stream_k"] * (_STREAM_K + is_shared * (1 + 1 / share) * accumulators * _ACCUMULATOR_LEFT)
         + (split_k > 1) * (_SECOND_KERNEL + split_k * (gemm.batch * gemm.m * gemm.n * _PARTIAL_SUM))
     ) * (1 + 0.001 * np.abs(np.log2(knobs["group_m"] / 8)))  # a square wave of tiles reads the least memory
 
@@ -108,8 +116,12 @@ def _slowest(sharpness: int, *times: Any) -> Any:
 
 def _epilogue_weight(gemm: GemmDescriptor, knobs: dict[str, Any]) -> Any:
     """The epilogue's cost, relative to a plain vectorised store of 16-bit values."""
-    storing: Any = max(gemm.out.itemsize / 2, 1) * (1 if gemm.out.is_vectorisable(gemm.axes.n) else 6)
+    size, is_aligned = gemm.out.itemsize, gemm.out.is_vectorisable(gemm.axes.n)
+    storing: Any = max(size / 2, 1)
     if "staged" in knobs:
-        unstaged = _UNSTAGED_BYTES if gemm.out.itemsize == 1 else _UNSTAGED_WORDS
-        storing *= np.where(knobs["staged"], 1, unstaged)
-    return storing + sum(2 if POINTWISE[step.op].is_costly else 0.5 for _, step in gemm.epilogue)
+        unstaged = _UNSTAGED_BYTES if size == 1 else _UNSTAGED_WORDS
+        storing *= np.where(knobs["staged"], *((1, unstaged) if is_aligned else (2, 6)))
+    elif not is_aligned:
+        storing *= 6
+    steps = sum(2 if POINTWISE[step.op].is_costly else 0.5 for _, step in gemm.epilogue)
+    return (storing + steps) * np.where(swaps(knobs), _SWAPPED_STORE, 1)
