@@ -83,7 +83,9 @@ CLIPS = [{"negative_slope": 0.1}, {"lower_clip": -1}, {"upper_clip": 6}]
 CASES = {
     "matmul": OpCase([MATRIX, (6, 3)], lambda a, b: np.einsum("mk,kn", a, b), changes=MATMUL),
     "scaled_matmul": OpCase(
-        [MATRIX, (6, 3), (2, 3), 0], lambda a, b, s, _: a @ (b * s[[0, 0, 0, 1, 1, 1]]), changes=MATMUL
+        [MATRIX, (6, 3), (2, 3), 0, MATRIX[:1]],
+        lambda a, b, s, _, rows: (a * rows[:, None]) @ (b * s[[0, 0, 0, 1, 1, 1]]),
+        changes=MATMUL,
     ),
     "attention": OpCase(
         [(2, 4, 5, 8), (2, 2, 7, 8), (2, 2, 7, 6), (5, 7)],

@@ -18,6 +18,7 @@ from workbench.ops.matmul import GATED_MATMUL
 from workbench.ops.pointwise import IDENTITY
 from workbench.ops.registry import find_anchor
 from workbench.ops.view import Concat
+from workbench.tensors.specs import Shape
 
 
 @dataclass(frozen=True)
@@ -158,14 +159,13 @@ class _Fuser:
 
     def _emit(self, group: list[Tensor], target: Stored) -> None:
         inputs: list[Stored] = []
-        names: dict[tuple[Tensor, bool], str] = {}
+        names: dict[tuple[Tensor, Shape | None], str] = {}
 
         def read(node: Tensor, position: int) -> str:
             operand = node.operands[position]
             assert isinstance(operand, Tensor)
             stored = self._readable(self._stored[operand], self._anchor_op(group))
-            if position in node.definition.per_channel:
-                shape = (node.shape[1], *[1] * (len(node.shape) - 2))
+            if shape := node.definition.aligned_shape(node, position):
                 stored = replace(stored, spec=stored.spec.reshaped(shape) or stored.spec)
             inputs.append(stored)
             return f"x{len(inputs) - 1}"
@@ -174,7 +174,7 @@ class _Fuser:
             operand = node.operands[position]
             if not isinstance(operand, Tensor):
                 return operand
-            key = (operand, position in node.definition.per_channel)
+            key = (operand, node.definition.aligned_shape(node, position))
             if key not in names:
                 names[key] = read(node, position)
             return names[key]
@@ -185,7 +185,7 @@ class _Fuser:
         if second:
             gated = (*own.values(), read(second, 1))
             inputs[1:] = self._with_equal_strides(*inputs[1:])
-            (names[second, False],) = GATED_MATMUL.further_values
+            (names[second, None],) = GATED_MATMUL.further_values
         constants = {
             name
             for name, each in zip(own.values(), inputs, strict=False)
@@ -208,9 +208,9 @@ class _Fuser:
             for step in own_steps:
                 named = (f"t{len(steps) - 1}" if each == PREVIOUS else each for each in step.arguments)
                 steps.append(replace(step, arguments=tuple(named)))
-            names[node, False] = f"t{len(steps) - 1}"
+            names[node, None] = f"t{len(steps) - 1}"
             if node in self._saved:
-                saved[names[node, False]] = self._stored[node] = self._target(node, self._anchor_op(group))
+                saved[names[node, None]] = self._stored[node] = self._target(node, self._anchor_op(group))
         op = next(filter(None, (find_anchor(step.op) for step in steps)), IDENTITY)
         saved_specs = tuple((name, stored.spec) for name, stored in saved.items())
         problem = Problem(tuple(stored.spec for stored in inputs), tuple(steps), target.spec, op, saved_specs)

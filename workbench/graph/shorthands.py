@@ -41,12 +41,17 @@ class Shorthands(ABC):
         fpmath: str | None = None,
         scales: Value | None = None,
         zero_points: Value | None = None,
+        a_scales: Value | None = None,
         name: str | None = None,
     ) -> Tensor:
-        """(..., M, K) by (..., K, N). Batch axes broadcast, and `b` stands for (b - zero_points) * scales."""
-        if scales is None and zero_points is None:
+        """(..., M, K) by (..., K, N). Batch axes broadcast.
+
+        `b` stands for (b - zero_points) * scales. `a` stands for a * a_scales, which may differ by row.
+        """
+        if scales is None and zero_points is None and a_scales is None:
             return self.node("matmul", a, b, name=name, dtype=dtype, fpmath=fpmath)
-        parameters = (1 if scales is None else scales, 0 if zero_points is None else zero_points)
+        parameters = [1 if scales is None else scales, 0 if zero_points is None else zero_points]
+        parameters += [] if a_scales is None else [a_scales]
         return self.node("scaled_matmul", a, b, *parameters, name=name, dtype=dtype, fpmath=fpmath)
 
     def attention(

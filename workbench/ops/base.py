@@ -99,6 +99,11 @@ class Op(ABC):
         """Whether this operand has to come from memory, rather than from a fused step."""
         return position in self.per_channel
 
+    def aligned_shape(self, node: Node, position: int) -> Shape | None:
+        """The shape in which an operand broadcasts against the result, if that is not its own."""
+        shape = node.spec.shape
+        return (shape[1], *[1] * (len(shape) - 2)) if position in self.per_channel else None
+
     def step_attributes(self, node: Node) -> tuple[Any, ...]:
         return tuple({**self.attributes, **node.attributes}.values())
 

@@ -1,4 +1,4 @@
-"""Matmul, with and without scales and zero points for its second operand, and the gated pair of matmuls."""
+"""Matmul, with and without scales and zero points, and the gated pair of matmuls."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -32,6 +32,7 @@ from workbench.tensors.specs import Shape, TensorSpec, broadcast_shapes, parse_s
 
 FPMATH_MODES = ("strict", *NARROW_MODES, "any")
 
+_SCALES, _A_SCALES = 2, 4  # their positions among a scaled matmul's operands
 _LEAST_SPREAD = 0.2  # at this spread, one integer in 80 is not 0
 
 
@@ -81,18 +82,21 @@ class Matmul(Anchor):
         return True
 
     def loaded_operands(self, node: Node) -> list[int]:
-        return [position for position in super().loaded_operands(node) if position != 2 or _has_groups(node)]
+        in_epilogue = {_A_SCALES} if _has_groups(node) else {_SCALES, _A_SCALES}
+        return [position for position in super().loaded_operands(node) if position not in in_epilogue]
 
     def steps(self, node: Node, arguments: tuple[Argument, ...], constants: Collection[str]) -> list[Step]:
         """Settings that change nothing are dropped, so that equal work has equal keys."""
-        a, b, scales, zero_points = (*arguments, 1.0, 0.0)[:4]
+        absent: tuple[Argument, ...] = (1.0, 0.0, 1.0)
+        a, b, scales, zero_points, a_scales = arguments + absent[len(arguments) - 2 :]
         grouped = str(scales) if _has_groups(node) else None
         dtypes = [value_dtype(spec.dtype) for spec in node.operand_specs[:2]]
         mode = _effective_mode(node.attributes.get("fpmath"), dtypes, bool(grouped or zero_points))
         attributes = MatmulAttributes(mode, grouped, zero_points, b in constants and dtypes[1] in NIBBLES)
         loaded = tuple(each for each in (a, b, grouped, zero_points) if isinstance(each, str))
         product = Step(Matmul.name, loaded, attributes if any(attributes) else ())
-        return [product] if grouped or scales == 1 else [product, Step("mul", ("t0", scales))]
+        factors = [each for each in (1.0 if grouped else scales, a_scales) if each != 1]
+        return [product, *(Step("mul", (f"t{index}", each)) for index, each in enumerate(factors))]
 
     def key_words(self, call: Call) -> list[str]:
         given = MatmulAttributes(*call.attributes)._asdict()
@@ -167,30 +171,38 @@ class Matmul(Anchor):
 
 
 class ScaledMatmul(Matmul):
-    """Its `b` stands for (b - zero_points) * scales. In a problem it becomes a `matmul` step."""
+    """It multiplies a * a_scales by (b - zero_points) * scales. In a problem it becomes a `matmul` step."""
 
     name = "scaled_matmul"
-    operands = ("a", "b", "scales", "zero_points")
+    operands = ("a", "b", "scales", "zero_points", "a_scales")
+    optional = 1
     takes_numbers = True
+    stand_ins = MappingProxyType({"scales": 1, "zero_points": 0})
 
     def infer(self, a: Any, b: Any, *quantisation: Any, dtype: Any, fpmath: Any) -> Inferred:
-        scales, zero_points = quantisation
+        scales, zero_points, a_scales = (*quantisation, 1.0)[:3]
         if not isinstance(a, TensorSpec) or not isinstance(b, TensorSpec):
             raise Error("Its operands must be tensors. Only scales and zero_points may be numbers.")
         spec, attributes = super().infer(a, b, dtype=dtype, fpmath=fpmath)
-        _refuse_packed(scales=scales, zero_points=zero_points)
+        _refuse_packed(scales=scales, zero_points=zero_points, a_scales=a_scales)
         is_packed, b = b.dtype in PACKED, unpacked(b)
-        if isinstance(scales, TensorSpec) and scales.dtype in INTEGERS:
-            raise Error(f"scales must be floats, not {scales.dtype}.")
+        for name, given in (("scales", scales), ("a_scales", a_scales)):
+            if isinstance(given, TensorSpec) and given.dtype in INTEGERS:
+                raise Error(f"{name} must be floats, not {given.dtype}.")
+        _check_a_scales(a_scales, a)
         _check_zero_points(zero_points, b)
         few, many = sorted((_groups("scales", scales, b), _groups("zero_points", zero_points, b)))
         if many % few:
             raise Error(f"Of the counts of groups in scales and zero_points, {few} must divide {many}.")
         if is_packed and (size := b.shape[-2] // many) % 2:
             raise Error(f"A group of packed weights must be whole bytes, and these have {size} weights.")
-        if dtype is None and spec.dtype in INTEGERS and scales != 1:
+        if dtype is None and spec.dtype in INTEGERS and (scales, a_scales) != (1, 1):
             spec = replace(spec, dtype="f32")
         return spec, attributes
+
+    def aligned_shape(self, node: Node, position: int) -> Shape | None:
+        operand = node.operands[position]
+        return by_rows(operand.spec.shape) if position == _A_SCALES and isinstance(operand, Node) else None
 
 
 class GatedMatmul(Matmul):
@@ -284,6 +296,20 @@ def _groups(what: str, parameter: TensorSpec | float, b: TensorSpec) -> int:
     return groups
 
 
+def by_rows(a_scales: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The shape in which `a_scales` broadcast against a. A vector has one value for each row."""
+    return (*a_scales, 1) if len(a_scales) == 1 else a_scales
+
+
+def _check_a_scales(a_scales: TensorSpec | float, a: TensorSpec) -> None:
+    whole, m = (*a.shape[:-1], 1), a.shape[-2]
+    if isinstance(a_scales, TensorSpec) and broadcast_shapes([by_rows(a_scales.shape), whole]) != whole:
+        raise Error(
+            f"For an a of {a.shape}, a_scales must be () for the tensor, or ({m},) or {whole} for each row. "
+            f"They are {a_scales.shape}."
+        )
+
+
 def _check_zero_points(zero_points: TensorSpec | float, b: TensorSpec) -> None:
     if isinstance(zero_points, TensorSpec):
         if zero_points.dtype not in INTEGERS:
@@ -304,7 +330,8 @@ def _parse_fpmath(value: Any) -> str:
 
 def _has_groups(node: Node) -> bool:
     """Whether the node has scales that vary along K."""
-    return any(isinstance(scales, Node) and groups_of(scales.spec) > 1 for scales in node.operands[2:3])
+    scales = node.operands[_SCALES : _SCALES + 1]
+    return any(isinstance(each, Node) and groups_of(each.spec) > 1 for each in scales)
 
 
 def _effective_mode(asked: str | None, dtypes: Sequence[str], dequantises: bool) -> str | None:

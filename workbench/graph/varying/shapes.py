@@ -10,6 +10,7 @@ from workbench.core.errors import Error, Unsupported
 from workbench.graph.node import Tensor
 from workbench.ops.attention.masks import BOTTOM_RIGHT
 from workbench.ops.base import Node
+from workbench.ops.matmul import by_rows
 from workbench.ops.pointwise import POINTWISE
 from workbench.ops.rotary import table_shape
 from workbench.tensors.dims import (
@@ -94,6 +95,11 @@ def _matmul(
     node: Node, given: Mapping[str, Any], a: VaryingShape, b: VaryingShape, *quantisation: VaryingShape
 ) -> VaryingShape:
     _same("The inner sizes", a[-1], b[-2])
+    if any(isinstance(a_scales, Node) for a_scales in node.operands[4:]):
+        quantisation, rows = quantisation[:-1], by_rows(quantisation[-1])
+        for scaled, size in zip(rows[-2::-1], a[-2::-1], strict=False):
+            _same("The rows of a and of a_scales", size, size if scaled == 1 else scaled)
+        _fixed("The last size of a_scales", rows[-1:])
     if quantisation:
         _fixed("The shape of quantised weights", [b, quantisation])
     return (*_broadcast(a[:-2], b[:-2]), a[-2], b[-1])

@@ -105,6 +105,8 @@ def _node(entry: Any) -> Node:
             operation = operation_of(op)
         case _:
             raise Error("It needs a name, an op, a list of operands, and attributes.")
+    if len(operands) in operation.operand_counts:  # an operation may have gained optional operands since
+        operands = operands + [None] * (len(operation.operands) - len(operands))
     is_counted = len(operands) == len(operation.operands) or (operation.is_variadic and operands)
     if not is_counted or not all(isinstance(o, Operand) for o in operands):
         raise Error(f"{op} has {len(operation.operands)} operands, each a node's position, text or null.")
