@@ -208,6 +208,9 @@ class _Recorder(TorchDispatchMode):
             self._gate(pattern)
         elif isinstance(pattern, Rotation):
             self._rotary(pattern)
+        elif operation == "_scaled_mm" and _has_row_scales(named):
+            scales = f"src:per_ocic:f32:1x{args[0].shape[1]}+wei:per_oc"
+            self._product(args[0], args[1], named.get("bias"), result, **{"attr-scales": scales})
         elif operation in _PRODUCTS:
             at = _PRODUCTS[operation]
             self._product(args[at], args[at + 1], args[0] if at and named.get("beta") != 0 else None, result)
@@ -235,7 +238,7 @@ class _Recorder(TorchDispatchMode):
         self._names.setdefault(key, self._layers[-1].name)
         self._counts[key] += 1
 
-    def _product(self, a: Any, b: Any, added: Any, result: Any) -> None:
+    def _product(self, a: Any, b: Any, added: Any, result: Any, **options: str) -> None:
         if b.ndim == 1:
             b, added = b[:, None], added if added is None else added[..., None]
         # An expanded batch is one matrix in memory.
@@ -246,7 +249,7 @@ class _Recorder(TorchDispatchMode):
         bias = {}
         if added is not None:
             bias = {"bia_dt": _dtype(added), "bia_mask": str(_varying_axes(added, a.ndim))}
-        choice = {"dt": _dtype(a, b, result), "stag": _tag(a), "wtag": _tag(b), **bias}
+        choice = {"dt": _dtype(a, b, result), "stag": _tag(a), "wtag": _tag(b), **bias, **options}
         product = _Product(matmul_of(_shape(a), _shape(b)), choice, self._dataflow.value(a).original)
         self._add(product.descriptor, **choice)
         self._dataflow.value(result).storage.product = product
@@ -383,6 +386,12 @@ class _WholeCalls(TorchFunctionMode):
         elif func in _REDUCTIONS:  # when dispatched, a global average pool is a mean too
             self._recorder.reduction(func.__name__, result, *args, **(kwargs or {}))
         return result
+
+
+def _has_row_scales(named: Mapping[str, Any]) -> bool:
+    """Whether a call of `_scaled_mm` has a scale for each row and each column."""
+    m, n = named["self"].shape[0], named["mat2"].shape[1]
+    return (named["scale_a"].shape, named["scale_b"].shape) == ((m, 1), (1, n))
 
 
 def _key(descriptor: Descriptor, choice: Mapping[str, str]) -> tuple[Descriptor, Any]:

@@ -9,7 +9,13 @@ from workbench.problems.benchdnn.descriptors import UNNAMED, Label, read_label
 from workbench.problems.benchdnn.operands import computed_dtype, layout_of, masked_shape
 from workbench.problems.benchdnn.options import Choice, check_honoured, value_of
 from workbench.problems.benchdnn.post_ops import finish_result, read_chain
-from workbench.problems.benchdnn.scales import Scale, read_scales, scale_operands, weights_parameter
+from workbench.problems.benchdnn.scales import (
+    Scale,
+    read_scales,
+    scale_operands,
+    weights_parameter,
+    without_row_groups,
+)
 from workbench.tensors.dtypes import NIBBLES
 from workbench.tensors.specs import Shape, TensorSpec, broadcast_shapes, format_shape
 
@@ -58,7 +64,8 @@ class Matmul(NamedTuple):
                 raise scale.refusal()
             return shape
 
-        others = scale_operands(g, [scale for scale in scales.values() if scale.argument != "wei"], shape_of)
+        of_result = [without_row_groups(each, src_shape) for name, each in scales.items() if name != "wei"]
+        others = scale_operands(g, of_result, shape_of)
         finish_result(x, dst, read_chain(value_of(choice, "attr-post-ops")), bias=bias, scales=others)
         return g
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from workbench.core.errors import Error, Unsupported
@@ -36,10 +36,15 @@ class Scale:
             raise self.refusal()
         return mask
 
+    def matmul_mask(self, rank: int) -> int:
+        """In a matmul, these names count from the last axis."""
+        return {"per_oc": 1 << rank - 1, "per_ocic": 3 << rank - 2}.get(self.policy) or self.mask
+
     def refusal(self, option: str = "attr-scales") -> Unsupported:
         return Unsupported(
             f"The option --{option}={self.text} is not supported. It is for src, wei or dst. Only a matmul's "
-            "weights may have groups, or vary along the reduction, and their groups are one column wide."
+            "weights may vary along the reduction, in groups that are one column wide. A group of a matmul's "
+            "src must be one whole row, 1xK."
         )
 
 
@@ -55,12 +60,19 @@ def weights_parameter(wei: Tensor, option: str, given: Scale | None) -> Tensor |
     if given is None or given.value is not None:
         return given.value if given else None
     rank, found = len(wei.shape), re.fullmatch(r"(?:1x)*([1-9][0-9]{0,17})x1", given.groups)
-    named = {"per_oc": 1 << rank - 1, "per_ocic": 3 << rank - 2}
-    *batch, k, n = masked_shape(wei.shape, named.get(given.policy) or given.mask)
+    *batch, k, n = masked_shape(wei.shape, given.matmul_mask(rank))
     if not found or (k > 1 and k % int(found[1])):
         raise given.refusal(option)
     name = "wei_scale" if option == "attr-scales" else "wei_zero_point"
     return wei.graph.tensor(name, (*batch, max(k // int(found[1]), 1), n), computed_dtype(given.dtype))
+
+
+def without_row_groups(scale: Scale, src: Shape) -> Scale:
+    """oneDNN writes a matmul's scale for each row as groups of 1xK. That is a mask without K."""
+    if scale.argument != "src" or src[-1] == 1 or not re.fullmatch(f"(?:1x)+{src[-1]}", scale.groups):
+        return scale
+    all_but_k = (1 << len(src) - 1) - 1
+    return replace(scale, policy=str(scale.matmul_mask(len(src)) & all_but_k), groups="1x1")
 
 
 def scale_operands(
