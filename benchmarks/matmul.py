@@ -1,6 +1,8 @@
 """Tunes matmuls, then times each winner afresh against the vendor library, in turns and from a cold cache.
 
     python benchmarks/matmul.py --dt=bf16 --wtag=ba 4096x4096:4096x4096      # cuBLAS, on a GPU
+    python benchmarks/matmul.py --dt=f8_e4m3:f8_e4m3:bf16 --wtag=ba \\
+        --attr-scales=src:per_dim_0+wei:per_oc 4096x4096:4096x4096           # a scale for each row and column
     python benchmarks/matmul.py --engine cpu 1024x1024:1024x1024             # NumPy's OpenBLAS
 
 It takes the problems as `workbench tune` does.
@@ -12,6 +14,7 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 
 if "cpu" in sys.argv or "--engine=cpu" in sys.argv:
     # Before NumPy loads. The first two pin OpenBLAS to slow kernels; the third stops its idle threads
@@ -55,11 +58,45 @@ def gpu_tensors(specs):
     return {name: random(spec) for name, spec in specs.items()}
 
 
-def pytorch_call(problem, src, wei, dst, bias=None, wei_scale=None):
+def row_wise_call(src, wei, dst, bias, src_scale, wei_scale, is_fast):
+    """8-bit operands, with a scale for each row and each column. Either may be absent."""
+    import torch
+
+    def spread(scale, *shape):
+        return torch.ones(shape, device=src.device) * (1 if scale is None else scale.float())
+
+    if wei.shape[:-2].numel() > 1:
+        sys.exit("PyTorch's 8-bit matmuls take one matrix of weights, and this problem has a batch of them.")
+    a, b = src.flatten(0, -2), wei.flatten(0, -2)  # a batch that shares its weights is just more rows
+    rows = spread(src_scale, *src.shape[:-1], 1).view(-1, 1)
+    columns = spread(wei_scale, 1, b.shape[1]).view(1, -1)
+    bias = None if bias is None else bias.flatten().to(dst.dtype)
+    if src.is_floating_point():
+        multiply = partial(torch._scaled_mm, a, b, rows, columns, out_dtype=dst.dtype, use_fast_accum=is_fast)
+        if bias is not None and dst.dtype == torch.float32:  # it adds a bias only to a 16-bit result
+            return lambda: multiply().add_(bias).view(dst.shape)
+        return lambda: multiply(bias=bias).view(dst.shape)
+
+    def in_integers():
+        scaled = torch._int_mm(a, b) * columns * rows
+        return (scaled if bias is None else scaled + bias).to(dst.dtype).view(dst.shape)
+
+    return in_integers
+
+
+def pytorch_call(problem, src, wei, dst, bias=None, wei_scale=None, src_scale=None):
     """The call that a PyTorch program would make, written apart from the baselines' code."""
     import torch
 
-    torch.backends.cuda.matmul.allow_tf32 = MatmulAttributes(*problem.attributes).fpmath == "tf32"
+    fpmath, grouped_scales, *_ = MatmulAttributes(*problem.attributes)
+    torch.backends.cuda.matmul.allow_tf32 = fpmath == "tf32"
+    if src.element_size() == 1 and not grouped_scales and (src_scale is not None or wei_scale is not None):
+        return row_wise_call(src, wei, dst, bias, src_scale, wei_scale, fpmath == "any")
+    if src_scale is not None:
+        unscaled = pytorch_call(problem, src, wei, dst, wei_scale=wei_scale)
+        return lambda: (unscaled() * src_scale if bias is None else unscaled() * src_scale + bias).to(
+            dst.dtype
+        )
     if wei_scale is not None:  # the yardstick is the same layer, not quantised
         scales = wei_scale.repeat_interleave(len(wei) // len(wei_scale), 0)
         plain = torch.empty_like(wei, dtype=src.dtype).copy_(wei * scales)

@@ -36,6 +36,10 @@ class Baseline(ABC):
     def tiers(self, problem: Problem, device: Device, params: InvokeParams) -> Iterable[list[LibraryCall]]:
         """The ways to solve the problem. A later tier is slower, and is tried if no earlier call is right."""
 
+    def added_calls(self, problem: Problem) -> tuple[str, ...]:
+        """The calls that earlier releases did not try on this problem, whose rows must not be reused."""
+        return ()
+
 
 class Products(NamedTuple):
     first: Any

@@ -35,7 +35,7 @@ def describe(eager: Eager, a: Any, b: Any, result: Any, epilogue: Epilogue) -> G
     # A model's bias and scales are constants, so putting them in cuBLASLt's form is not timed.
     if epilogue.bias:
         gemm = _with_bias(eager, gemm, eager.value(epilogue.bias))
-    return _with_scales(eager, gemm, epilogue, tensors[2].shape[-1], -1 if is_swapped else -2)
+    return _with_scales(eager, gemm, epilogue, -1 if is_swapped else -2)
 
 
 def _batch_of_matrices(tensors: list[Any], shape: tuple[int, ...]) -> tuple[int, list[Matrix]] | None:
@@ -70,27 +70,29 @@ def _with_bias(eager: Eager, gemm: Gemm, bias: Any) -> Gemm:
     return replace(gemm, bias=vector.data_ptr(), owned=(*gemm.owned, vector))
 
 
-def _with_scales(eager: Eager, gemm: Gemm, epilogue: Epilogue, columns: int, row_axis: int) -> Gemm | None:
+def _with_scales(eager: Eager, gemm: Gemm, epilogue: Epilogue, row_axis: int) -> Gemm | None:
     """`row_axis` is the problem's axis that runs along D's rows."""
     alpha = 1.0
     vectors: dict[bool, Any] = {}  # by whether it has a value for each row
+    one_row = eager.out.narrow(row_axis, 0, 1)  # a batch that became one matmul has its columns in this order
     for scale in epilogue.scales:
-        if axes := varying_axes(eager.problem, scale):
-            is_row = axes == {row_axis}
-            vectors[is_row] = vectors.get(is_row, 1) * eager.value(scale).flatten().float()
+        axes, values = varying_axes(eager.problem, scale), eager.value(scale)
+        if not axes:
+            alpha *= float(values)
+        elif axes == {row_axis}:
+            vectors[True] = vectors.get(True, 1) * values.float().flatten()
+        elif row_axis not in axes:
+            vectors[False] = vectors.get(False, 1) * values.float().expand_as(one_row).flatten()
         else:
-            alpha *= float(eager.value(scale))
+            return None
     if not vectors:
         return replace(gemm, alpha=alpha)
-    ones = eager.torch.ones(max(gemm.d.rows, columns), device=eager.out.device)
+    ones = eager.torch.ones(max(gemm.d.rows, gemm.d.columns), device=eager.out.device)
     by_row = alpha * vectors.get(True, ones)
     gemm = replace(gemm, row_scales=by_row.data_ptr(), owned=(*gemm.owned, by_row))
     if gemm.a.dtype not in FP8:
         return None if False in vectors else gemm
+    if gemm.batch > 1:
+        return None
     by_column = vectors.get(False, ones)
-    is_one_matrix = gemm.batch == 1 and gemm.d.columns == columns
-    return (
-        replace(gemm, column_scales=by_column.data_ptr(), owned=(*gemm.owned, by_column))
-        if is_one_matrix
-        else None
-    )
+    return replace(gemm, column_scales=by_column.data_ptr(), owned=(*gemm.owned, by_column))

@@ -18,7 +18,7 @@ class Epilogue:
     """activation(scales * product + bias + residual). Tensors are given by their names in the problem."""
 
     length: int = 0  # how many of the fused steps it covers
-    scales: tuple[Argument, ...] = ()  # each is one number, or has one for each row or each column
+    scales: tuple[Argument, ...] = ()  # each is one number, or varies by column, or by batch and row
     bias: str | None = None
     residual: str | None = None
     activation: str | None = None
@@ -33,7 +33,8 @@ def _activation(problem: Problem, so_far: Epilogue, step: Step) -> Epilogue | No
 
 
 def _scale(problem: Problem, so_far: Epilogue, step: Step, scale: Argument) -> Epilogue | None:
-    is_fusible = len(so_far.scales) == so_far.length and varying_axes(problem, scale) in (set(), {-1}, {-2})
+    axes = varying_axes(problem, scale)
+    is_fusible = len(so_far.scales) == so_far.length and (axes == {-1} or -1 not in axes)
     return replace(so_far, scales=(*so_far.scales, scale)) if is_fusible else None
 
 

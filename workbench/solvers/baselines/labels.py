@@ -10,6 +10,8 @@ from workbench.graph.keys import outline_of
 STEP_BY_STEP = "one call for each step"
 # The id of PyTorch's scaled_dot_product_attention, whose `baseline_call` names the back end.
 SDPA = "pytorch_sdpa"
+# The `baseline_call` of PyTorch's fp8 matmul with a scale for each row and column.
+SCALED_MM = "torch._scaled_mm"
 
 # The `solver` of the rows of `baseline=`. No function or kernel can have this name.
 USER_BASELINE = "user baseline"
@@ -47,7 +49,13 @@ def baseline_name(id: str) -> str:
 def baseline_label(row: Mapping[str, Any]) -> str:
     """The name of a baseline's row, with any caveat. It belongs beside every ratio to that row."""
     name, caveat = _NAMES.get(row["solver"], (row["solver"], None))
-    if _is_from_one_call(row) and row["solver"] == "cudnn":
+    if (
+        not _is_from_one_call(row)
+        and row["solver"].startswith("cublas")
+        and SCALED_MM in row["baseline_call"]
+    ):
+        name = SCALED_MM  # on some cards its kernel is not cuBLAS's
+    elif _is_from_one_call(row) and row["solver"] == "cudnn":
         caveat = "only its first ten plans were tried"
     elif _is_from_one_call(row) and row["solver"] in ("pytorch", "numpy"):
         caveat = STEP_BY_STEP

@@ -11,9 +11,12 @@ from workbench.solvers.baselines.call import LibraryCall, Products
 from workbench.solvers.baselines.column_major import describe
 from workbench.solvers.baselines.cublas import DATA_TYPES, gemm_ex, lt_matmuls
 from workbench.solvers.baselines.epilogues import Epilogue, epilogues, has_quantised_weights, weight_scales
+from workbench.solvers.baselines.labels import SCALED_MM
 from workbench.solvers.baselines.pytorch_eager import Eager, torch_dtype
+from workbench.solvers.baselines.scaled_mm import row_wise_epilogues, scaled_mm
 from workbench.solvers.baselines.staging import Operands, stagings
 from workbench.tensors.dtypes import (
+    COMMON,
     FP8,
     HALVES,
     INTEGERS,
@@ -113,6 +116,15 @@ class MatmulCalls:
             multiply = partial(self._torch.matmul, operands.a, operands.b)
             is_final = dtype == problem.output.dtype
             calls.append(self._call("torch.matmul", operands, multiply, possible[-1], is_final))
+        return calls + self._row_wise_calls(operands) if dtype in FP8 else calls
+
+    def _row_wise_calls(self, operands: Operands) -> list[LibraryCall]:
+        problem, natural, calls = self._problem, self._product_type(spell_dtype(operands.a.dtype)), []
+        for epilogue in row_wise_epilogues(problem):
+            final = problem.output.dtype if epilogue.length == len(problem.fused_steps) else None
+            for dtype in dict.fromkeys([final if final in (*COMMON, *FP8) else natural, natural]):
+                if multiply := scaled_mm(self._eager, operands.a, operands.b, epilogue, dtype):
+                    calls.append(self._call(SCALED_MM, operands, multiply, epilogue, dtype == final))
         return calls
 
     def _product_type(self, operand: str) -> str:

@@ -55,7 +55,8 @@ class LibraryBaseline(BaselineImplementation):
 
     @property
     def fingerprint_parts(self) -> tuple[Any, ...]:
-        return (_VERSION,)
+        baseline = BASELINES.get((self.problem.operation, self.device.engine))
+        return (_VERSION, *(baseline.added_calls(self.problem) if baseline else ()))
 
     def select(self, engine: Engine, params: InvokeParams, race: Race) -> "LibraryBaseline":
         calls: dict[Invocation, LibraryCall] = {}

@@ -14,9 +14,10 @@ from workbench.solvers.baselines import rows
 from workbench.solvers.baselines.attention import SdpaCalls
 from workbench.solvers.baselines.call import Baseline, LibraryCall
 from workbench.solvers.baselines.epilogues import has_quantised_weights
-from workbench.solvers.baselines.labels import SDPA, STEP_BY_STEP
+from workbench.solvers.baselines.labels import SCALED_MM, SDPA, STEP_BY_STEP
 from workbench.solvers.baselines.pytorch_eager import EAGER_STEPS, Eager
 from workbench.solvers.baselines.pytorch_matmul import MatmulCalls, gated_calls
+from workbench.solvers.baselines.scaled_mm import row_wise_epilogues
 from workbench.tensors.dtypes import HALVES
 
 
@@ -43,6 +44,9 @@ class _Cublas(PytorchBaseline):
         if has_quantised_weights(problem):
             return "cublas_16bit" if problem.inputs[0].dtype in HALVES else "cublas_dequantised"
         return "cublas" if has_single_call else "cublas_eager"
+
+    def added_calls(self, problem: Problem) -> tuple[str, ...]:
+        return (SCALED_MM,) if row_wise_epilogues(problem) else ()
 
 
 class _Cudnn(PytorchBaseline):
