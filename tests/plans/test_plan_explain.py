@@ -91,7 +91,7 @@ def test_the_picture_stays_small_and_finite(sizes):
             "key stages .* shared memory",
         ),
         (named("workgroup = [64, 64], warp_m = 0", MFMA), "key warp_m"),
-        (named("workgroup = [32, 64], reduction = [0, 0, 4]", WGMMA), "level workgroup .* 64 rows"),
+        (named("workgroup = [32, 48], reduction = [0, 0, 4]", WGMMA), "level workgroup .* 64 rows"),
         (named("workgroup = [64, 64], reduction = [0, 0, 2]", WGMMA), "level reduction: wgmma's step is 64"),
     ],
 )

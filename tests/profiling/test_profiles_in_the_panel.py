@@ -3,6 +3,7 @@
 import pytest
 from panels.panel_driver import Driver, scale_kernel
 from profiling import replayed_ncu
+from profiling.slowed_kernels import CASES
 
 import workbench as wb
 
@@ -30,3 +31,15 @@ def test_the_button_profiles_the_winner(tmp_path, monkeypatch, refusal):
     driver.wait_until(lambda: ("modprobe.d" if refusal else "Bank conflicts cost") in driver.text)
     assert driver.offers("Profile") and len(wb.profiles()) == (not refusal)
     assert ("Bank conflicts cost" in driver.open("Sweep").open("Counters", bar="Trial").text) != bool(refusal)
+
+
+@pytest.mark.gpu
+def test_the_button_reads_the_counters_of_a_gpu():
+    driver = Driver(wb.Workbench(kernel=CASES[0].kernel(), engine="cuda"))
+    driver.sweep()
+    driver.open("Analyse").press("Profile")
+    driver.wait_until(lambda: "No counters could be read" in driver.text or "DRAM" in driver.text)
+    if "No counters could be read" in driver.text:
+        pytest.skip("ncu cannot read this GPU's counters")
+    (profile,) = wb.profiles()
+    assert profile.has_counters and profile.sentences[0] in driver.text

@@ -102,7 +102,6 @@ TEAMWORK = [
             "bias-gelu",
             "residual-clip",
             "dgrad-uneven",
-            "s8-bias",
         ],
         [
             tile(8, 64),
@@ -112,7 +111,8 @@ TEAMWORK = [
             tile(104, 320),
         ],
     ),
-    *itertools.product(["many-tiles", "conv-batchnorm-clip", "fp8", "tf32"], [tile(40, 128), tile(320, 64)]),
+    *itertools.product(["many-tiles", "conv-batchnorm-clip", "tf32"], [tile(40, 128), tile(320, 64)]),
+    *itertools.product(["s8-bias", "fp8"], [tile(24, 64), tile(80, 128, cluster_n=2)]),
     ("deep", tile(8, 64, split_k=4)),
     *itertools.product(
         ["deep", "many-tiles", "dgrad-uneven", "wgrad-3d", "gated-split-bias", "fp8"],

@@ -33,6 +33,7 @@ _RULES = (
         f"block_m % 8 == 0 and block_n % 16 == 0 and {WGMMA_N} <= 256",
         "the instruction is up to 256 wide, in steps of 16, or of 8 if the operands swap",
     ),
+    Rule("not is_integer or block_m % 16 == 0 or block_m < 32", "for integers, its steps above 32 are of 16"),
     Rule(
         f"not {SWAPS} or (a_k_major and b_count == 1)",
         "only a single product whose A is contiguous along K swaps its operands",
@@ -156,6 +157,7 @@ def constants_of(gemm: GemmDescriptor, device: Device) -> dict[str, int]:
         "out_bytes": gemm.out.itemsize,
         "stores_halves": gemm.out.dtype in HALVES and gemm.out.is_vectorisable(gemm.axes.n),
         "promotes": promotes(gemm),
+        "is_integer": gemm.accumulator == "s32",
         "b_count": gemm.b_count,
     }
 
@@ -170,6 +172,7 @@ def _swapped_heights(gemm: GemmDescriptor, device: Device) -> set[int]:
         return set()
     columns = (gemm.batch * ceil_div(gemm.n, width) for width in covering(_STRIPS, gemm.n))
     rows = {waves * device.sm_count // count for count in columns for waves in (1, 2)} - {0}
-    heights = {round_up(ceil_div(gemm.m, count), 8) for count in rows} | {round_up(gemm.m, 8)}
+    step = 16 if gemm.accumulator == "s32" else 8
+    heights = {round_up(ceil_div(gemm.m, count), step) for count in rows | {1}}
     # A tile much shorter than the matrix reads B too many times.
     return {height for height in heights if min(gemm.m, 24) <= height < 256}
