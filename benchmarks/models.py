@@ -1,13 +1,14 @@
 """Tunes whole models, then times each afresh against torch.compile, with both replayed from CUDA graphs.
 
-    python benchmarks/models.py resnet50 vit llama --max-autotune --freezing --loading     # about 6 minutes
+    python benchmarks/models.py resnet50 vit llama --max-autotune --freezing --loading     # about 10 minutes
     python benchmarks/models.py resnet50 --keep choices --kernels
+    python benchmarks/models.py timm_vit convnext mobilenet bert resnet50_nchw --none-alone
 
 The weights are random, and every cache and history starts empty. The first model is tuned alone on the
 machine, which gives the cold tuning time. Then the other tunings and the rivals' compiles run side by side,
 and take turns on the GPU for their own measurements. Last, each race runs while all else waits.
 A model whose choices are already in the --keep folder is not tuned again.
-cudnn.benchmark is on, except while loading is timed. It needs torchvision and transformers.
+cudnn.benchmark is on, except while loading is timed. It needs torchvision, timm and transformers.
 """
 
 import argparse
@@ -36,23 +37,35 @@ CACHES = ("WORKBENCH_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 KERNELS_SHOWN = 30
 
 
-def images(model):
-    form = {"device": "cuda", "dtype": torch.float16, "memory_format": torch.channels_last}
+def images(model, layout=torch.channels_last):
+    form = {"device": "cuda", "dtype": torch.float16, "memory_format": layout}
     return model.to(**form).eval(), {"x": torch.randn(64, 3, 224, 224).to(**form)}
 
 
-def resnet50():
+def with_batchnorms(name, layout=torch.channels_last):
     import torchvision
 
-    model = torchvision.models.resnet50().cuda()
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1
-    with torch.no_grad():
-        model(
-            torch.randn(16, 3, 224, 224, device="cuda")
-        )  # real statistics keep the activations in f16's range
-    return images(model)
+    with torch.device("cuda"):
+        model = torchvision.models.get_model(name)
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.momentum = 1
+        model(torch.randn(16, 3, 224, 224))  # real statistics keep the activations in f16's range
+    return images(model, layout)
+
+
+def from_timm(name, **options):
+    import timm
+
+    return images(timm.create_model(name, **options))
+
+
+def bert():
+    import transformers
+
+    with torch.device("cuda"):
+        model = transformers.BertModel(transformers.BertConfig()).half().eval()
+        return model, {"input_ids": torch.randint(30000, (32, 128))}
 
 
 def vit():
@@ -96,7 +109,17 @@ def llama():
     return layer, {"hidden_states": tokens, "position_embeddings": angles, "past_key_values": cache}
 
 
-MODELS = {"resnet50": resnet50, "vit": vit, "llama": llama}
+MODELS = {
+    "resnet50": functools.partial(with_batchnorms, "resnet50"),
+    "vit": vit,
+    "llama": llama,
+    "resnet50_nchw": functools.partial(with_batchnorms, "resnet50", torch.contiguous_format),
+    "mobilenet": functools.partial(with_batchnorms, "mobilenet_v2"),
+    "timm_vit": functools.partial(from_timm, "vit_base_patch16_224"),
+    "convnext": functools.partial(from_timm, "convnext_tiny", ls_init_value=0.5),  # or its blocks add nothing
+    "bert": bert,
+}
+WITH_EVERY_RIVAL = ("resnet50", "vit")
 
 
 def captured(model, inputs):
@@ -106,7 +129,7 @@ def captured(model, inputs):
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         result = model(**inputs)
     graph.replay()
-    return graph, result
+    return graph, result if isinstance(result, torch.Tensor) else result[0]
 
 
 def peak_mib(model, inputs):
@@ -306,26 +329,36 @@ def run(options):
     first = options.models[0]
     untuned = [name for name in options.models if not (options.keep / f"{name}.json").exists()]
     jobs = []
-    if first in untuned:
+    if first in untuned and not options.none_alone:
         untuned.remove(first)
         jobs.append(Job(tune, first, options, True))
         jobs[0].wait()
         jobs[0].end()
     deadline = time.time() + options.patience
-    tunings = [Job(tune, name, options) for name in untuned]
-    compiles = [Job(compile_rival, name, options, "torch.compile") for name in options.models]
-    for label, is_wanted in (("max-autotune", options.max_autotune), ("freezing", options.freezing)):
-        compiles += [
-            Job(compile_rival, name, options, label)
-            for name in options.models
-            if is_wanted and name != "llama"
-        ]
+    slow_rivals = ["max-autotune"] * options.max_autotune + ["freezing"] * options.freezing
+    compiles = [
+        Job(compile_rival, name, options, label)
+        for label in slow_rivals
+        for name in options.models
+        if name in WITH_EVERY_RIVAL
+    ]
+    compiles += [
+        Job(compile_rival, name, options, "torch.compile") for name in options.models if name not in untuned
+    ]
+    for start in range(0, len(untuned), options.at_once):
+        group = untuned[start : start + options.at_once]
+        tunings = [Job(tune, name, options) for name in group]
+        compiles += [Job(compile_rival, name, options, "torch.compile") for name in group]
+        for job in tunings:
+            job.wait()
+            job.end()
+        jobs += tunings
     timed = [Job(race, name, options) for name in options.models]
     timed += [
         Job(first_call, first, options, label) for label in ("tuned", "torch.compile") if options.loading
     ]
-    for job in tunings + compiles:
-        job.wait(deadline if job in compiles else float("inf"))
+    for job in compiles:
+        job.wait(deadline)
         job.end()
     for job in timed:
         job.wait()
@@ -336,7 +369,7 @@ def run(options):
         job.go_on()
         job.wait()
         job.end()
-    return any(job.has_failed for job in jobs + tunings + compiles + timed)
+    return any(job.has_failed for job in jobs + compiles + timed)
 
 
 def main():
@@ -344,7 +377,9 @@ def main():
     parser.add_argument("models", nargs="+", choices=MODELS)
     parser.add_argument("--seconds", type=float, default=150, help="for tuning the first model")
     parser.add_argument("--later-seconds", type=float, default=90, help="for tuning each of the others")
-    parser.add_argument("--max-autotune", action="store_true", help="race that mode too, on the image models")
+    parser.add_argument("--none-alone", action="store_true", help="tune the first like the others")
+    parser.add_argument("--at-once", type=int, default=3, help="how many models are tuned side by side")
+    parser.add_argument("--max-autotune", action="store_true", help="race that mode too, on resnet50 and vit")
     parser.add_argument("--freezing", action="store_true", help="likewise for Inductor's freezing")
     parser.add_argument(
         "--patience", type=float, default=900, help="seconds after which a rival's compile ends"

@@ -63,6 +63,23 @@ def test_a_tuned_model_follows_every_edit_of_its_weights(engine, verdicts, launc
         assert len(launched) == 2
 
 
+def test_filters_are_packed_together_and_never_stale(engine, verdicts, launched):
+    model = nn.Sequential(*(nn.Conv2d(32, 32, size, padding=1) for size in (3, 2, 3))).eval().to(engine)
+    x = torch.randn(2, 32, 6, 6, device=engine)
+    tuned = tune(model, x)
+    for edit in (lambda: model[1].weight.mul_(2), lambda: model[2].weight.data.neg_()):
+        edit()
+        launched.clear()
+        torch.testing.assert_close(tuned.model(x), model(x), rtol=1e-2, atol=1e-2)
+        assert len(launched) == 3
+    if engine == "cuda":
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            tuned.model(x)
+            torch.cuda.synchronize()
+        inductors = [each.name for each in profile.events() if each.name.startswith("triton")]
+        assert len(inductors) == 3, inductors  # for the filters, the image and the result
+
+
 def test_the_back_end_uses_stored_winners_and_measures_nothing(verdicts, launched, history, capsys):
     model, x = linear()
     torch.compile(model, backend="workbench", options={"explain": True})(x)

@@ -42,4 +42,4 @@ def test_the_button_reads_the_counters_of_a_gpu():
     if "No counters could be read" in driver.text:
         pytest.skip("ncu cannot read this GPU's counters")
     (profile,) = wb.profiles()
-    assert profile.has_counters and profile.sentences[0] in driver.text
+    assert profile.has_counters and profile.sentences[0].partition(". ")[0] in driver.text

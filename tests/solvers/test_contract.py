@@ -108,10 +108,10 @@ TEAMWORK = [
             tile(152, 256, cluster_m=2),
             tile(48, 128, cluster_n=2, pingpong=1),
             tile(72, 192, cluster_k=3),
-            tile(104, 320),
+            tile(104, 128, pingpong=1, stream_k=1),
         ],
     ),
-    *itertools.product(["many-tiles", "conv-batchnorm-clip", "tf32"], [tile(40, 128), tile(320, 64)]),
+    *itertools.product(["many-tiles", "conv-1d", "tf32"], [tile(40, 128), tile(200, 64)]),
     *itertools.product(["s8-bias", "fp8"], [tile(24, 64), tile(80, 128, cluster_n=2)]),
     ("deep", tile(8, 64, split_k=4)),
     *itertools.product(

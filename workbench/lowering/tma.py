@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from workbench.core.units import ceil_div, round_up
+from workbench.core.units import round_up
 from workbench.engines.cuda.tensor_map import Im2colMap, TensorMap
 from workbench.lowering.codegen import spell
 from workbench.lowering.descriptor import GemmDescriptor
@@ -24,7 +24,6 @@ BOX = BOX_BYTES // 2  # in 16-bit elements, the only ones that can be gathered o
 # The bits that an im2col map has for each corner and tap offset, by its number of spatial axes.
 _IM2COL_BITS = {1: 16, 2: 8, 3: 5}
 _LARGEST_STRIDE = 8
-_TALLEST_BOX = 256
 
 
 @dataclass(frozen=True)
@@ -64,8 +63,7 @@ class TmaLoadPlan:
     ) -> tuple[TensorMap | Im2colMap, dict[str, Any]]:
         """An operand's map and defines. Each of `multicast_size` blocks loads a share of a tile of `rows`."""
         gemm, letter, is_k_major = self.gemm, "AB"[index], self.gemm.is_k_major(index)
-        share = (rows if is_k_major else BOX) // multicast_size
-        height = share // ceil_div(share, _TALLEST_BOX)
+        height = (rows if is_k_major else BOX) // multicast_size
         if index == self._gathered:
             return self._im2col_map(height), {
                 f"{letter}_IM2COL(batch, {'mn'[index]}, k)": self._im2col_coordinates()

@@ -54,6 +54,8 @@ template <int COUNT_, int STRIDE, int SIZE> struct Peers {
   static INLINE unsigned short mask() { return ((1 << COUNT * STRIDE) - 1) / ((1 << STRIDE) - 1) << rank_of(0); }
 };
 
+constexpr unsigned long long EVICT_FIRST = 0x12f0000000000000;  // what createpolicy gives for it
+
 INLINE void tma_prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
 // Loads one box. A multicast writes the box, and signals the barrier, at the same addresses in each block of the group.
@@ -69,7 +71,6 @@ template <class Multicast> INLINE void tma_load(unsigned target, const TensorMap
 
 // Loads a box that nothing will read again, so L2 evicts it before any other data.
 INLINE void tma_load_streaming(unsigned target, const TensorMap& map, unsigned barrier, int x, int y, int z) {
-  constexpr unsigned long long EVICT_FIRST = 0x12f0000000000000;  // what createpolicy gives for it
   asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%3, %4, %5}], [%2], %6;"
                ::"r"(target), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "l"(EVICT_FIRST) : "memory");
 }
@@ -114,6 +115,12 @@ INLINE void tma_load(unsigned target, const TensorMap& map, unsigned barrier, Im
 INLINE void tma_store(const TensorMap& map, unsigned source, int x, int y, int z) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];\n"
                "cp.async.bulk.commit_group;" ::"l"(&map), "r"(source), "r"(x), "r"(y), "r"(z) : "memory");
+}
+
+// Stores a box of a tensor that is too large to stay in L2, so it should not push out anything else.
+INLINE void tma_store_streaming(const TensorMap& map, unsigned source, int x, int y, int z) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%2, %3, %4}], [%1], %5;\n"
+               "cp.async.bulk.commit_group;" ::"l"(&map), "r"(source), "r"(x), "r"(y), "r"(z), "l"(EVICT_FIRST) : "memory");
 }
 
 INLINE void tma_store(const TensorMap& map, unsigned source, int4 at) {

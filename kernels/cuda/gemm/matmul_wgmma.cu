@@ -25,6 +25,7 @@
 //   DEPENDENT_LAUNCH  whether the kernel may start, by programmatic dependent launch, while the one before it is running
 //   EARLY_STAGES      how many stages of B it may then load
 //   STREAMS_B         whether B is large and read only once, as weights are in decoding
+//   STREAMS_OUT       whether the output is too large to stay in L2
 #include "dependent_launch.cuh"
 #include "wgmma.cuh"
 #include "wgmma_producer.cuh"
@@ -212,7 +213,7 @@ matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ MapsOf
     if constexpr (REALLOCATES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (threadIdx.x == 0) produce(shared, a, b, tensors, b_is_ready);
   } else {
-    if constexpr (REALLOCATES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER_REGISTERS));
+    if constexpr (REALLOCATES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     if constexpr (DEPENDENT_LAUNCH) pdl_wait();
     consume(shared, tensors, out, workspace, warp - 4);
   }

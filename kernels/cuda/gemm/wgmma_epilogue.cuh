@@ -18,8 +18,13 @@ template <int ROWS, int COLUMNS> INLINE void store_from_shared(unsigned buffer, 
 }
 
 template <int ROWS, int COLUMNS> INLINE void store_buffer(unsigned buffer, const Tensors& tensors, const TensorMap& out, Origin origin) {
-  if constexpr (!STORES_BY_TMA) store_from_shared<ROWS, COLUMNS>(buffer, tensors, origin);
-  else if (threadIdx.x % 32 == 0) tma_store(out, buffer, origin.n, origin.m, OUT_OFFSET(origin.batch, 0, 0) / OUT_OUTER_STRIDE);
+  if constexpr (!STORES_BY_TMA) {
+    store_from_shared<ROWS, COLUMNS>(buffer, tensors, origin);
+  } else if (threadIdx.x % 32 == 0) {
+    const int outer = OUT_OFFSET(origin.batch, 0, 0) / OUT_OUTER_STRIDE;
+    if constexpr (STREAMS_OUT) tma_store_streaming(out, buffer, origin.n, origin.m, outer);
+    else tma_store(out, buffer, origin.n, origin.m, outer);
+  }
 }
 
 // Applies the epilogue to values that are to be staged. The store skips whatever lies outside the output, but the

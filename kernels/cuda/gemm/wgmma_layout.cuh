@@ -25,8 +25,7 @@ using AlongK = Peers<CLUSTER_K, MULTICAST_SIZE, CLUSTER_SIZE>;
 constexpr bool MAY_BE_EMPTY = SPLITS * CLUSTER_K > K / BLOCK_K FOR_EACH_TAP_AXIS(ANY);
 // A block of 384 threads starts with 168 registers a thread. That is too few for more than 96 accumulators, so
 // setmaxnreg then moves registers from the producer's warpgroup to the consumers.
-constexpr bool REALLOCATES_REGISTERS = CONSUMERS == 5 || (CONSUMERS == 2 && (1 + PROMOTES) * STRIPS * WGMMA_N / 2 > 96);
-constexpr int CONSUMER_REGISTERS = CONSUMERS == 5 ? 88 : 232;
+constexpr bool REALLOCATES_REGISTERS = CONSUMERS == 2 && (1 + PROMOTES) * STRIPS * WGMMA_N / 2 > 96;
 
 using Accumulators = Accumulator[STRIPS][WGMMA_N / 2];
 using OwnAccumulators = Accumulator[B_COUNT * OWN_COLUMNS / 2];  // of one strip

@@ -44,9 +44,7 @@ INLINE void load_slice(unsigned target, const TensorMap& map, unsigned full, int
   static_assert(SHARE % 8 == 0, "each share must start on a group of 8 swizzled rows");
   const int first = Multicast::index() * SHARE;
   if constexpr (Operand::K_MAJOR) {
-    constexpr int HEIGHT = SHARE / ceil_div(SHARE, 256);  // a box has at most 256 rows
-#pragma unroll
-    for (int at = 0; at < SHARE; at += HEIGHT) load_box<Operand, Multicast>(target + (first + at) * 128, map, full, batch, row + first + at, k);
+    load_box<Operand, Multicast>(target + first * 128, map, full, batch, row + first, k);
   } else {
 #pragma unroll
     for (int box = 0; box < ROWS / 64; box++)

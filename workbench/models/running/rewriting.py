@@ -11,6 +11,7 @@ from workbench.models.aten.parts import Part
 from workbench.models.aten.varying import VaryingPart
 from workbench.models.running.folding import fold_in
 from workbench.models.running.operator import register, run
+from workbench.models.running.packing import pack_together
 from workbench.models.running.ranges import Ranges, register_ranges, run_varying
 from workbench.plans.choosing import Decision
 
@@ -49,6 +50,8 @@ def rewritten(
             call.target, call.args = run_varying, (register_ranges(part, choice, ready), inputs, sizes)
         for node in reversed(part.nodes[:-1]):
             graph.erase_node(copies[node])
+    with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
+        pack_together(graph, [copies[node] for node in module.graph.nodes if node in weights])
     result = GraphModule(module, graph)
     graph.eliminate_dead_code()
     result.recompile()

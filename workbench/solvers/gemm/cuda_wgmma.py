@@ -93,7 +93,7 @@ class CudaWgmma(GemmSolver):
         )
         defines |= {"PROMOTES": promotes(gemm), "DEPENDENT_LAUNCH": int(is_dependent)}
         defines |= {"EARLY_STAGES": min(knobs["stages"], _EARLY_BYTES // (128 * block_n))}
-        defines |= {"STREAMS_B": int(streams_b)}
+        defines |= {"STREAMS_B": int(streams_b), "STREAMS_OUT": int(_streams_out(gemm, device))}
         defines |= {"STORES_BY_TMA": int(stores_by_tma), "OUT_OUTER_STRIDE": out_stride}
         shares = most_shares(gemm) if knobs["stream_k"] else 1
         defines |= {"STORE_WIDTH": store_width, "MOST_SHARES": shares}
@@ -165,6 +165,10 @@ def _streams_b(gemm: GemmDescriptor, device: Device) -> bool:
     b = gemm.operands[1]
     is_read_once = gemm.pixel_axis is None and gemm.m <= _STRIP_ROWS and gemm.batch == gemm.splits
     return is_read_once and 2 * gemm.k * gemm.b_columns * b.itemsize >= device.l2_bytes > 0
+
+
+def _streams_out(gemm: GemmDescriptor, device: Device) -> bool:
+    return gemm.batch * gemm.m * gemm.n * gemm.out.itemsize > device.l2_bytes > 0
 
 
 def _step(problem: Problem) -> int:

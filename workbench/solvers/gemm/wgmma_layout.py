@@ -19,8 +19,7 @@ WARPGROUP_ROWS = Expression(f"({WGMMA_M} if pingpong else {WGMMA_M} // max({CONS
 ACCUMULATORS_PER_THREAD = Expression(f"(1 + promotes) * {WARPGROUP_ROWS.text} * {WGMMA_N} // 128")
 
 # TMA takes longer to zero-fill a row than to load one, so a short A is loaded only as far as it goes.
-_A_UNIT = "(8 * max(cluster_n, ceil_div(block_m, 256)))"
-_A_ROWS = f"(min(block_m, ceil_div(m, {_A_UNIT}) * {_A_UNIT}) if a_k_major else block_m)"
+_A_ROWS = "(min(block_m, ceil_div(m, 8 * cluster_n) * 8 * cluster_n) if a_k_major else block_m)"
 OWN_ROW_BYTES = "(out_bytes * block_n // (cluster_k * b_count))"  # of the columns that one block stores
 _WIDEST_STORE = f"(128 if {OWN_ROW_BYTES} % 128 == 0 else 64 if {OWN_ROW_BYTES} % 64 == 0 else 32)"
 _STAGES_OUTPUT = "max(stores_halves, staged) * (split_k == 1)"
@@ -46,8 +45,8 @@ _REGIONS = {
 # wgmma reads all block_m rows of A even if fewer were loaded, which can reach past the end of the last stage.
 _OVERRUN = f"128 * max(block_m - {_A_ROWS} - block_n, 0)"
 SHARED_BYTES = Expression(" + ".join([*(size.text for size in _REGIONS.values()), _OVERRUN]))
-# For stream-K, a block leaves 4-byte accumulators, and each of up to 20 warps a flag in a line of its own.
-PARTIAL_SUMS_BYTES = Expression("4 * block_m * block_n + 20 * 128")
+# For stream-K, a block leaves 4-byte accumulators, and each of up to 12 warps a flag in a line of its own.
+PARTIAL_SUMS_BYTES = Expression("4 * block_m * block_n + 12 * 128")
 
 _SIZES = {
     "WGMMA_N": Expression(WGMMA_N),

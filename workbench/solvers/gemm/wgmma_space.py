@@ -19,9 +19,9 @@ from workbench.space.rules import Rule
 from workbench.space.space import Space
 from workbench.tensors.dtypes import FP8, HALVES
 
-_STRIPS = (64, 128, 192, 256, 320)
-_BLOCKS_M = (*range(8, 257, 8), 320)
-_BLOCKS_N = (*range(16, 257, 16), 320)
+_STRIPS = (64, 128, 192, 256)
+_BLOCKS_M = tuple(range(8, 257, 8))
+_BLOCKS_N = tuple(range(16, 257, 16))
 _STAGES = tuple(range(2, 13))
 
 _RULES = (
@@ -41,8 +41,8 @@ _RULES = (
     Rule("b_k_major or block_n % 64 == 0", "a B that is contiguous along N is loaded 64 columns at a time"),
     Rule(f"{ACCUMULATORS_PER_THREAD.text} <= 192", "a thread holds at most 192 accumulators"),
     Rule(
-        f"{CONSUMERS.text} < 3 or {ACCUMULATORS_PER_THREAD.text} <= (80 if {CONSUMERS.text} == 3 else 52)",
-        "a thread holds at most 80 accumulators with three consumer warpgroups, and 52 with five",
+        f"{CONSUMERS.text} < 3 or {ACCUMULATORS_PER_THREAD.text} <= 80",
+        "with three consumer warpgroups, a thread holds at most 80 accumulators",
     ),
     Rule(
         "pingpong in (0, 1) and not (pingpong and promotes)",
