@@ -350,7 +350,7 @@ def run(options):
         tunings = [Job(tune, name, options) for name in group]
         compiles += [Job(compile_rival, name, options, "torch.compile") for name in group]
         for job in tunings:
-            job.wait()
+            job.wait(deadline)
             job.end()
         jobs += tunings
     timed = [Job(race, name, options) for name in options.models]
@@ -382,7 +382,7 @@ def main():
     parser.add_argument("--max-autotune", action="store_true", help="race that mode too, on resnet50 and vit")
     parser.add_argument("--freezing", action="store_true", help="likewise for Inductor's freezing")
     parser.add_argument(
-        "--patience", type=float, default=900, help="seconds after which a rival's compile ends"
+        "--patience", type=float, default=900, help="seconds for the work that runs side by side"
     )
     parser.add_argument(
         "--loading", action="store_true", help="time the first model's first call in a new process"

@@ -15,7 +15,7 @@ from workbench.profiling.lines import with_places
 from workbench.workloads.search_spaces import Request
 
 EACH_CASE = pytest.mark.parametrize("case", CASES + HELD_OUT, ids=lambda case: case.name)
-TRUE_CAUSES = {"matmul_unaligned": ["uncoalesced"]}  # with an odd N, it stores an element at a time
+TRUE_CAUSES = {"matmul_unaligned": ["uncoalesced"]}  # as recorded, with staged=0
 
 
 def replayed(name):
@@ -137,7 +137,7 @@ def test_the_gpu_accuses_no_fast_kernel(name):
     graph, solver = FAST[name]()
     if solver not in {id.partition(".")[0] for id in wb.knobs(graph)}:
         pytest.skip(f"{solver} does not run on this GPU")
-    assert counted(wb.plan(graph, solver=solver)).causes == TRUE_CAUSES.get(name, [])
+    assert counted(wb.plan(graph, solver=solver)).causes == []
 
 
 @pytest.mark.gpu
