@@ -13,6 +13,7 @@ import os
 import statistics
 import sys
 import tempfile
+import threading
 import time
 from functools import partial
 
@@ -39,6 +40,7 @@ from workbench.solvers.baselines.registry import baseline_id, library_calls
 from workbench.space.knobs import format_config
 from workbench.tensors.dtypes import INTEGERS
 from workbench.tuning.measure.baseline_race import fastest
+from workbench.tuning.workers.locks import timing
 
 WARM_UPS, ROUNDS = 3, 41
 SETTLING_SECONDS = 0.2  # so that earlier work does not decide when the card meets its power cap
@@ -193,10 +195,11 @@ def measure(graph, meter, history, budget=None, label=None):
             wb.History(folder).label("latest", label)
             wb.History(history).merge(folder)
     plans = {"tuned": tuned, "untuned": wb.plan(graph, engine=engine, history=False)}
-    ours, vendors, buffers = (gpu_calls if engine == "cuda" else cpu_calls)(graph, problem, plans, meter)
-    # Apart, so that ours never runs more often than theirs.
-    times = median_times({"tuned": ours["tuned"]} | vendors, buffers, meter)
-    both = median_times(ours, buffers, meter)
+    with timing(meter.engine.device, threading.Event()):  # other sweeps may share the machine
+        ours, vendors, buffers = (gpu_calls if engine == "cuda" else cpu_calls)(graph, problem, plans, meter)
+        # Apart, so that ours never runs more often than theirs.
+        times = median_times({"tuned": ours["tuned"]} | vendors, buffers, meter)
+        both = median_times(ours, buffers, meter)
     return {
         "problem": problem.key,
         "tuned": times.pop("tuned"),

@@ -26,6 +26,10 @@ from workbench.workloads.search_spaces import Request
 CONV = "--conv --dt=f16 --stag=axb --wtag=axb --dtag=axb"
 RESNET = "--batch={inputs}/conv/shapes_resnet_50"
 BNORM = "--bnorm --dt=f16 --tag=axb --flags=CH"
+AWKWARD = (
+    *("mb8ic832ih7oc384kh1ph0", "mb64ic1024ih14oc512kh1ph0", "mb32ic1280ih8oc448kh1ph0"),
+    *("mb32ic128ih57oc128oh29kh3sh2ph1", "mb32ic288ih35oc384oh17kh3sh2ph0", "mb16ic192ih17oc320oh8kh3sh2ph0"),
+)
 # Each suite's title, and its problems as benchdnn's options.
 SUITES = {
     "forward": ("ResNet-50, forward", f"{CONV} --dir=FWD_D {RESNET}"),
@@ -34,6 +38,10 @@ SUITES = {
     "fused": (
         "ResNet-50, forward + bias + ReLU",
         f"{CONV} --dir=FWD_D --bia-dt=f16 --attr-post-ops=relu {RESNET}",
+    ),
+    "awkward": (
+        "1×1 on small images, and 3×3 of stride 2 on odd sizes, forward",
+        f"{CONV} --dir=FWD_D " + " ".join(f'{shape}n"{shape}"' for shape in AWKWARD),
     ),
     "depthwise": (
         "MobileNet's depthwise layers at batch 64, forward",

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_cases import LAYERS, Layer
-from solver_cases import made_up_gpu
+from solver_cases import DTYPES, made_up_gpu
 
 import workbench as wb
 from workbench.graph.fusion import problems_of
@@ -148,3 +148,16 @@ def test_all_directions_agree_with_pytorchs_autograd(name):
     y.backward(inputs["dy"].double())
     for key, expected in {"y": y.detach(), "dx": x.grad, "dw": w.grad, "db": bias.grad}.items():
         torch.testing.assert_close(found[key].double(), expected, rtol=1e-4, atol=2e-3)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_a_max_pool_keeps_nan_and_never_picks_its_padding(engine, dtype):
+    g = wb.Graph()
+    g.output("y", g.max_pool(g.tensor("x", (2, 16, 9, 9), dtype, layout="nhwc"), 3, stride=2, padding=1))
+    x = -np.random.default_rng(0).integers(1, 100, (2, 16, 9, 9)).astype(np.float32)
+    x[0, 3], x[1, 4, 3, 3], x[1, 5, 0, 8] = -np.inf, np.nan, np.inf
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(2, 3))[:, :, ::2, ::2]
+    knobs = {"cuda_direct.k_lanes": 1} if engine == "cuda" else None
+    found = wb.plan(g, engine=engine, knobs=knobs, history=False)(x=x.astype(DTYPES[dtype]))["y"]
+    np.testing.assert_array_equal(found.astype(np.float32), windows.max(axis=(-2, -1)))

@@ -8,6 +8,7 @@ import ast
 import functools
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -84,12 +85,36 @@ class Expression:
     def evaluate(self, columns: Mapping[str, Any]) -> Evaluated:
         try:
             with np.errstate(all="ignore"):
-                return _evaluate(self._tree, columns)
+                return self._evaluate(columns)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             cause = (
                 "it applies an operator to a type that lacks it" if isinstance(error, TypeError) else error
             )
             raise Error(f"Cannot evaluate {self.text!r}: {cause}.") from None
+
+    def _evaluate(self, columns: Mapping[str, Any]) -> Evaluated:
+        known: dict[str, Evaluated] = {}
+
+        def walk(node: ast.expr) -> Evaluated:
+            if (text := self._repeated.get(node)) is None:
+                return _evaluate(node, columns, walk)
+            if text not in known:
+                known[text] = _evaluate(node, columns, walk)
+            return known[text]
+
+        return walk(self._tree)
+
+    @functools.cached_property
+    def _repeated(self) -> dict[ast.AST, str]:
+        """The text of each term that occurs again, as in a size that is built from other sizes."""
+        lines = self.text.strip().encode().splitlines()
+        texts: dict[ast.AST, str] = {
+            node: lines[node.lineno - 1][node.col_offset : node.end_col_offset].decode()
+            for node in ast.walk(self._tree)
+            if isinstance(node, ast.expr) and node.lineno == node.end_lineno
+        }
+        counts = Counter(texts.values())
+        return {node: text for node, text in texts.items() if counts[text] > 1}
 
     def value(self, settings: Mapping[str, Any]) -> Any:
         """The result for one config, as a plain Python value."""
@@ -172,10 +197,7 @@ def _plain_value(expression: Expression, /, **settings: Any) -> Any:
     return expression._value(settings)
 
 
-def _evaluate(node: ast.expr, columns: Mapping[str, Any]) -> Evaluated:
-    def walk(child: ast.expr) -> Evaluated:
-        return _evaluate(child, columns)
-
+def _evaluate(node: ast.expr, columns: Mapping[str, Any], walk: Callable[[ast.expr], Evaluated]) -> Evaluated:
     match node:
         case ast.Name(id=name):
             return Evaluated(_column(columns[name]), False)

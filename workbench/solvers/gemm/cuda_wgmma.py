@@ -79,8 +79,12 @@ class CudaWgmma(GemmSolver):
         store_columns = layout["STORE_COLUMNS"]
         map_a, for_a = loads.operand(0, layout["A_ROWS"], cluster_n)
         map_b, for_b = loads.operand(1, block_n // gemm.b_count, cluster_m)
-        if (streams_b := _streams_b(gemm, device)) and gemm.is_k_major(1):
-            map_b = replace(map_b, may_fetch_ahead=False)  # with evict-first, fetching ahead is slower
+        streams_b = _streams_b(gemm, device)
+        # Fetching ahead is slower with evict-first, and when blocks read many parts of each row at once.
+        if gemm.splits > 1 and gemm.is_k_major(0) and gemm.is_k_major(1):
+            map_a, map_b = (replace(each, may_fetch_ahead=False) for each in (map_a, map_b))
+        elif streams_b and gemm.is_k_major(1):
+            map_b = replace(map_b, may_fetch_ahead=False)
         out, (_, m, n, _) = gemm.out, gemm.axes
         store_width = max([out.itemsize, *(size for size in (2, 4, 8, 16) if out.is_vectorisable(n, size))])
         is_plain = out.is_plain(m) and out.is_plain(n) and not out.limits

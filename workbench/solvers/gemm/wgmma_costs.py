@@ -10,7 +10,7 @@ from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.indexing import SECTOR_BYTES, Access
 from workbench.lowering.tma import step_of
 from workbench.ops.pointwise import POINTWISE
-from workbench.solvers.gemm.wgmma_layout import most_shares, swaps
+from workbench.solvers.gemm.wgmma_layout import most_shares, swaps, usable_sms
 
 # This many consecutive blocks run in one GPC, which merges their requests for the same line of L2.
 _NEIGHBOURS = 16
@@ -29,6 +29,7 @@ _ROW_OFF_SECTOR = 1.9
 _BYTE_FROM_MEMORY = 0.077  # for each SM
 _BYTE_TO_MEMORY = 0.074
 _ACCUMULATOR_STORED = 0.06
+_NARROW_STORE = 0.05
 _UNSTAGED_BYTES = 3.0  # a thread then stores two bytes at a time
 _UNSTAGED_WORDS = 1.3
 _PINGPONG_STORE = 1.3
@@ -36,7 +37,7 @@ _LAST_PINGPONG_STORE = 1.3
 _MULTICAST = 440
 _DSMEM_REDUCTION = 400
 _ACCUMULATOR_SENT = 0.34
-_STREAM_K = 1500
+_STREAM_K = 4500
 _ACCUMULATOR_LEFT = 0.1  # written to the workspace, or read from it
 _SWAPPED_STORE = 1.2
 _SECOND_KERNEL = 3300
@@ -56,8 +57,9 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any], promotes
         for axis, size in (("m", gemm.m), ("n", gemm.b_columns))
     )
     blocks = gemm.batch * rows * columns * cluster_k * split_k
-    # Larger clusters leave some SMs of each GPC unused.
-    resident = np.where(multicast_size * cluster_k > 2, device.sm_count * 10 // 11, device.sm_count)
+    resident = np.where(
+        multicast_size * cluster_k > 2, usable_sms(device) - 3 * (cluster_k == 3), device.sm_count
+    )
     stores, last_wave = np.ceil(blocks / resident), blocks % resident / resident
     is_shared = knobs["stream_k"] * (last_wave > 0)
     share = np.where(is_shared, np.maximum(last_wave, 1 / most_shares(gemm)), 1)
@@ -68,7 +70,11 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any], promotes
     is_alone = strips == 1
     multiply = strips * np.maximum(2 * width, 64 + width) * (1 + _LONE_WARPGROUP * is_alone)
     multiply = multiply * (1 + _PROMOTING * promotes * (1 + 4 * is_alone))
-    from_l2 = _from_l2(gemm, knobs, loaded, (rows, columns)) * blocks / (rounds * device.sm_count)
+    from_l2 = (
+        _from_l2(gemm, knobs, loaded, (rows, columns), is_shared * (stores == 1))
+        * blocks
+        / (rounds * device.sm_count)
+    )
     limits = (sum(loaded) * _ROW_RECEIVED, _LATENCY / (knobs["stages"] - 1), _LEAST_STEP)
     step = _slowest(6, multiply, from_l2, *limits) + sum(loaded) * _ROW_IN_POWER
     loop = ceil_div(ceil_div(gemm.k, step_of(gemm)), cluster_k * split_k) * step
@@ -78,8 +84,12 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any], promotes
     # Ping-pong hides an epilogue behind the next main loop, but leaves it to half as many warps.
     overlapped = rounds * np.maximum(loop, loop / 2 + _PINGPONG_STORE * store)
     work = np.where(pingpong, overlapped + _LAST_PINGPONG_STORE * store, rounds * loop + stores * store)
+    # A tile's row that is not whole lines is stored in narrower pieces.
+    narrowness = 1 + _NARROW_STORE * (columns > 1) * (
+        128 / np.gcd(block_n * gemm.out.itemsize // gemm.b_count, 128) - 1
+    )
     read, written = sum(map(_span_bytes, gemm.factors)), _span_bytes(gemm.out)
-    moving = (read * _BYTE_FROM_MEMORY + written * _BYTE_TO_MEMORY) / device.sm_count
+    moving = (read * _BYTE_FROM_MEMORY + written * _BYTE_TO_MEMORY * narrowness) / device.sm_count
     return (
         _slowest(3, work, moving)
         + (multicast_size > 1) * _MULTICAST
@@ -89,13 +99,16 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any], promotes
     ) * (1 + 0.001 * np.abs(np.log2(knobs["group_m"] / 8)))  # a square wave of tiles reads the least memory
 
 
-def _from_l2(gemm: GemmDescriptor, knobs: dict[str, Any], loaded: Any, tiles: Any) -> Any:
-    """The cycles that L2 takes to serve one step's loads, while every SM is loading."""
+def _from_l2(gemm: GemmDescriptor, knobs: dict[str, Any], loaded: Any, tiles: Any, is_staggered: Any) -> Any:
+    """The cycles that L2 takes to serve one step's loads, while every SM is loading.
+
+    Blocks that stream-K has staggered along K do not ask for the same lines at the same time.
+    """
     width = np.clip(_NEIGHBOURS / np.minimum(knobs["group_m"], tiles[0]), 1, tiles[1])
     height = np.minimum(_NEIGHBOURS / width, tiles[0])
     asked = (loaded[0] / knobs["cluster_n"], loaded[1] / knobs["cluster_m"])
     total = np.where(
-        knobs["cluster_m"] * knobs["cluster_n"] * knobs["cluster_k"] > 1,
+        knobs["cluster_m"] * knobs["cluster_n"] * knobs["cluster_k"] + is_staggered > 1,
         sum(asked) * _ROW_IN_CLUSTER,
         (loaded[0] / width + loaded[1] / height) * _ROW_FROM_L2,
     )

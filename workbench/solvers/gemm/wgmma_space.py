@@ -1,5 +1,7 @@
 """The knobs of cuda_wgmma, the values of each that suit a problem, and the rules between them."""
 
+import itertools
+
 from workbench.core.units import ceil_div, round_up
 from workbench.engines.device import Device
 from workbench.lowering.descriptor import GemmDescriptor
@@ -13,6 +15,7 @@ from workbench.solvers.gemm.wgmma_layout import (
     SWAPS,
     WGMMA_M,
     WGMMA_N,
+    usable_sms,
 )
 from workbench.space.knobs import covering
 from workbench.space.rules import Rule
@@ -91,7 +94,7 @@ def space_of(solver: common.GemmSolver, gemm: GemmDescriptor, device: Device) ->
     parts = [
         n for n in (2, 3, 4, 8) if n * fewest_tiles <= device.sm_count and 2 * n * step_of(gemm) <= gemm.k
     ]
-    groups = (2, 4, 8, 16) if min(gemm.m, gemm.n) > 512 else (4, 8) if min(gemm.m, gemm.n) > 128 else (8,)
+    groups = (2, 4, 8, 16) if min(gemm.m, gemm.n) > 512 else (2, 4, 8) if min(gemm.m, gemm.n) > 128 else (8,)
 
     knobs = [
         solver.knob(
@@ -167,12 +170,16 @@ def promotes(gemm: GemmDescriptor) -> bool:
 
 
 def _swapped_heights(gemm: GemmDescriptor, device: Device) -> set[int]:
-    """For each width of tile, the least height that needs only one wave, or two."""
+    """For each width of tile, the least height that needs a given number of waves."""
     if not gemm.is_k_major(0) or gemm.second_b:
         return set()
-    columns = (gemm.batch * ceil_div(gemm.n, width) for width in covering(_STRIPS, gemm.n))
-    rows = {waves * device.sm_count // count for count in columns for waves in (1, 2)} - {0}
-    step = 16 if gemm.accumulator == "s32" else 8
-    heights = {round_up(ceil_div(gemm.m, count), step) for count in rows | {1}}
-    # A tile much shorter than the matrix reads B too many times.
-    return {height for height in heights if min(gemm.m, 24) <= height < 256}
+    step, heights = 16 if gemm.accumulator == "s32" else 8, set()
+    # Misaligned rows want clusters of four, which cannot use every SM.
+    capacities = {device.sm_count, usable_sms(device) if gemm.straddles(0) else device.sm_count}
+    for width, waves, sms in itertools.product(covering(_STRIPS, gemm.n), range(1, 5), capacities):
+        if rows := waves * sms // (gemm.batch * ceil_div(gemm.n, width)):
+            height = round_up(ceil_div(gemm.m, rows), step)
+            # A small tile reads its operands too many times, so it serves only to fill a single wave.
+            if height * width >= 96 * 128 or (waves == 1 and height >= 24):
+                heights |= {height, round_up(height, 16)} if sms < device.sm_count else {height}
+    return {height for height in heights | {round_up(gemm.m, step)} if height < 256}
