@@ -32,7 +32,8 @@ SUITES = {
     "--attr-scales=wei:per_ocic:bf16:128x1 1x4096:4096x14336 16x4096:4096x14336 "
     "24x5120:5120x13824 64x5120:5120x13824 128x5120:5120x13824 512x5120:5120x13824",
     "Other types": f"--wtag=ba --dt=f8_e4m3,f8_e4m3:f8_e4m3:bf16,s8:s8:s32 {CUBE} "
-    f"--dt=bf16:bf16:f32 --wtag=abc 64x1024x64:64x64x1024 --wtag=ba --dt=f32 {CUBE} --attr-fpmath=tf32 {CUBE}",
+    f"--dt=bf16:bf16:f32 --wtag=abc 64x1024x64:64x64x1024 "
+    f"--wtag=ba --dt=f32 {CUBE} --attr-fpmath=tf32 {CUBE}",
     "fp8 with scales for each row and column": "--dt=f8_e4m3:f8_e4m3:bf16 --wtag=ba "
     f"--attr-scales=src:per_dim_0+wei:per_oc {CUBE} 128x4096:4096x14336",
     "Random shapes": f"{LINEAR} {{random}}",

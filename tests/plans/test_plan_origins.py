@@ -207,7 +207,7 @@ def test_a_kernel_built_with_fast_math_leaves_the_callers_subnormals_alone():
                 "split_k": 4,
                 "pingpong": 0,
             },
-            {"cluster_n": 1, "cluster_k": 1},
+            {"cluster_n": 1, "cluster_k": 1, "stream_k": 0},
         ),
         ("cuda_skinny", {"block_n": 32, "warps": 8, "stages": 2, "split_k": 1}, {"prefetch": 0}),
         (

@@ -26,28 +26,28 @@ INLINE Accumulator combine(Accumulator total, Accumulator term) {
 }
 
 // Finds the maxima of 16-bit values two at a time, without widening them, or a pool would be bound by its arithmetic.
-template <long long STRIDE, int ALIGN, int VECTOR_WIDTH, class T = TypeA>
+template <long long STRIDE, int ALIGN, int VECTOR_WIDTH, class T = TypeA, int PAIRS = VECTOR / 2>
 INLINE bool take_packed_maxima(Accumulator (&acc)[VECTOR], const Tensors& tensors, Index batch, Index m, Index n) {
 #if __CUDA_ARCH__ >= 800
   constexpr bool IS_ONE_LOAD = access_width<T, smaller(VECTOR, VECTOR_WIDTH), STRIDE, ALIGN> == VECTOR;
-  if constexpr (COMBINE == MAXIMUM && K_LANES == 1 && sizeof(T) == 2 && VECTOR > 1 && IS_ONE_LOAD) {
+  if constexpr (COMBINE == MAXIMUM && K_LANES == 1 && sizeof(T) == 2 && PAIRS > 0 && IS_ONE_LOAD) {
     constexpr unsigned LOWEST = same_type<T, f16> ? 0xfc00fc00 : 0xff80ff80;  // two negative infinities
-    unsigned maxima[VECTOR / 2];
+    unsigned maxima[PAIRS];
     for (unsigned& pair : maxima) pair = LOWEST;
 #pragma unroll UNROLL
     for (Index k = 0; k < K; k++) {
       const bool inside = A_INSIDE(batch, m, n, k);
-      unsigned pairs[VECTOR / 2];
+      unsigned pairs[PAIRS];
       load_bits(pairs, tensors.A_TENSOR + A_OFFSET(batch, m, n, k), inside);
 #pragma unroll
-      for (int i = 0; i < VECTOR / 2; i++) {
+      for (int i = 0; i < PAIRS; i++) {
         const unsigned pair = inside ? pairs[i] : LOWEST;
         if constexpr (same_type<T, f16>) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(maxima[i]) : "r"(pair));
         else asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(maxima[i]) : "r"(pair));
       }
     }
 #pragma unroll
-    for (int i = 0; i < VECTOR / 2; i++) widen_pair<T>(maxima[i], acc[2 * i], acc[2 * i + 1]);
+    for (int i = 0; i < PAIRS; i++) widen_pair<T>(maxima[i], acc[2 * i], acc[2 * i + 1]);
     return true;
   }
 #endif
