@@ -10,6 +10,7 @@ problem, in an empty history, and then timed afresh, in turns. With a budget of 
 import argparse
 import statistics
 import tempfile
+import threading
 import time
 
 import numpy as np
@@ -20,6 +21,7 @@ import workbench as wb
 from workbench.engines.base import Buffer
 from workbench.engines.registry import find_device, open_meter
 from workbench.tensors.specs import read_shape
+from workbench.tuning.workers.locks import timing
 
 
 def layers(sizes, k, n):
@@ -75,7 +77,8 @@ def main():
     torch.cuda.set_stream(torch.cuda.ExternalStream(meter.stream.handle))
     w, ratios = torch.randn(options.weights[::-1], device="cuda", dtype=torch.bfloat16).T, []
     for size in sizes:
-        times = race(varying, fixed[size], size, w, meter)
+        with timing(meter.engine.device, threading.Event()):  # other sweeps may share the machine
+            times = race(varying, fixed[size], size, w, meter)
         ratios.append(times["fixed"] / times["varying"])
         print(f"| {size} | {times['fixed']:.1f} | {times['varying']:.1f} | {ratios[-1]:.2f} |", flush=True)
     print(f"Geometric mean {statistics.geometric_mean(ratios):.3f}, least {min(ratios):.2f}")

@@ -83,7 +83,7 @@ class CudaWgmma(GemmSolver):
         # Fetching ahead is slower with evict-first, and when blocks read many parts of each row at once.
         if gemm.splits > 1 and gemm.is_k_major(0) and gemm.is_k_major(1):
             map_a, map_b = (replace(each, may_fetch_ahead=False) for each in (map_a, map_b))
-        elif streams_b and gemm.is_k_major(1):
+        elif streams_b:
             map_b = replace(map_b, may_fetch_ahead=False)
         out, (_, m, n, _) = gemm.out, gemm.axes
         store_width = max([out.itemsize, *(size for size in (2, 4, 8, 16) if out.is_vectorisable(n, size))])
