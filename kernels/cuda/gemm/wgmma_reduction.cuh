@@ -41,8 +41,8 @@ constexpr int STRIP_QUADS = WGMMA_N / 8, QUADS = STRIPS * STRIP_QUADS;
 // signalling NaNs. Its reader lowers it again, and so no call has to clear the workspace first.
 struct PartialSums {
   static constexpr unsigned long long RAISED = 0x7f9d2c57'ff8b61e3;
-  alignas(128) unsigned long long flag;
-  alignas(128) uint4 quads[QUADS][32];
+  unsigned long long flag, rest_of_line[15];
+  uint4 quads[QUADS][32];
 };
 static_assert(!STREAM_K || 4 * CONSUMERS_PER_TILE * sizeof(PartialSums) <= PARTIAL_SUMS_BYTES, "the solver sizes the workspace");
 

@@ -58,6 +58,11 @@ def conv(channels, groups=1):
 # A graph, its solver, and the knobs that make it launch in some way of its own.
 CASES = {
     "wgmma": (lambda: matmul_graph("f16", 512, 256, 512), "cuda_wgmma", {"cluster_m": 2, "cluster_n": 2}),
+    "wgmma_stream_k": (
+        lambda: matmul_graph("f16", 300, 2048, 512),
+        "cuda_wgmma",
+        {"block_m": 152, "block_n": 128, "stream_k": 1},
+    ),
     "wgmma_conv": (lambda: conv(64), "cuda_wgmma", {}),
     "mma_split": (lambda: matmul_graph("f16", 64, 2048, 64), "cuda_mma", {"split_k": 4}),
     "simt": (matmul_graph, "cuda_simt", {}),

@@ -10,6 +10,7 @@ import numpy as np
 from workbench.core.errors import Error
 from workbench.core.units import ceil_div
 from workbench.engines.base import Function, Launch
+from workbench.engines.cuda.tensor_map import TensorMap
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
 from workbench.lowering.codegen import specialised_source
@@ -76,7 +77,6 @@ class CudaWgmma(GemmSolver):
         block_m, block_n = knobs["block_m"], knobs["block_n"]
         cluster_m, cluster_n, cluster_k = (knobs[f"cluster_{axis}"] for axis in "mnk")
         layout, shared = layout_defines(values), SHARED_BYTES.value(values)
-        store_columns = layout["STORE_COLUMNS"]
         map_a, for_a = loads.operand(0, layout["A_ROWS"], cluster_n)
         map_b, for_b = loads.operand(1, block_n // gemm.b_count, cluster_m)
         streams_b = _streams_b(gemm, device)
@@ -85,22 +85,14 @@ class CudaWgmma(GemmSolver):
             map_a, map_b = (replace(each, may_fetch_ahead=False) for each in (map_a, map_b))
         elif streams_b:
             map_b = replace(map_b, may_fetch_ahead=False)
-        out, (_, m, n, _) = gemm.out, gemm.axes
-        store_width = max([out.itemsize, *(size for size in (2, 4, 8, 16) if out.is_vectorisable(n, size))])
-        is_plain = out.is_plain(m) and out.is_plain(n) and not out.limits
-        stores_by_tma = bool(store_columns) and is_plain and store_width == 16
-        box = (store_columns, 8 if swaps(knobs) else 16)
-        map_out, out_stride = tiled_map(out, n, m, box) if stores_by_tma else (None, 1)
+        map_out, for_out = _output(gemm, device, layout["STORE_COLUMNS"], 8 if swaps(knobs) else 16)
         follows_copies, is_dependent = scratch_at > 0, _gains_by_dependent_launch(gemm, scratch_at)
-        defines = (
-            common.defines_of(knobs, alt) | layout | for_a | for_b | _instruction(gemm, alt, swaps(knobs))
-        )
+        shares = most_shares(gemm) if knobs["stream_k"] else 1
+        defines = common.defines_of(knobs, alt) | layout | for_a | for_b | for_out
+        defines |= _instruction(gemm, alt, swaps(knobs))
         defines |= {"PROMOTES": promotes(gemm), "DEPENDENT_LAUNCH": int(is_dependent)}
         defines |= {"EARLY_STAGES": min(knobs["stages"], _EARLY_BYTES // (128 * block_n))}
-        defines |= {"STREAMS_B": int(streams_b), "STREAMS_OUT": int(_streams_out(gemm, device))}
-        defines |= {"STORES_BY_TMA": int(stores_by_tma), "OUT_OUTER_STRIDE": out_stride}
-        shares = most_shares(gemm) if knobs["stream_k"] else 1
-        defines |= {"STORE_WIDTH": store_width, "MOST_SHARES": shares}
+        defines |= {"STREAMS_B": int(streams_b), "MOST_SHARES": shares}
         cluster, threads = cluster_m * cluster_n * cluster_k, 128 * (layout["CONSUMERS"] + 1)
         columns = ceil_div(gemm.b_columns, block_n * cluster_n)
 
@@ -111,7 +103,7 @@ class CudaWgmma(GemmSolver):
                 resident = max(kernels[0].most_clusters(cluster, threads, shared), 1)
 
             def launches(params: InvokeParams) -> list[Launch]:
-                (a, *bs), size = gemm.factors, params.actual_size
+                (a, *bs), out, size = gemm.factors, gemm.out, params.actual_size
                 rows = gemm.actual("m", size)
                 tiles = gemm.actual("batch", size) * ceil_div(rows, block_m * cluster_m) * columns
                 blocks = cluster * (tiles if cluster_k > 1 else min(tiles * shares, resident))
@@ -171,8 +163,21 @@ def _streams_b(gemm: GemmDescriptor, device: Device) -> bool:
     return is_read_once and 2 * gemm.k * gemm.b_columns * b.itemsize >= device.l2_bytes > 0
 
 
-def _streams_out(gemm: GemmDescriptor, device: Device) -> bool:
-    return gemm.batch * gemm.m * gemm.n * gemm.out.itemsize > device.l2_bytes > 0
+def _output(
+    gemm: GemmDescriptor, device: Device, columns: int, rows: int
+) -> tuple[TensorMap | None, dict[str, int]]:
+    """Its map, if TMA can store pieces of this size, and its defines."""
+    out, (_, m, n, _) = gemm.out, gemm.axes
+    width = max([out.itemsize, *(size for size in (2, 4, 8, 16) if out.is_vectorisable(n, size))])
+    has_map = columns and width == 16 and out.is_plain(m) and out.is_plain(n) and not out.limits
+    tensor_map, stride = tiled_map(out, n, m, (columns, rows)) if has_map else (None, 1)
+    streams = gemm.batch * gemm.m * gemm.n * out.itemsize > device.l2_bytes > 0
+    return tensor_map, {
+        "STORES_BY_TMA": int(bool(has_map)),
+        "OUT_OUTER_STRIDE": stride,
+        "STORE_WIDTH": width,
+        "STREAMS_OUT": int(streams),
+    }
 
 
 def _step(problem: Problem) -> int:

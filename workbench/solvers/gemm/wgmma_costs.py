@@ -15,7 +15,7 @@ from workbench.solvers.gemm.wgmma_layout import most_shares, swaps, usable_sms
 # This many consecutive blocks run in one GPC, which merges their requests for the same line of L2.
 _NEIGHBOURS = 16
 
-# The constants are fitted to an H100. Most are in cycles. A row is 128 bytes of a stage.
+# The constants are fitted to an H100 and an H200. Most are in cycles. A row is 128 bytes of a stage.
 _LONE_WARPGROUP = 0.061  # the share of its time that a single consumer loses, as no other fills its gaps
 _PROMOTING = 0.041  # the share that promoting fp8 accumulators adds
 _LEAST_STEP = 230
@@ -25,7 +25,7 @@ _ROW_IN_POWER = 0.28  # at the power limit, every row that is moved slows the cl
 _ROW_FROM_L2 = 3.6  # for a row that no neighbouring block has asked for
 _ROW_IN_CLUSTER = 2.5  # consecutive clusters go to different GPCs, so fewer of their requests merge
 _ROW_OFF_LINE = 1.2
-_ROW_OFF_SECTOR = 1.9
+_ROW_OFF_SECTOR = 0.5
 _BYTE_FROM_MEMORY = 0.077  # for each SM
 _BYTE_TO_MEMORY = 0.074
 _ACCUMULATOR_STORED = 0.06
@@ -107,8 +107,9 @@ def _from_l2(gemm: GemmDescriptor, knobs: dict[str, Any], loaded: Any, tiles: An
     width = np.clip(_NEIGHBOURS / np.minimum(knobs["group_m"], tiles[0]), 1, tiles[1])
     height = np.minimum(_NEIGHBOURS / width, tiles[0])
     asked = (loaded[0] / knobs["cluster_n"], loaded[1] / knobs["cluster_m"])
+    is_off_sector = any(gemm.straddles(index, SECTOR_BYTES) for index in (0, 1))  # such requests never merge
     total = np.where(
-        knobs["cluster_m"] * knobs["cluster_n"] * knobs["cluster_k"] + is_staggered > 1,
+        knobs["cluster_m"] * knobs["cluster_n"] * knobs["cluster_k"] + is_staggered + is_off_sector > 1,
         sum(asked) * _ROW_IN_CLUSTER,
         (loaded[0] / width + loaded[1] / height) * _ROW_FROM_L2,
     )

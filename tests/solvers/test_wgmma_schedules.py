@@ -9,6 +9,7 @@ from workbench.engines.compiling import compile_all
 from workbench.engines.registry import find_device
 from workbench.graph.fusion import problems_of
 from workbench.solvers.gemm.cuda_wgmma import CudaWgmma
+from workbench.workloads.search_spaces import Request
 
 K = 1096
 TILES = [
@@ -61,6 +62,22 @@ def test_it_compiles_without_spills_and_asks_for_room_for_every_blocks_sums(tile
     (binary,) = compile_all(solution.kernels, device)
     assert binary.spill_bytes == 0 and "Potential Performance Loss" not in binary.log
     assert solution.workspace_size > device.sm_count * tile["block_m"] * tile["block_n"] * 4
+
+
+@pytest.mark.parametrize("tile", TILES, ids=str)
+def test_a_config_comes_back_from_its_tile_configuration(tile):
+    graph, config = layer(3000, 3000), knobs_of(tile | {"stages": 3, "group_m": 8})
+    text = str(CudaWgmma().to_tiles(problems_of(graph)[0], config))
+    (task,) = Request.of(graph, "cuda").catalog(made_up_gpu(90)).tasks(tiles=text)
+    assert task.search_spaces[0].guesses == [config]
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(300, 13824, 5120), (9800, 256, 1024)])
+def test_the_first_guess_wastes_few_rows(m, n, k):
+    (item,) = wb.read_problems(f"--dt=bf16 --wtag=ba {m}x{k}:{k}x{n}")
+    (problem,), solver, device = problems_of(item.graph), CudaWgmma(), made_up_gpu(90)
+    height = solver.guess(problem, device, solver.space(problem, device))[0]["cuda_wgmma.block_m"]
+    assert height % 64 and -m % height < 0.05 * m
 
 
 @pytest.mark.gpu
