@@ -11,12 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from profiling import replayed_ncu
 
 import workbench as wb
 from workbench import course
 from workbench.engines.registry import why_no_gpu
+from workbench.history.store.schema import VERSION_KEY, to_table
 
 SCALE = "void scale(float *y, const float *x) { for (int i = 64; i--;) y[i] = (2 + PAD / 2) * x[i]; }"
 # As Nsight Compute 2026.1 words them.
@@ -177,6 +179,16 @@ def test_a_stored_row_explains_its_tiles_as_they_would_be_explained():
     config = json.loads(trial.config)
     assert f"{config['cuda_simt.block_m']}×{config['cuda_simt.block_n']} blocks" in explained.levels[0]
     assert "history=" in wb.explain(trial).profile.notes[0]
+
+
+def test_an_unreadable_history_of_another_sweep_does_not_hide_a_trial(tmp_path):
+    options = {"engine": "cpu", "progress": False}
+    id = wb.sweep(scale(), history=tmp_path / "good", **options).frame.trial_id[0]
+    wb.sweep(scale(), history=tmp_path / "newer", **options)
+    newer = to_table([{"trial_id": "t", "problem": "p"}]).replace_schema_metadata({VERSION_KEY: b"999"})
+    pq.write_table(newer, tmp_path / "newer/part-new.parquet")
+    gc.collect()  # the results are gone, so the folders must be searched
+    assert "scale" in repr(wb.profile(id, measure=False))
 
 
 def test_bad_input_is_refused_by_name():

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from workbench.core.errors import Error
@@ -228,7 +229,7 @@ def _of_plan(plan: Plan, history: History | None) -> list[Subject]:
 def _of_trial(trial: Any, history: Any, result: SweepResult | None) -> Subject:
     id = trial_id_of(trial)
     if history is None:
-        holders = (f for f in swept_folders() if len(select(f, ["trial_id"], {"trial_id": id})))
+        holders = (f for f in swept_folders() if _holds(f, id))
         history = (result.folder or False) if result else next(holders, None)
     store = _store(history)
     rows: Sequence[Row] = result.rows_of(id) if result else []
@@ -239,6 +240,14 @@ def _of_trial(trial: Any, history: Any, result: SweepResult | None) -> Subject:
         where = f"The history {store.path} has" if store else "There is"
         raise Error(f"{where} no trial {id!r}. Name the history that holds it with history=.")
     return Subject(dict.fromkeys(SCHEMA.names) | rows[0], store, result=result)
+
+
+def _holds(folder: Path, trial_id: str) -> bool:
+    """The user did not name this history, so one that cannot be read must not stop the search."""
+    try:
+        return len(select(folder, ["trial_id"], {"trial_id": trial_id})) > 0
+    except Error:
+        return False
 
 
 def _as_given(trial: Any) -> list[Row]:
