@@ -1,11 +1,14 @@
 """cuda_wgmma's stream-K, and its swapped operands, on whole numbers, whose sums are exact in any order."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from solver_cases import made_up_gpu
 
 import workbench as wb
 from workbench.engines.compiling import compile_all
+from workbench.engines.cuda.tensor_map import encoding_with
 from workbench.engines.registry import find_device
 from workbench.graph.fusion import problems_of
 from workbench.solvers.gemm.cuda_wgmma import CudaWgmma
@@ -18,6 +21,7 @@ TILES = [
     {"block_m": 128, "block_n": 128, "pingpong": 1},
     {"block_m": 64, "block_n": 96, "pingpong": 1, "cluster_m": 2, "cluster_n": 2},
     {"block_m": 152, "block_n": 256},
+    {"block_m": 128, "block_n": 48, "stages": 3, "cluster_m": 2, "cluster_n": 2},  # two fit on an SM
     {"block_m": 40, "block_n": 128, "pingpong": 1, "cluster_m": 2},
 ]
 
@@ -55,13 +59,26 @@ def hopper():
 
 
 @pytest.mark.parametrize("tile", TILES, ids=str)
-def test_it_compiles_without_spills_and_asks_for_room_for_every_blocks_sums(tile):
+def test_it_compiles_without_spills(tile):
     (problem,), device = problems_of(layer(3000, 3000)), made_up_gpu(90)
     config = knobs_of(tile | {"stages": 3, "group_m": 8})
     solution = CudaWgmma().solution(problem, device, config)
     (binary,) = compile_all(solution.kernels, device)
     assert binary.spill_bytes == 0 and "Potential Performance Loss" not in binary.log
-    assert solution.workspace_size > device.sm_count * tile["block_m"] * tile["block_n"] * 4
+
+
+@pytest.mark.parametrize("blocks_on_an_sm", [1, 3])
+@pytest.mark.parametrize("tile", TILES, ids=str)
+def test_no_more_blocks_are_launched_than_the_workspace_has_room_for(tile, blocks_on_an_sm):
+    (problem,), device = problems_of(layer(3000, 3000)), made_up_gpu(90)
+    solution = CudaWgmma().solution(problem, device, knobs_of(tile | {"stages": 3, "group_m": 8}))
+    kernel = SimpleNamespace(
+        most_clusters=lambda size, threads, shared: blocks_on_an_sm * 120 // size,
+        bind=lambda *arguments, grid, **options: grid[0],
+    )
+    with encoding_with(lambda tensor_map, pointer: bytes(128)):
+        (blocks,) = solution.factory([kernel]).launches(wb.InvokeParams((0, 0, 0), (0,)))
+    assert blocks >= 120 and blocks * tile["block_m"] * tile["block_n"] * 4 < solution.workspace_size
 
 
 @pytest.mark.parametrize("tile", TILES, ids=str)
@@ -97,7 +114,7 @@ def test_each_call_is_exact_whatever_the_workspace_holds(hopper, tile, shape):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("stream_k", [0, 1])
-@pytest.mark.parametrize("tile", TILES[2::2], ids=str)
+@pytest.mark.parametrize("tile", TILES[2:5:2], ids=str)
 def test_one_kernel_serves_any_number_of_rows(hopper, tile, stream_k):
     graph = layer(wb.Dim("tokens", max=1500), 2600)
     plan = wb.plan(graph, knobs=knobs_of(tile, stream_k), history=False)

@@ -101,6 +101,8 @@ class CudaWgmma(GemmSolver):
             # A cluster must fit within one GPC, and GPCs have different numbers of SMs from card to card.
             if cluster > 2:
                 resident = max(kernels[0].most_clusters(cluster, threads, shared), 1)
+            if knobs["stream_k"]:  # small blocks could share an SM, but the workspace has one slot for each
+                resident = min(resident, device.sm_count // cluster)
 
             def launches(params: InvokeParams) -> list[Launch]:
                 (a, *bs), out, size = gemm.factors, gemm.out, params.actual_size
