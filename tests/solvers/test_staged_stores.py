@@ -1,6 +1,7 @@
 """cuda_wgmma's staged stores of 8-bit, 32-bit and unaligned outputs. A sweep checks every element."""
 
 import pytest
+from solver_cases import made_up_gpu
 
 import workbench as wb
 from workbench.engines.compiling import compile_all
@@ -48,6 +49,12 @@ def test_it_compiles_without_spills(name):
     ((each,),) = (task.search_spaces for task in catalog.tasks(catalog.check(STAGED)))
     (binary,) = compile_all(each.solver.solution(each.problem, device, each.guesses[0]).kernels, device)
     assert " 0 bytes spill stores" in binary.log and "Performance" not in binary.log
+
+
+@pytest.mark.parametrize(("n", "staged"), [(3, 0), (50257, 1)])
+def test_only_long_odd_rows_are_staged_by_default(n, staged):
+    catalog = Request.of(product("bf16", "bf16", 777, n), solver="cuda_wgmma").catalog(made_up_gpu(90))
+    assert catalog.search_spaces[0][0].guesses[0]["cuda_wgmma.staged"] == staged
 
 
 @pytest.mark.gpu

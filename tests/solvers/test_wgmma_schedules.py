@@ -97,6 +97,14 @@ def test_the_first_guess_wastes_few_rows(m, n, k):
     assert height % 64 and -m % height < 0.05 * m
 
 
+def test_a_range_tries_no_tile_that_is_taller_than_its_fewest_rows():
+    catalog = Request.of(layer(wb.Dim("tokens", max=256), 4096), "cuda", "cuda_wgmma").catalog(
+        made_up_gpu(90)
+    )
+    tallest = [max(each["cuda_wgmma.block_m"] for each in own.guesses) for (own,) in catalog.search_spaces]
+    assert all(height <= bottom for height, bottom in zip(tallest, (192, 128, 64), strict=False))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape", [(300, 520), (1100, 2600), (2200, 4104)], ids=str)
 @pytest.mark.parametrize("tile", TILES, ids=str)

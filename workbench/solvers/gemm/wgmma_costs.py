@@ -134,7 +134,9 @@ def _epilogue_weight(gemm: GemmDescriptor, knobs: dict[str, Any]) -> Any:
     storing: Any = max(size / 2, 1)
     if "staged" in knobs:
         unstaged = _UNSTAGED_BYTES if size == 1 else _UNSTAGED_WORDS
-        storing *= np.where(knobs["staged"], *((1, unstaged) if is_aligned else (2, 6)))
+        # Staging gains nothing for runs of a few elements, such as the channels of an image.
+        is_short = gemm.out.contiguous_extent(gemm.axes.n) * size < SECTOR_BYTES
+        storing *= np.where(knobs["staged"], *((1, unstaged) if is_aligned else (7 if is_short else 2, 6)))
     elif not is_aligned:
         storing *= 6
     steps = sum(2 if POINTWISE[step.op].is_costly else 0.5 for _, step in gemm.epilogue)

@@ -87,6 +87,9 @@ _GATED_RULES = (
 def space_of(solver: common.GemmSolver, gemm: GemmDescriptor, device: Device) -> Space:
     step = gemm.b_count * (16 if gemm.is_k_major(1) else 64)
     heights = sorted({*covering(_STRIPS, gemm.m), *_swapped_heights(gemm, device)})
+    if gemm.varying_axis == "m":
+        # A range is tuned at its top. Lower down, TMA would be slow to fill a taller tile with zeros.
+        heights = [height for height in heights if height <= max(64, gemm.m * 2 // 3)]
     widths = covering([n for n in _BLOCKS_N if n % step == 0], gemm.b_columns)
     fewest_tiles, most_tiles = common.tile_count(gemm, 128, 256), common.tile_count(gemm, 64, 128)
     # A persistent block is alone on its SM, so the best split just fills one wave.
