@@ -28,10 +28,10 @@ _BLOCK_SHAPE = "block shape"
 _TILE = r"(block|tile)(_size)?_?[mnqd]$|^b[mn]$|^block(_size)?$"
 # The usual names, of the built-in solvers' knobs and of Triton's. The first patterns bear most.
 _BY_NAME = {
-    UNCOALESCED: ("coalesc|stride|layout|transpos", "^vec", "^lanes$"),
+    UNCOALESCED: ("coalesc|stride|layout|transpos|^staged$", "^vec", "^lanes$"),
     BANK_CONFLICTS: ("pad|swizzl|skew",),
     SPILLS: ("maxnreg|regs|registers|min_?blocks", "^(warp|tile)_[mn]$|^t[mn]$|^num_warps$|^unroll", _TILE),
-    TOO_FEW_BLOCKS: ("split|^cluster_k$", _TILE, "^(unroll|rows|lanes)$"),
+    TOO_FEW_BLOCKS: ("split|^(cluster|stream)_k$", _TILE, "^(unroll|rows|lanes)$"),
     DIVERGENCE: (),
     ATOMICS: ("atomic|privat|replic|copies",),
     LATENCY: ("stages|prefetch|ahead|pingpong|overlap", "unroll|^vec|warps|threads"),

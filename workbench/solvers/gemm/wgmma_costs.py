@@ -57,9 +57,8 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any], promotes
         for axis, size in (("m", gemm.m), ("n", gemm.b_columns))
     )
     blocks = gemm.batch * rows * columns * cluster_k * split_k
-    resident = np.where(
-        multicast_size * cluster_k > 2, usable_sms(device) - 3 * (cluster_k == 3), device.sm_count
-    )
+    in_large_clusters = usable_sms(device) - 3 * (cluster_k == 3)  # threes leave more of each GPC over
+    resident = np.where(multicast_size * cluster_k > 2, in_large_clusters, device.sm_count)
     stores, last_wave = np.ceil(blocks / resident), blocks % resident / resident
     is_shared = knobs["stream_k"] * (last_wave > 0)
     share = np.where(is_shared, np.maximum(last_wave, 1 / most_shares(gemm)), 1)
@@ -70,11 +69,8 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any], promotes
     is_alone = strips == 1
     multiply = strips * np.maximum(2 * width, 64 + width) * (1 + _LONE_WARPGROUP * is_alone)
     multiply = multiply * (1 + _PROMOTING * promotes * (1 + 4 * is_alone))
-    from_l2 = (
-        _from_l2(gemm, knobs, loaded, (rows, columns), is_shared * (stores == 1))
-        * blocks
-        / (rounds * device.sm_count)
-    )
+    from_l2 = _from_l2(gemm, knobs, loaded, (rows, columns), is_staggered=is_shared * (stores == 1))
+    from_l2 = from_l2 * blocks / (rounds * device.sm_count)
     limits = (sum(loaded) * _ROW_RECEIVED, _LATENCY / (knobs["stages"] - 1), _LEAST_STEP)
     step = _slowest(6, multiply, from_l2, *limits) + sum(loaded) * _ROW_IN_POWER
     loop = ceil_div(ceil_div(gemm.k, step_of(gemm)), cluster_k * split_k) * step
@@ -85,9 +81,8 @@ def cycles(gemm: GemmDescriptor, device: Device, knobs: dict[str, Any], promotes
     overlapped = rounds * np.maximum(loop, loop / 2 + _PINGPONG_STORE * store)
     work = np.where(pingpong, overlapped + _LAST_PINGPONG_STORE * store, rounds * loop + stores * store)
     # A tile's row that is not whole lines is stored in narrower pieces.
-    narrowness = 1 + _NARROW_STORE * (columns > 1) * (
-        128 / np.gcd(block_n * gemm.out.itemsize // gemm.b_count, 128) - 1
-    )
+    pieces = 128 / np.gcd(block_n * gemm.out.itemsize // gemm.b_count, 128)
+    narrowness = 1 + _NARROW_STORE * (columns > 1) * (pieces - 1)
     read, written = sum(map(_span_bytes, gemm.factors)), _span_bytes(gemm.out)
     moving = (read * _BYTE_FROM_MEMORY + written * _BYTE_TO_MEMORY * narrowness) / device.sm_count
     return (
