@@ -13,7 +13,7 @@ INLINE bool is_elected() {
 }
 
 INLINE void bulk_load(unsigned target, const void* source, int bytes, unsigned barrier) {
-  constexpr unsigned long long EVICT_FIRST = 0x12f0000000000000, EVICT_NORMAL = 0x1000000000000000;
+  constexpr unsigned long long EVICT_NORMAL = 0x1000000000000000;
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
                ::"r"(target), "l"(source), "r"(bytes), "r"(barrier), "l"(STREAMS_B ? EVICT_FIRST : EVICT_NORMAL) : "memory");
 }

@@ -1,4 +1,4 @@
-"""Packs a graph's filters channels last, all in one launch before its first layer.
+"""Packs a graph's filters channels last, together, before its first layer.
 
 Like batchnorms, they are packed on every call, so no copy can go stale. Checking a kept copy against its
 weights would read as much memory as packing does.
@@ -13,7 +13,7 @@ from workbench.models.aten.nodes import aten, is_call
 
 
 def pack_together(graph: Graph, weights: Collection[Node]) -> None:
-    """Inductor makes a kernel for each `clone`, but only one for a `_foreach_copy`."""
+    """Inductor makes a kernel for each `clone`, but only a few for one `_foreach_copy` of them all."""
     clones = [node for weight in weights for node in weight.users if is_call(node, aten.clone.default)]
     if len(clones) < 2:
         return

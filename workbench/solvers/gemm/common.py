@@ -2,19 +2,22 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from workbench.core.units import ceil_div
+from workbench.engines.base import Function, Launch
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
 from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.packing import Packed
 from workbench.lowering.registry import LOWERINGS, descriptor_of
 from workbench.ops.conv import CONVOLUTIONS
-from workbench.solvers.base import InvokeParams, ShippedSolver, Solution
+from workbench.solvers.base import Binder, InvokeParams, Invoker, ShippedSolver, Solution
 from workbench.solvers.direct import common as direct
 from workbench.solvers.passes import one_after_another
 from workbench.space.knobs import Config, Knob, config_json
@@ -185,6 +188,19 @@ def b_is_ready(gemm: GemmDescriptor, params: InvokeParams) -> bool:
     return all(b.scratch_at is None and int(b.name[1:]) in params.ready_inputs for b in gemm.factors[1:])
 
 
+def prepacking_invoker(launches: Binder, packers: Sequence[Function], blocks: int, threads: int) -> Invoker:
+    """If there is a packer, it packs B once, and `launches` is given the packed copy in B's place."""
+
+    def on_packed(params: InvokeParams) -> Sequence[Launch]:
+        return launches(replace(params, inputs=(params.inputs[0], params.prepacked, *params.inputs[2:])))
+
+    def prepack(params: InvokeParams) -> list[Launch]:
+        launching: dict[str, Any] = {"grid": (blocks,), "block": (threads,), "stream": params.stream}
+        return [packer.bind(params.inputs[1], params.prepacked, **launching) for packer in packers]
+
+    return Invoker(on_packed, prepack) if packers else Invoker(launches)
+
+
 def has_f16_operand(problem: Problem) -> bool:
     return problem.op.is_contraction and any(spec.dtype == "f16" for spec in problem.operands[:2])
 
@@ -192,6 +208,11 @@ def has_f16_operand(problem: Problem) -> bool:
 def tile_count(gemm: GemmDescriptor, block_m: Any, block_n: Any) -> Any:
     """The block sizes may be arrays, as in the cost models."""
     return gemm.batch * ceil_div(gemm.m, block_m) * ceil_div(gemm.b_columns, block_n)
+
+
+def usable_sms(device: Device) -> int:
+    """By clusters of more than two blocks, which leave some SMs of each GPC unused."""
+    return device.sm_count * 10 // 11
 
 
 def waves(tiles: Any, device: Device) -> Any:

@@ -1,7 +1,6 @@
 """Matmul by weights of 4 or 8 bits on Hopper's tensor cores: kernels/cuda/quantised/matmul_quantised.cu."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -127,8 +126,7 @@ class CudaQuantised(GemmSolver):
         block_m, block_n, consumers, stages, cluster_k, split_k = (
             knobs[name] for name in ("block_m", "block_n", "consumers", "stages", "cluster_k", "split_k")
         )
-        # A cluster must fit within one GPC, so large ones leave some SMs unused.
-        resident = np.where(cluster_k > 2, device.sm_count * 10 // 11, device.sm_count) // cluster_k
+        resident = np.where(cluster_k > 2, common.usable_sms(device), device.sm_count) // cluster_k
         waves = ceil_div(common.tile_count(gemm, block_m, block_n) * split_k, np.maximum(resident, 1))
         steps, strips = ceil_div(ceil_div(gemm.k, _STEP), cluster_k * split_k), block_n // _STRIP
         # Widening weights shares the register file with the accumulators, so their times add up.
@@ -191,8 +189,6 @@ class CudaQuantised(GemmSolver):
                 blocks = cluster * batch * ceil_div(rows, knobs["block_m"]) * columns
                 maps = [with_rows(map_a, rows, gemm).encode(pointer_to(a, params))]
                 maps.append(map_b.encode(pointer_to(b, params)) if map_b else bytes(128))
-                if gemm.may_prepack:
-                    params = replace(params, inputs=(params.inputs[0], params.prepacked, *params.inputs[2:]))
                 early = params.dependent_launch and blocks <= device.sm_count
                 launching: dict[str, Any] = {
                     "grid": (blocks if cluster > 1 else min(blocks, device.sm_count),),
@@ -203,13 +199,7 @@ class CudaQuantised(GemmSolver):
                 arguments: tuple[Any, ...] = (*maps, pack_tensors(gemm, params), np.bool_(early))
                 return [kernels[-1].bind(*arguments, stream=params.stream, **launching)]
 
-            def prepack(params: InvokeParams) -> list[Launch]:
-                launching: dict[str, Any] = {"grid": (pieces,), "block": (512,), "stream": params.stream}
-                return [
-                    kernel.bind(params.inputs[1], params.prepacked, **launching) for kernel in kernels[:-1]
-                ]
-
-            return Invoker(launches, prepack)
+            return common.prepacking_invoker(launches, kernels[:-1], pieces, 512)
 
         return Solution(sources, factory, prepacked_size=2048 * pieces * gemm.may_prepack)
 

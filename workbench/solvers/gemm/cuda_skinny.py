@@ -1,7 +1,6 @@
 """Matmul of a few rows with weights of 16, 8 or 4 bits: kernels/cuda/gemm/matmul_skinny.cu."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -136,18 +135,10 @@ class CudaSkinny(GemmSolver):
 
         def factory(kernels: Sequence[Function]) -> Invoker:
             def launches(params: InvokeParams) -> list[Launch]:
-                if gemm.may_prepack:
-                    params = replace(params, inputs=(params.inputs[0], params.prepacked, *params.inputs[2:]))
                 # A dependent launch would crowd the blocks onto the SMs that come free first.
                 return [kernels[-1].bind(pack_tensors(gemm, params), stream=params.stream, **geometry)]
 
-            def prepack(params: InvokeParams) -> list[Launch]:
-                launching: dict[str, Any] = {"grid": (pieces,), "block": (256,), "stream": params.stream}
-                return [
-                    kernel.bind(params.inputs[1], params.prepacked, **launching) for kernel in kernels[:-1]
-                ]
-
-            return Invoker(launches, prepack)
+            return common.prepacking_invoker(launches, kernels[:-1], pieces, 256)
 
         return Solution(sources, factory, prepacked_size=1024 * pieces * gemm.may_prepack)
 

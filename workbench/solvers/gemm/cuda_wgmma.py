@@ -28,7 +28,7 @@ from workbench.solvers.gemm.wgmma_layout import (
     most_shares,
     swaps,
 )
-from workbench.solvers.gemm.wgmma_space import constants_of, promotes
+from workbench.solvers.gemm.wgmma_space import constants_of
 from workbench.solvers.passes import pack_tensors, pointer_to, shared_for_one_block_each
 from workbench.space.knobs import Config
 from workbench.space.space import Space
@@ -62,7 +62,7 @@ class CudaWgmma(GemmSolver):
         return wgmma_space.space_of(self, tma_load_plan(gemm).padded, device)
 
     def cycles(self, gemm: GemmDescriptor, device: Device, **knobs: Any) -> Any:
-        return wgmma_costs.cycles(tma_load_plan(gemm).padded, device, knobs, promotes(gemm))
+        return wgmma_costs.cycles(tma_load_plan(gemm).padded, device, knobs, tensor_cores.promotes(gemm))
 
     def scratch_size(self, gemm: GemmDescriptor, device: Device, knobs: Settings) -> int:
         if knobs.get("stream_k"):
@@ -90,7 +90,7 @@ class CudaWgmma(GemmSolver):
         shares = most_shares(gemm) if knobs["stream_k"] else 1
         defines = common.defines_of(knobs, alt) | layout | for_a | for_b | for_out
         defines |= _instruction(gemm, alt, swaps(knobs))
-        defines |= {"PROMOTES": promotes(gemm), "DEPENDENT_LAUNCH": int(is_dependent)}
+        defines |= {"PROMOTES": tensor_cores.promotes(gemm), "DEPENDENT_LAUNCH": int(is_dependent)}
         defines |= {"EARLY_STAGES": min(knobs["stages"], _EARLY_BYTES // (128 * block_n))}
         defines |= {"STREAMS_B": int(streams_b), "MOST_SHARES": shares}
         cluster, threads = cluster_m * cluster_n * cluster_k, 128 * (layout["CONSUMERS"] + 1)

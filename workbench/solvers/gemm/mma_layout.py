@@ -2,9 +2,8 @@
 
 from workbench.engines.device import Device
 from workbench.lowering.descriptor import GemmDescriptor
-from workbench.solvers.gemm.tensor_cores import AMPERE
+from workbench.solvers.gemm.tensor_cores import AMPERE, promotes
 from workbench.space.expressions import Expression
-from workbench.tensors.dtypes import FP8
 
 # As ptxas allots them, by the axis of the pixels: an image takes more, and most if K runs over its pixels.
 _ADDRESS_REGISTERS = {None: 30, "m": 36, "k": 48}
@@ -39,5 +38,5 @@ def constants(gemm: GemmDescriptor, device: Device) -> dict[str, int]:
         "addresses": _ADDRESS_REGISTERS[gemm.pixel_axis],
         "a_is_image": int(gemm.pixel_axis == "m"),
         "b_is_image": int(gemm.sums_over_pixels),
-        "promotes": int(operand.dtype in FP8 and gemm.fpmath != "any"),
+        "promotes": int(promotes(gemm)),
     }

@@ -58,6 +58,11 @@ def refusal(gemm: GemmDescriptor, *, has_fp8: bool, capability: int = AMPERE) ->
     return None
 
 
+def promotes(gemm: GemmDescriptor) -> bool:
+    """Whether fp8 products, whose sums the tensor cores keep to about 14 bits, are added up in f32."""
+    return gemm.operands[0].dtype in FP8 and gemm.fpmath != "any"
+
+
 def instruction_types(gemm: GemmDescriptor, alt: bool) -> str:
     """The types of the accumulator, A and B, as an instruction's name spells them."""
     operands = ("bf16" if alt else _IN_PTX.get(operand.dtype, operand.dtype) for operand in gemm.operands)

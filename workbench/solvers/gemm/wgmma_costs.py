@@ -10,7 +10,8 @@ from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.indexing import SECTOR_BYTES, Access
 from workbench.lowering.tma import step_of
 from workbench.ops.pointwise import POINTWISE
-from workbench.solvers.gemm.wgmma_layout import most_shares, swaps, usable_sms
+from workbench.solvers.gemm.common import usable_sms
+from workbench.solvers.gemm.wgmma_layout import most_shares, swaps
 
 # This many consecutive blocks run in one GPC, which merges their requests for the same line of L2.
 _NEIGHBOURS = 16

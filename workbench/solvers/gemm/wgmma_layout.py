@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from workbench.core.units import ceil_div
-from workbench.engines.device import Device
 from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.tma import step_of
 from workbench.space.expressions import Expression
@@ -63,11 +62,6 @@ _SIZES = {
 
 def swaps(knobs: Mapping[str, Any]) -> Any:
     return knobs["block_m"] % 64 > 0
-
-
-def usable_sms(device: Device) -> int:
-    """By clusters of more than two blocks, which leave some SMs of each GPC unused."""
-    return device.sm_count * 10 // 11
 
 
 def most_shares(gemm: GemmDescriptor) -> int:

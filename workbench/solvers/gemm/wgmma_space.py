@@ -7,6 +7,7 @@ from workbench.engines.device import Device
 from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.tma import step_of
 from workbench.solvers.gemm import common
+from workbench.solvers.gemm.tensor_cores import promotes
 from workbench.solvers.gemm.wgmma_layout import (
     ACCUMULATORS_PER_THREAD,
     CONSUMERS,
@@ -15,12 +16,11 @@ from workbench.solvers.gemm.wgmma_layout import (
     SWAPS,
     WGMMA_M,
     WGMMA_N,
-    usable_sms,
 )
 from workbench.space.knobs import covering
 from workbench.space.rules import Rule
 from workbench.space.space import Space
-from workbench.tensors.dtypes import FP8, HALVES
+from workbench.tensors.dtypes import HALVES
 
 _STRIPS = (64, 128, 192, 256)
 _BLOCKS_M = tuple(range(8, 257, 8))
@@ -168,17 +168,13 @@ def constants_of(gemm: GemmDescriptor, device: Device) -> dict[str, int]:
     }
 
 
-def promotes(gemm: GemmDescriptor) -> bool:
-    return gemm.operands[0].dtype in FP8 and gemm.fpmath != "any"
-
-
 def _swapped_heights(gemm: GemmDescriptor, device: Device) -> set[int]:
     """For each width of tile, the least height that needs a given number of waves."""
     if not gemm.is_k_major(0) or gemm.second_b:
         return set()
     step, heights = 16 if gemm.accumulator == "s32" else 8, set()
     # Misaligned rows want clusters of four, which cannot use every SM.
-    capacities = {device.sm_count, usable_sms(device) if gemm.straddles(0) else device.sm_count}
+    capacities = {device.sm_count, common.usable_sms(device) if gemm.straddles(0) else device.sm_count}
     for width, waves, sms in itertools.product(covering(_STRIPS, gemm.n), range(1, 5), capacities):
         if rows := waves * sms // (gemm.batch * ceil_div(gemm.n, width)):
             height = round_up(ceil_div(gemm.m, rows), step)
