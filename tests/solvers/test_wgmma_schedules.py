@@ -1,6 +1,7 @@
-"""cuda_wgmma's stream-K, and its swapped operands, on whole numbers, whose sums are exact in any order."""
+"""cuda_wgmma's schedules, swapped operands and deferred stores, on whole numbers, whose sums are exact."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -26,9 +27,9 @@ TILES = [
 ]
 
 
-def layer(m, n):
+def layer(m, n, k=K):
     g = wb.Graph()
-    y = g.tensor("x", (m, K), "f16") @ g.tensor("w", (K, n), "f16", layout="ba")
+    y = g.tensor("x", (m, k), "f16") @ g.tensor("w", (k, n), "f16", layout="ba")
     g.output("y", g.relu(y + g.tensor("bias", (n,), "f16")))
     return g
 
@@ -45,8 +46,8 @@ def knobs_of(tile, stream_k=1):
     return {f"cuda_wgmma.{name}": value for name, value in (usual | tile).items()}
 
 
-def whole_numbers(m, n, seed):
-    rng, shapes = np.random.default_rng(seed), {"x": (m, K), "w": (K, n), "bias": (n,)}
+def whole_numbers(m, n, seed, k=K):
+    rng, shapes = np.random.default_rng(seed), {"x": (m, k), "w": (k, n), "bias": (n,)}
     inputs = {name: rng.integers(-1, 2, shape, np.int8).astype(np.float32) for name, shape in shapes.items()}
     answer = np.maximum(inputs["x"] @ inputs["w"] + inputs["bias"], 0)
     return {name: array.astype(np.float16) for name, array in inputs.items()}, answer
@@ -95,6 +96,17 @@ def test_the_first_guess_wastes_few_rows(m, n, k):
     (problem,), solver, device = problems_of(item.graph), CudaWgmma(), made_up_gpu(90)
     height = solver.guess(problem, device, solver.space(problem, device))[0]["cuda_wgmma.block_m"]
     assert height % 64 and -m % height < 0.05 * m
+
+
+@pytest.mark.parametrize(("rows", "box_rows"), [(1, 1), (33, 33), (64, 64), (90, 64)])
+def test_a_call_loads_no_more_rows_than_it_has(rows, box_rows):
+    catalog = Request.of(layer(wb.Dim("tokens", max=128), 256), "cuda", "cuda_wgmma").catalog(made_up_gpu(90))
+    problem, maps = catalog.search_spaces[0][0].problem, []
+    config = knobs_of({"block_m": 64, "block_n": 64, "stages": 3, "group_m": 8}, stream_k=0)
+    invoker = CudaWgmma().solution(problem, made_up_gpu(90), config).factory([Mock()])
+    with encoding_with(lambda tensor_map, pointer: maps.append(tensor_map) or bytes(128)):
+        invoker.launches(wb.InvokeParams((0, 0, 0), (0,), actual_size=rows))
+    assert (maps[0].sizes[1], maps[0].box) == (rows, (64, box_rows, 1))
 
 
 def test_a_range_tries_no_tile_that_is_taller_than_its_fewest_rows():
@@ -146,3 +158,42 @@ def test_kernels_on_two_streams_do_not_wait_for_each_other(hopper):
             results.append(plan(on_gpu)["y"])
     torch.cuda.synchronize()
     assert all(torch.equal(each.cpu().float(), torch.as_tensor(answer)) for each in results)
+
+
+DEFERRING = [
+    {"block_m": 128, "block_n": 256},
+    {"block_m": 256, "block_n": 144, "cluster_n": 2},
+    {"block_m": 144, "block_n": 256, "cluster_m": 2},
+    {"block_m": 200, "block_n": 128},
+    {"block_m": 256, "block_n": 192},
+]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(2900, 4104, 8), (2900, 4104, 136), (2900, 4099, 328), (4096, 4096, 1024)]
+)
+@pytest.mark.parametrize("tile", DEFERRING, ids=str)
+def test_stores_that_wait_for_the_next_tile_all_arrive(hopper, tile, m, n, k):
+    """The next tile has fewer steps than there are pieces to store, as many, or more."""
+    knobs = knobs_of(tile | {"staged": 1} if n % 8 and tile["block_m"] % 64 == 0 else tile, stream_k=0)
+    inputs, answer = whole_numbers(m, n, 0, k)
+    np.testing.assert_array_equal(wb.plan(layer(m, n, k), knobs=knobs, history=False)(inputs)["y"], answer)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("k", [64, 192, 1024])
+@pytest.mark.parametrize("tile", [{}, {"cluster_m": 2}, {"cluster_n": 2}, {"pingpong": 1}], ids=str)
+def test_a_layer_that_starts_early_waits_for_its_input(hopper, tile, k):
+    """The second layer loads its weights, and the third its first stage, while the one before is running."""
+    g, rng = wb.Graph(), np.random.default_rng(0)
+    hidden = g.tensor("x", (k, k), "f16") @ g.tensor("v", (k, k), "f16", layout="ba")
+    y = g.relu(hidden, upper_clip=1) @ g.tensor("w", (k, k), "f16", layout="ba")
+    y = g.relu(y, upper_clip=1)
+    g.output("y", y @ y)
+    plan = wb.plan(g, knobs=knobs_of({"block_m": 64, "block_n": 64} | tile, stream_k=0), history=False)
+    for _ in range(3):
+        x, v, w = rng.integers(-1, 2, (3, k, k)).astype(np.float32)
+        y = np.clip(np.clip(x @ v, 0, 1) @ w, 0, 1)
+        found = plan(x=x.astype(np.float16), v=v.astype(np.float16), w=w.astype(np.float16))["y"]
+        np.testing.assert_array_equal(found, y @ y)

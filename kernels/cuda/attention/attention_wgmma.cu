@@ -208,7 +208,7 @@ attention_wgmma(const __grid_constant__ TensorMap q, const __grid_constant__ Ten
     if (warp == 1) tma_prefetch_map(k), KeyRing::initialise(shared, 4 * CONSUMERS * CLUSTER);
     if (warp == 2) tma_prefetch_map(v), ValueRing::initialise(shared, 4 * CONSUMERS * CLUSTER);
     if (warp == 3 && STORE_BOXES > 0) tma_prefetch_map(out);
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    fence_mbarrier_init();
   }
   if constexpr (CLUSTER > 1) cluster_sync();
   else __syncthreads();

@@ -9,6 +9,9 @@ INLINE void mbarrier_init(unsigned barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
+// Makes this thread's new mbarriers visible to the whole cluster, once it has synchronised.
+INLINE void fence_mbarrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
 // Returns once the phase with this parity has completed. A new barrier counts as having completed parity 1.
 INLINE void mbarrier_wait(unsigned barrier, unsigned parity) {
   asm volatile(
@@ -53,6 +56,15 @@ template <int COUNT_, int STRIDE, int SIZE> struct Peers {
   static INLINE unsigned rank_of(int peer) { return blockIdx.x % SIZE + (peer - index()) * STRIDE; }
   static INLINE unsigned short mask() { return ((1 << COUNT * STRIDE) - 1) / ((1 << STRIDE) - 1) << rank_of(0); }
 };
+
+using NoMulticast = Peers<1, 1, 1>;
+
+// True in one lane. Behind a test of the lane's number, ptxas would wrap each TMA instruction in a loop over lanes.
+INLINE bool is_elected() {
+  unsigned elected;
+  asm volatile("{ .reg .pred one;\nelect.sync _|one, 0xffffffff;\nselp.u32 %0, 1, 0, one; }" : "=r"(elected));
+  return elected;
+}
 
 constexpr unsigned long long EVICT_FIRST = 0x12f0000000000000;  // what createpolicy gives for it
 

@@ -15,7 +15,9 @@
 // The solver also defines the shared-memory layout (see wgmma_layout.cuh), the tensor maps' coordinates (see
 // wgmma_producer.cuh), and:
 //   CONSUMERS         the number of consumer warpgroups
-//   A_ROWS            the rows of A's tile that are loaded; the other rows accumulate garbage that is never stored
+//   A_ROWS            the rows of A's tile that a stage holds; those that are not loaded accumulate garbage, never stored
+//   TRIMS_A           whether a call with fewer rows than that loads only its own
+//   MANY_WAVES        whether there are more tiles than SMs
 //   WGMMA_N           the instruction's width
 //   WGMMA_TYPES       the instruction's depth and types, as PTX spells them
 //   WGMMA_OPTIONS     the instruction's scale and transpose operands
@@ -74,7 +76,8 @@ INLINE void start_step(Accumulators& acc, unsigned shared, PipelineState pipelin
 
 // The main loop of one tile. `when_issued` is called once the last step has been issued, before it has finished.
 template <class Hook>
-INLINE void multiply(Accumulators& acc, unsigned shared, PipelineState& pipeline, int first_strip, int step_count, Hook when_issued) {
+INLINE void multiply(Accumulators& acc, unsigned shared, PipelineState& pipeline, int first_strip, int step_count,
+                     Epilogue<>& epilogue, Hook when_issued) {
   unsigned previous = 0;
 #pragma unroll 1
   for (int step = 0; step < step_count; step++, pipeline.advance()) {
@@ -83,6 +86,7 @@ INLINE void multiply(Accumulators& acc, unsigned shared, PipelineState& pipeline
     wgmma_wait<1>();
     if (step > 0) release(shared, previous);
     previous = pipeline.stage;
+    epilogue.after_step(step);
   }
   when_issued();
   wgmma_wait<0>();
@@ -115,25 +119,18 @@ INLINE void multiply_and_promote(Accumulators& acc, unsigned shared, PipelineSta
   }
 }
 
-INLINE int count_of(KRange steps) { return steps.end - steps.first; }
-
 INLINE void consume(unsigned shared, const Tensors& tensors, const TensorMap& out, PartialSums* workspace, int warp) {
   const int first_strip = warp / 4 % CONSUMERS_PER_TILE * STRIPS, consumer = warp / 4 / CONSUMERS_PER_TILE;
   const Schedule schedule(tensors);
   const unsigned clusters = schedule.clusters;
   PipelineState pipeline;
-  unsigned buffer_index = 0;
+  Epilogue<> epilogue(shared, tensors, out, first_strip, warp);
   Accumulators acc;
   for (unsigned job = schedule.cluster + consumer * clusters; job < schedule.end; job += (1 + PINGPONG) * clusters) {
     const Work work = schedule.work_of(job, tensors);
-    const Origin origin = work.start;
-    // Where a warp's part of a strip starts, or the whole strip if the operands are swapped.
-    auto corner_of = [&](int strip) {
-      const int along = 64 * (first_strip + strip), across = AlongK::index() * OWN_COLUMNS;
-      return Origin{origin.batch, origin.m + (SWAPS ? across : along + warp % 4 * 16), origin.n + (SWAPS ? along : across)};
-    };
-    prefetch_epilogue_inputs(tensors, origin.batch, corner_of(0).m,
-                             min(Index(corner_of(0).n + threadIdx.x % 32 * (SWAPS ? 64 * STRIPS : OWN_COLUMNS) / 32), N - 1));
+    const Origin corner = Strip(work, first_strip, warp).corner;
+    prefetch_epilogue_inputs(tensors, corner.batch, corner.m,
+                             min(Index(corner.n + threadIdx.x % 32 * (SWAPS ? 64 * STRIPS : OWN_COLUMNS) / 32), N - 1));
     const int step_count = count_of(work.steps);
     // An mbarrier's parity distinguishes only two consecutive phases. A ping-pong consumer that waited on a stage too
     // early could mistake an older phase for its own, so it first waits for the other consumer to issue its last step.
@@ -146,7 +143,8 @@ INLINE void consume(unsigned shared, const Tensors& tensors, const TensorMap& ou
     };
     if constexpr (STREAM_K) clear(acc);  // or ptxas would keep the last job's values beside their sums, and spill
     if constexpr (PROMOTES) multiply_and_promote(acc, shared, pipeline, first_strip, step_count);
-    else multiply(acc, shared, pipeline, first_strip, step_count, start_other_consumer);
+    else multiply(acc, shared, pipeline, first_strip, step_count, epilogue, start_other_consumer);
+    epilogue.after_main_loop();
     if constexpr (STREAM_K) {
       if (work.steps.end < Schedule::STEPS) {
         leave_partial_sums(acc, slot_of(workspace, 0, warp));
@@ -156,26 +154,14 @@ INLINE void consume(unsigned shared, const Tensors& tensors, const TensorMap& ou
     }
     const bool is_empty = MAY_BE_EMPTY && step_count == 0;
 #if CLUSTER_K == 1
-    Accumulators& own = acc;
+    epilogue.store(acc, is_empty, work, job + clusters < schedule.whole_tiles);
 #else
-    if (!SWAPS && corner_of(0).m >= ACTUAL_M(tensors)) break;
+    if (!SWAPS && corner.m >= ACTUAL_M(tensors)) break;
     OwnAccumulators own[STRIPS];
     reduce_across_cluster(own, acc, is_empty, shared + DSMEM_BUFFERS + warp * DSMEM_BUFFER_BYTES, shared + DSMEM_BARRIERS + 8 * warp);
+    epilogue.store(own, false, work, false);
+    break;  // the DSMEM buffers are not reused, so the grid has one cluster for each tile
 #endif
-#pragma unroll
-    for (int strip = 0; strip < STRIPS; strip++) {
-      const Origin corner = corner_of(strip);
-#if BLOCK_M % 64
-      if (N % (BLOCK_N * CLUSTER_N) == 0 || (corner.n >= work.own.n && corner.n < N))
-        store_swapped<STORE_COLUMNS>(own[strip], CLUSTER_K == 1 && is_empty, tensors, out, corner, work.own.m, warp,
-                                     shared + STORE_BUFFERS + warp / 4 * 8 * STORE_BUFFER_BYTES, buffer_index);
-#else
-      if (M_MULTIPLE % (BLOCK_M * CLUSTER_M) == 0 || (corner.m >= work.own.m && corner.m < ACTUAL_M(tensors)))
-        store_rows<STORE_COLUMNS>(own[strip], CLUSTER_K == 1 && is_empty, tensors, out, corner, work.own.n,
-                                  shared + STORE_BUFFERS + warp * 2 * STORE_BUFFER_BYTES, buffer_index);
-#endif
-    }
-    if (CLUSTER_K > 1) break;  // the DSMEM buffers are not reused, so the grid has one cluster for each tile
   }
   if (STORES_BY_TMA && threadIdx.x % 32 == 0) tma_store_wait<0>();  // TMA must finish reading before the block exits
 }
@@ -192,28 +178,28 @@ matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ MapsOf
   const int warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
 
   if constexpr (SPLITS > 1 || DEPENDENT_LAUNCH) pdl_launch_dependents();
-  if (threadIdx.x == 0) {
-    tma_prefetch_map(a);
-    for (const TensorMap& map : b.each) tma_prefetch_map(map);
-    if (STORES_BY_TMA) tma_prefetch_map(out);
+  const Producer producer = {shared, a, b, tensors};
+  if (warp == 0 && is_elected()) producer.start(b_is_ready);
+  if (warp == 4 && is_elected()) {
     for (int stage = 0; stage < STAGES; stage++) {
-      mbarrier_init(shared + FULL_BARRIERS + 8 * stage, 1);
+      if (stage > 0) mbarrier_init(shared + FULL_BARRIERS + 8 * stage, 1);
       mbarrier_init(shared + EMPTY_BARRIERS + 8 * stage, 4 * CONSUMERS_PER_TILE * MULTICAST_SIZE);
     }
     for (int each = 0; each < 4 * CONSUMERS * (CLUSTER_K > 1); each++) mbarrier_init(shared + DSMEM_BARRIERS + 8 * each, 1);
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    fence_mbarrier_init();
   }
   __syncthreads();
-  // The fence above already makes the mbarriers visible to the cluster, so this arrival can be relaxed. A release here
-  // would only delay the first load. Without multicast, the producer's warp signals no other block, and need not wait.
+  // The fences above already make the mbarriers visible to the cluster, so this arrival can be relaxed. A release here
+  // would only delay the next loads. Without multicast, the producer's warp signals no other block, and need not wait.
   if constexpr (CLUSTER_SIZE > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
   if (CLUSTER_SIZE > 1 && (MULTICAST_SIZE > 1 || warp > 0)) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 
   if (warp < 4) {
     if constexpr (REALLOCATES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x == 0) produce(shared, a, b, tensors, b_is_ready);
+    if (warp == 0 && is_elected()) producer.run(b_is_ready);
   } else {
     if constexpr (REALLOCATES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if (STORES_BY_TMA && warp == 4 && is_elected()) tma_prefetch_map(out);
     if constexpr (DEPENDENT_LAUNCH) pdl_wait();
     consume(shared, tensors, out, workspace, warp - 4);
   }

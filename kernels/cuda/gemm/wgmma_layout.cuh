@@ -16,6 +16,7 @@ constexpr int MULTICAST_SIZE = CLUSTER_M * CLUSTER_N, CLUSTER_SIZE = MULTICAST_S
 // so that one wgmma computes both products, and a thread finds an output's two in its own accumulators.
 constexpr int TILE_N = BLOCK_N / B_COUNT;
 constexpr int CLUSTER_ROWS = ceil_div(M, BLOCK_M * CLUSTER_M), CLUSTER_COLUMNS = ceil_div(N, TILE_N * CLUSTER_N);
+constexpr bool M_IS_WHOLE = M_MULTIPLE % (BLOCK_M * CLUSTER_M) == 0, N_IS_WHOLE = N % (TILE_N * CLUSTER_N) == 0;
 constexpr int OWN_COLUMNS = WGMMA_N / B_COUNT / CLUSTER_K;  // the accumulators' columns that this block stores
 using AlongM = Peers<CLUSTER_M, 1, CLUSTER_SIZE>;
 using AlongN = Peers<CLUSTER_N, CLUSTER_M, CLUSTER_SIZE>;

@@ -1,4 +1,5 @@
-// The producer of matmul_wgmma.cu: one thread that keeps the pipeline full by issuing TMA loads.
+// The producer of matmul_wgmma.cu: one thread that keeps the pipeline full by issuing TMA loads. Several threads would
+// issue them sooner, but out of order, which is slower: L2 merges the requests that neighbouring blocks make together.
 //
 // For an operand with an im2col tensor map, the solver defines A_IM2COL or B_IM2COL, which gives a load's coordinates.
 // A tiled tensor map has three axes: the operand's rows, a contiguous part of K, and an outer axis that covers the
@@ -37,12 +38,12 @@ INLINE void load_box(unsigned target, const TensorMap& map, unsigned full, int b
   }
 }
 
-// Loads this block's share of an operand's tile, and multicasts it to every block that needs the tile.
-template <class Operand, int ROWS, class Multicast>
-INLINE void load_slice(unsigned target, const TensorMap& map, unsigned full, int batch, int row, int k) {
-  constexpr int SHARE = (Operand::K_MAJOR ? ROWS : BLOCK_K) / Multicast::COUNT;
+// Loads one of the SHARES parts of an operand's tile.
+template <class Operand, int ROWS, int SHARES, class Multicast>
+INLINE void load_share(unsigned target, const TensorMap& map, unsigned full, int batch, int row, int k, int share) {
+  constexpr int SHARE = (Operand::K_MAJOR ? ROWS : BLOCK_K) / SHARES;
   static_assert(SHARE % 8 == 0, "each share must start on a group of 8 swizzled rows");
-  const int first = Multicast::index() * SHARE;
+  const int first = share * SHARE;
   if constexpr (Operand::K_MAJOR) {
     load_box<Operand, Multicast>(target + first * 128, map, full, batch, row + first, k);
   } else {
@@ -52,53 +53,88 @@ INLINE void load_slice(unsigned target, const TensorMap& map, unsigned full, int
   }
 }
 
-static_assert(STAGE_BYTES == (A_ROWS + BLOCK_N) * BLOCK_K * sizeof(TypeA), "a full barrier waits for exactly the bytes that are loaded");
-
-INLINE void load_b(unsigned stage, const MapsOfB& b, unsigned full, Origin origin, int step) {
+// Each block of `Group` loads its share of the tile, and multicasts it. A block that is ALONE loads every share itself.
+template <class Operand, int ROWS, class Group, bool ALONE>
+INLINE void load_operand(unsigned target, const TensorMap& map, unsigned full, int batch, int row, int k) {
+  if constexpr (ALONE) {
 #pragma unroll
-  for (int i = 0; i < B_COUNT; i++)
-    load_slice<OperandB, TILE_N, AlongM>(stage + A_BYTES + i * TILE_N * 128, b.each[i], full, origin.batch, origin.n, step * BLOCK_K);
+    for (int share = 0; share < Group::COUNT; share++) load_share<Operand, ROWS, Group::COUNT, NoMulticast>(target, map, full, batch, row, k, share);
+  } else {
+    load_share<Operand, ROWS, Group::COUNT, Group>(target, map, full, batch, row, k, Group::index());
+  }
 }
 
-// Fills the pipeline with weights while the previous kernel is still running, so that memory does not idle between the
-// two. Only A has to wait for that kernel. Returns the number of steps that it has loaded.
-INLINE int load_b_before_waiting(unsigned shared, const TensorMap& a, const MapsOfB& b, Work work) {
-  const auto [origin, own, steps] = work;
-  const int count = min(EARLY_STAGES, int(steps.end - steps.first));
-#pragma unroll 1
-  for (int i = 0; i < count; i++) {
-    mbarrier_expect_bytes(shared + FULL_BARRIERS + 8 * i, STAGE_BYTES);
-    load_b(shared + STAGE_BUFFERS + i * STAGE_BYTES, b, shared + FULL_BARRIERS + 8 * i, origin, steps.first + i);
-  }
-  pdl_wait();
-#pragma unroll 1
-  for (int i = 0; i < count; i++)
-    load_slice<OperandA, A_ROWS, AlongN>(shared + STAGE_BUFFERS + i * STAGE_BYTES, a, shared + FULL_BARRIERS + 8 * i, origin.batch,
-                                         origin.m, (steps.first + i) * BLOCK_K);
-  return count;
-}
+static_assert(STAGE_BYTES == (A_ROWS + BLOCK_N) * BLOCK_K * sizeof(TypeA), "a full barrier waits for exactly a stage's bytes");
 
-INLINE void produce(unsigned shared, const TensorMap& a, const MapsOfB& b, const Tensors& tensors, bool b_is_ready) {
-  const Schedule schedule(tensors);
-  PipelineState pipeline;
-  int loaded = 0;
-  if constexpr (DEPENDENT_LAUNCH) {
-    if (b_is_ready) pipeline.skip(loaded = load_b_before_waiting(shared, a, b, schedule.work_of(schedule.cluster, tensors)));
-    else pdl_wait();
+struct Producer {
+  const unsigned shared;
+  const TensorMap& a;
+  const MapsOfB& b;
+  const Tensors& tensors;
+
+  INLINE unsigned full(unsigned stage) const { return shared + FULL_BARRIERS + 8 * stage; }
+
+  template <bool ALONE> INLINE void load_a(unsigned stage, Origin origin, int step) const {
+    load_operand<OperandA, A_ROWS, AlongN, ALONE>(shared + STAGE_BUFFERS + stage * STAGE_BYTES, a, full(stage), origin.batch, origin.m, step * BLOCK_K);
   }
-  for (unsigned job = schedule.cluster; job < schedule.end; job += schedule.clusters, loaded = 0) {
-    const auto [origin, own, steps] = schedule.work_of(job, tensors);
+
+  // This also tells the stage's barrier how many bytes of both operands to wait for.
+  template <bool ALONE> INLINE void load_b(unsigned stage, Origin origin, int step) const {
+    mbarrier_expect_bytes(full(stage), STAGE_BYTES - (TRIMS_A ? 128 * max(A_ROWS - int(ACTUAL_M(tensors)), 0) : 0));
+#pragma unroll
+    for (int i = 0; i < B_COUNT; i++)
+      load_operand<OperandB, TILE_N, AlongM, ALONE>(shared + STAGE_BUFFERS + stage * STAGE_BYTES + A_BYTES + i * TILE_N * 128, b.each[i],
+                                                    full(stage), origin.batch, origin.n, step * BLOCK_K);
+  }
+
+  // Loads the first stage before the block or the cluster has synchronised, which saves about 0.2 µs.
+  INLINE void start(bool b_is_ready) const {
+    tma_prefetch_map(a);
+    for (const TensorMap& map : b.each) tma_prefetch_map(map);
+    mbarrier_init(full(0), 1);
+    fence_mbarrier_init();
+    const Schedule schedule(tensors);
+    const auto [origin, own, steps] = schedule.work_of(schedule.cluster, tensors);
+    if (DEPENDENT_LAUNCH && b_is_ready) return;
+    if constexpr (DEPENDENT_LAUNCH) pdl_wait();
+    if (count_of(steps) > 0) load_b<true>(0, origin, steps.first), load_a<true>(0, origin, steps.first);
+  }
+
+  // Fills stages with weights while the previous kernel is still running, so that memory does not idle between the
+  // two. Only A has to wait for that kernel.
+  INLINE void load_b_before_waiting(Work work, int count) const {
 #pragma unroll 1
-    for (int step = steps.first + loaded; step < steps.end; step++, pipeline.advance()) {
-      const unsigned stage = shared + STAGE_BUFFERS + pipeline.stage * STAGE_BYTES;
-      const unsigned full = shared + FULL_BARRIERS + 8 * pipeline.stage;
-      mbarrier_wait(shared + EMPTY_BARRIERS + 8 * pipeline.stage, pipeline.phase ^ 1);
-      mbarrier_expect_bytes(full, STAGE_BYTES);
-      load_slice<OperandA, A_ROWS, AlongN>(stage, a, full, origin.batch, origin.m, step * BLOCK_K);
-      load_b(stage, b, full, origin, step);
+    for (int i = 0; i < count; i++) load_b<false>(i, work.start, work.steps.first + i);
+    pdl_wait();
+#pragma unroll 1
+    for (int i = 0; i < count; i++) load_a<false>(i, work.start, work.steps.first + i);
+  }
+
+  INLINE void wait_until_empty(PipelineState pipeline) const { mbarrier_wait(shared + EMPTY_BARRIERS + 8 * pipeline.stage, pipeline.phase ^ 1); }
+
+  INLINE void run(bool b_is_ready) const {
+    const Schedule schedule(tensors);
+    const Work first = schedule.work_of(schedule.cluster, tensors);
+    int loaded = min(DEPENDENT_LAUNCH && b_is_ready ? EARLY_STAGES : 1, count_of(first.steps));
+    if (DEPENDENT_LAUNCH && b_is_ready) load_b_before_waiting(first, loaded);
+    PipelineState pipeline;
+    pipeline.skip(loaded);
+    bool is_reversed = false;
+    for (unsigned job = schedule.cluster; job < schedule.end; job += schedule.clusters, loaded = 0) {
+      const auto [origin, own, steps] = schedule.work_of(job, tensors);
+#pragma unroll 1
+      for (int nth = loaded; nth < count_of(steps); nth++, pipeline.advance()) {
+        const int step = is_reversed ? steps.end - 1 - nth : steps.first + nth;
+        wait_until_empty(pipeline);
+        load_b<false>(pipeline.stage, origin, step);
+        load_a<false>(pipeline.stage, origin, step);
+      }
+      // The end of K that a wave has just read is still in L2, so the next wave starts there. The order of a sum then
+      // depends on where its tile lies, which only stream-K allows. Its shares keep in step only if they run forwards.
+      is_reversed = STREAM_K && !is_reversed && job + schedule.clusters < schedule.whole_tiles;
     }
+    // The other blocks' consumers still arrive on this block's barriers, so it must not exit before they have.
+    if constexpr (MULTICAST_SIZE > 1)
+      for (int i = 0; i < STAGES; i++, pipeline.advance()) wait_until_empty(pipeline);
   }
-  // The other blocks' consumers still arrive on this block's barriers, so it must not exit before they have.
-  if constexpr (MULTICAST_SIZE > 1)
-    for (int i = 0; i < STAGES; i++, pipeline.advance()) mbarrier_wait(shared + EMPTY_BARRIERS + 8 * pipeline.stage, pipeline.phase ^ 1);
-}
+};

@@ -9,11 +9,13 @@ struct Origin { int batch, m, n; };
 // ragged edge.
 struct Work { Origin start, own; KRange steps; };
 
+INLINE int count_of(KRange steps) { return steps.end - steps.first; }
+
 // TMA takes longer to zero-fill a row than to load one. A tile that would cross the edge is therefore shifted back
 // inside, where it overlaps its neighbour.
 template <int TILE, int CLUSTERED, int MULTIPLE> INLINE int shifted_inside(int start, unsigned size) {
   const int last = (size + MULTIPLE - 1) / MULTIPLE * MULTIPLE - TILE;
-  return size % (TILE * CLUSTERED) && last >= 0 ? min(start, last) : start;
+  return size % (TILE * CLUSTERED) ? min(start, max(last, 0)) : start;
 }
 
 INLINE unsigned cluster_rows(const Tensors& tensors) {
@@ -48,7 +50,7 @@ struct Schedule {
   unsigned cluster = blockIdx.x / CLUSTER_SIZE, clusters = gridDim.x / CLUSTER_SIZE, end, whole_tiles, sharers, shared_steps;
 
   INLINE explicit Schedule(const Tensors& tensors) {
-    end = ACTUAL_BATCH(tensors) * cluster_rows(tensors) * CLUSTER_COLUMNS;
+    end = whole_tiles = ACTUAL_BATCH(tensors) * cluster_rows(tensors) * CLUSTER_COLUMNS;
     if constexpr (STREAM_K) {
       const unsigned left = end % clusters;
       end = whole_tiles = end - left, sharers = min(clusters, left * MOST_SHARES), shared_steps = left * STEPS;

@@ -134,7 +134,7 @@ matmul_quantised(const __grid_constant__ TensorMap a, const __grid_constant__ Te
       mbarrier_init(shared + EMPTY_BARRIERS + 8 * stage, TEAM_THREADS / 32);
     }
     if (CLUSTER_K > 1) mbarrier_init(shared + REDUCTION_BARRIER, 1);
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    fence_mbarrier_init();
   }
   __syncthreads();
   if (starts_early) {

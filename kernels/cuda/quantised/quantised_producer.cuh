@@ -3,15 +3,6 @@
 #pragma once
 #include "quantised_weights.cuh"
 
-using NoMulticast = Peers<1, 1, 1>;
-
-// True in one lane. Behind a test of the lane's number, ptxas would wrap each TMA instruction in a loop over lanes.
-INLINE bool is_elected() {
-  unsigned elected;
-  asm volatile("{ .reg .pred one;\nelect.sync _|one, 0xffffffff;\nselp.u32 %0, 1, 0, one; }" : "=r"(elected));
-  return elected;
-}
-
 INLINE void bulk_load(unsigned target, const void* source, int bytes, unsigned barrier) {
   constexpr unsigned long long EVICT_NORMAL = 0x1000000000000000;
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"

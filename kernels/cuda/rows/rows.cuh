@@ -109,7 +109,7 @@ struct ClusterExchange {
     if (threadIdx.x == 0) {
       mbarrier_init(barrier_address(), 1);
       mbarrier_expect_bytes(barrier_address(), sizeof(parts));
-      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+      fence_mbarrier_init();
     }
     asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
   }

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.core.errors import Error
 from workbench.core.units import ceil_div
 from workbench.engines.base import Function, Launch
-from workbench.engines.cuda.tensor_map import TensorMap
+from workbench.engines.cuda.tensor_map import Im2colMap, TensorMap
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
 from workbench.lowering.codegen import specialised_source
@@ -85,7 +85,9 @@ class CudaWgmma(GemmSolver):
             map_a, map_b = (replace(each, may_fetch_ahead=False) for each in (map_a, map_b))
         elif streams_b:
             map_b = replace(map_b, may_fetch_ahead=False)
-        map_out, for_out = _output(gemm, device, layout["STORE_COLUMNS"], 8 if swaps(knobs) else 16)
+        has_many_waves = common.tile_count(gemm, block_m, block_n) > device.sm_count
+        map_out, for_out = _output(gemm, device, layout["STORE_COLUMNS"], swaps(knobs), has_many_waves)
+        trims_a = gemm.is_k_major(0) and cluster_n == 1 and not isinstance(map_a, Im2colMap)
         follows_copies, is_dependent = scratch_at > 0, _gains_by_dependent_launch(gemm, scratch_at)
         shares = most_shares(gemm) if knobs["stream_k"] else 1
         defines = common.defines_of(knobs, alt) | layout | for_a | for_b | for_out
@@ -93,6 +95,7 @@ class CudaWgmma(GemmSolver):
         defines |= {"PROMOTES": tensor_cores.promotes(gemm), "DEPENDENT_LAUNCH": int(is_dependent)}
         defines |= {"EARLY_STAGES": min(knobs["stages"], _EARLY_BYTES // (128 * block_n))}
         defines |= {"STREAMS_B": int(streams_b), "MOST_SHARES": shares}
+        defines |= {"TRIMS_A": int(trims_a), "MANY_WAVES": int(has_many_waves)}
         cluster, threads = cluster_m * cluster_n * cluster_k, 128 * (layout["CONSUMERS"] + 1)
         columns = ceil_div(gemm.b_columns, block_n * cluster_n)
 
@@ -109,8 +112,11 @@ class CudaWgmma(GemmSolver):
                 rows = gemm.actual("m", size)
                 tiles = gemm.actual("batch", size) * ceil_div(rows, block_m * cluster_m) * columns
                 blocks = cluster * (tiles if cluster_k > 1 else min(tiles * shares, resident))
+                own_a = with_rows(map_a, rows, gemm)
+                if trims_a and rows < own_a.box[1]:  # TMA takes longer to zero-fill a row than to load one
+                    own_a = replace(own_a, box=(own_a.box[0], rows, 1))
                 maps = (
-                    with_rows(map_a, rows, gemm).encode(pointer_to(a, params)),
+                    own_a.encode(pointer_to(a, params)),
                     b"".join(map_b.encode(pointer_to(b, params)) for b in bs),
                     with_rows(map_out, rows, gemm).encode(pointer_to(out, params)) if map_out else bytes(128),
                 )
@@ -166,14 +172,16 @@ def _streams_b(gemm: GemmDescriptor, device: Device) -> bool:
 
 
 def _output(
-    gemm: GemmDescriptor, device: Device, columns: int, rows: int
+    gemm: GemmDescriptor, device: Device, columns: int, is_swapped: bool, has_many_waves: bool
 ) -> tuple[TensorMap | None, dict[str, int]]:
     """Its map, if TMA can store pieces of this size, and its defines."""
     out, (_, m, n, _) = gemm.out, gemm.axes
     width = max([out.itemsize, *(size for size in (2, 4, 8, 16) if out.is_vectorisable(n, size))])
-    has_map = columns and width == 16 and out.is_plain(m) and out.is_plain(n) and not out.limits
-    tensor_map, stride = tiled_map(out, n, m, (columns, rows)) if has_map else (None, 1)
     streams = gemm.batch * gemm.m * gemm.n * out.itemsize > device.l2_bytes > 0
+    has_map = columns and width == 16 and out.is_plain(m) and out.is_plain(n) and not out.limits
+    # A swapped tile's buffers are small, and between tiles its threads empty them sooner than TMA does.
+    has_map = has_map and (streams or not (is_swapped and has_many_waves))
+    tensor_map, stride = tiled_map(out, n, m, (columns, 8 if is_swapped else 16)) if has_map else (None, 1)
     return tensor_map, {
         "STORES_BY_TMA": int(bool(has_map)),
         "OUT_OUTER_STRIDE": stride,

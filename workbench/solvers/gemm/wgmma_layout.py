@@ -18,7 +18,7 @@ CONSUMERS = Expression(f"(2 if {WGMMA_M} == 256 or pingpong else {WGMMA_M} // 64
 WARPGROUP_ROWS = Expression(f"({WGMMA_M} if pingpong else {WGMMA_M} // max({CONSUMERS.text}, 1))")
 ACCUMULATORS_PER_THREAD = Expression(f"(1 + promotes) * {WARPGROUP_ROWS.text} * {WGMMA_N} // 128")
 
-# TMA takes longer to zero-fill a row than to load one, so a short A is loaded only as far as it goes.
+# A stage has room for a short A only as far as it goes.
 _A_ROWS = "(min(block_m, ceil_div(m, 8 * cluster_n) * 8 * cluster_n) if a_k_major else block_m)"
 OWN_ROW_BYTES = "(out_bytes * block_n // (cluster_k * b_count))"  # of the columns that one block stores
 _WIDEST_STORE = f"(128 if {OWN_ROW_BYTES} % 128 == 0 else 64 if {OWN_ROW_BYTES} % 64 == 0 else 32)"

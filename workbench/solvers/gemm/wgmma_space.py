@@ -88,7 +88,7 @@ def space_of(solver: common.GemmSolver, gemm: GemmDescriptor, device: Device) ->
     step = gemm.b_count * (16 if gemm.is_k_major(1) else 64)
     heights = sorted({*covering(_STRIPS, gemm.m), *_swapped_heights(gemm, device)})
     if gemm.varying_axis == "m":
-        # A range is tuned at its top. Lower down, TMA would be slow to fill a taller tile with zeros.
+        # A range is tuned at its top. Lower down, much of a taller tile would be wasted.
         heights = [height for height in heights if height <= max(64, gemm.m * 2 // 3)]
     widths = covering([n for n in _BLOCKS_N if n % step == 0], gemm.b_columns)
     fewest_tiles, most_tiles = common.tile_count(gemm, 128, 256), common.tile_count(gemm, 64, 128)
@@ -98,6 +98,8 @@ def space_of(solver: common.GemmSolver, gemm: GemmDescriptor, device: Device) ->
         n for n in (2, 3, 4, 8) if n * fewest_tiles <= device.sm_count and 2 * n * step_of(gemm) <= gemm.k
     ]
     groups = (2, 4, 8, 16) if min(gemm.m, gemm.n) > 512 else (2, 4, 8) if min(gemm.m, gemm.n) > 128 else (8,)
+    # A product of one step is bound by its stores, which loads that run far ahead would only delay.
+    stages = (2, 3, 4, 5, 6, 8, 12)[gemm.k > step_of(gemm) :]
 
     knobs = [
         solver.knob(
@@ -108,7 +110,7 @@ def space_of(solver: common.GemmSolver, gemm: GemmDescriptor, device: Device) ->
             default=64,
         ),
         solver.knob("block_n", _BLOCKS_N, "Columns of a block's tile", choices=widths),
-        solver.knob("stages", _STAGES, "Pipeline stages, each 128 bytes of K", choices=(3, 4, 5, 6, 8, 12)),
+        solver.knob("stages", _STAGES, "Pipeline stages, each 128 bytes of K", choices=stages),
         solver.knob(
             "cluster_m",
             (1, 2),
