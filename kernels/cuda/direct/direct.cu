@@ -54,7 +54,29 @@ INLINE bool take_packed_maxima(Accumulator (&acc)[VECTOR], const Tensors& tensor
   return false;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) direct(const Tensors tensors) {
+// Adds a lane's share of split-K's partial sums. The kernel waits for the GEMM, so its time is all latency: every load
+// is in flight before the first is used.
+INLINE bool add_partial_sums(Accumulator (&acc)[VECTOR], const Tensors& tensors, Index batch, Index m, Index n, int lane) {
+  if constexpr (COMBINE == SUM) {
+    const Accumulator* const partials = (const Accumulator*)tensors.A_TENSOR;
+    pdl_launch_dependents();
+    prefetch_epilogue_inputs(tensors, batch, m, n);
+    // This has the parameters and the address translations cached by the time that they are needed.
+    if (threadIdx.x == 0) prefetch_to_l2(partials + A_OFFSET(batch, m, n, 0)), prefetch_to_l2(tensors.out);
+    pdl_wait();
+#pragma unroll UNROLL
+    for (int i = 0, k = lane; i < ITERATIONS; i++, k += K_LANES) {
+      Accumulator terms[VECTOR] = {};
+      if (i + 1 < ITERATIONS || k < K) load_coherent(terms, partials + A_OFFSET(batch, m, n, k));
+#pragma unroll
+      for (int j = 0; j < VECTOR; j++) acc[j] += terms[j];
+    }
+  }
+  return COMBINE == SUM;
+}
+
+// Without a least number of blocks, ptxas keeps to 32 registers, and so cannot keep all the partial sums in flight.
+extern "C" __global__ void __launch_bounds__(THREADS, COMBINE == SUM ? 2 : 0) direct(const Tensors tensors) {
   const int slot = threadIdx.x % VECTORS_PER_BLOCK, lane = K_LANES > 1 ? threadIdx.x / VECTORS_PER_BLOCK : 0;
   const Index wanted = (Index)blockIdx.x * VECTORS_PER_BLOCK + slot;
   const Count vector = min(wanted, VECTORS - 1);
@@ -69,13 +91,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) direct(const Tensors tenso
   Accumulator acc[VECTOR], count = 0;
 #pragma unroll
   for (int i = 0; i < VECTOR; i++) acc[i] = identity;
-  if constexpr (COMBINE == SUM) pdl_launch_dependents(), prefetch_epilogue_inputs(tensors, batch, m, n), pdl_wait();
-  const KRange steps = take_packed_maxima<A_ALONG_N>(acc, tensors, batch, m, n) ? KRange{0, 0} : k_range_of(batch, 1);
+  const bool is_done = add_partial_sums(acc, tensors, batch, m, n, lane) || take_packed_maxima<A_ALONG_N>(acc, tensors, batch, m, n);
+  const KRange steps = is_done ? KRange{0, 0} : k_range_of(batch, 1);
 #pragma unroll UNROLL
   for (Index k = steps.first + lane; k < steps.end; k += K_LANES) {
     Accumulator terms[VECTOR];
-    if constexpr (COMBINE == SUM) load_coherent(terms, (const Accumulator*)tensors.A_TENSOR + A_OFFSET(batch, m, n, k));
-    else LOAD_OPERAND(A, terms, batch, m, n, k);
+    LOAD_OPERAND(A, terms, batch, m, n, k);
 #ifdef B_TENSOR
     Accumulator factors[VECTOR];
     LOAD_OPERAND(B, factors, batch, m, n, k);
