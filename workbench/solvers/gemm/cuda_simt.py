@@ -50,13 +50,17 @@ class CudaSimt(GemmSolver):
         return None
 
     def space_of(self, gemm: GemmDescriptor, device: Device) -> Space:
+        # The widest tile leaves no registers for the addresses of single elements.
+        reads_vectors = not gemm.dequantises and all(
+            each.is_vectorisable(gemm.lines(i), 4 * each.itemsize) for i, each in enumerate(gemm.operands)
+        )
         knobs = [
             self.knob("block_m", _BLOCKS, "Rows of a block's tile", choices=covering(_BLOCKS, gemm.m)),
             self.knob(
                 "block_n", _BLOCKS, "Columns of a block's tile", choices=covering(_BLOCKS, gemm.b_columns)
             ),
             self.knob("tile_m", _TILES, "Rows of a thread's tile", choices=_TILES[:4]),
-            self.knob("tile_n", _TILES, "Columns of a thread's tile", choices=_TILES[1:4]),
+            self.knob("tile_n", _TILES, "Columns of a thread's tile", choices=_TILES[1 : 4 + reads_vectors]),
             self.knob("block_k", _STEPS, "The reduction step", choices=covering(_STEPS[1:], gemm.k)),
             self.split_knob(gemm, common.SPLITS, 128),
         ]
@@ -72,7 +76,7 @@ class CudaSimt(GemmSolver):
         )
         warps = -(-(block_m // tile_m * (block_n // tile_n)) // 32)
         registers = tile_m * tile_n + 2 * (tile_m + tile_n) + (block_m + block_n) * block_k / warps / 32
-        registers = registers * itemsize(gemm.accumulator) / 4 + 16
+        registers = registers * itemsize(gemm.accumulator) / 4 + np.where(tile_n > 8, 40, 16)
         resident = np.clip(2048 // (warps * registers), 1, 32)
         queued = common.waves(common.tile_count(gemm, block_m, block_n) * split_k, device)
         # Per k, a warp issues its multiply-adds, its shared loads and its share of the copying.
