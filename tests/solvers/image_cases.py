@@ -95,6 +95,8 @@ LAYERS = {
     "3d": (Layer.of((2, 32, 5, 7, 6), (64, 32, 2, 3, 3), (1, 2, 1), (0, 1, (2, 1))), "bf16", "axb"),
     "grouped": (Layer.of((2, 128, 9, 8), (128, 64, 3, 3), 2, 1, groups=2), "f16", "axb"),
     "small-groups": (Layer.of((2, 9, 7, 8), (6, 3, 3, 3), 1, 1, groups=3), "f16", "abx"),
+    "narrow-groups": (Layer.of((2, 128, 9, 8), (128, 4, 3, 3), 1, 1, groups=32), "f16", "axb"),
+    "few-narrow-groups": (Layer.of((2, 24, 7, 9), (48, 4, 3, 3), 2, 1, groups=6), "bf16", "abx"),
     "stem": (Layer.of((2, 3, 30, 28), (24, 3, 7, 7), 2, 3), "f16", "axb"),
     "channels-first": (Layer.of((2, 48, 9, 10), (36, 48, 3, 3), 1, 1), "bf16", "abx"),
     "f32": (Layer.of((2, 5, 9, 12), (7, 5, 2, 3), (3, 1), (2, 1)), "f32", "abx:axb:axb"),

@@ -11,14 +11,15 @@ import workbench as wb
 from workbench.graph.fusion import problems_of
 from workbench.lowering.packing import Packed, as_matrices
 from workbench.lowering.registry import LOWERINGS, descriptor_of
+from workbench.solvers.gemm.packed import CudaGrouped, CudaRepack
 from workbench.solvers.registry import BUILT_IN
 
 DIRECTIONS = ("conv", "dgrad", "wgrad")
 
 
 @st.composite
-def layers(draw, widths=(1, 2, 3, 8)):
-    rank, groups = draw(st.integers(1, 3)), draw(st.sampled_from([1, 1, 2, 3]))
+def layers(draw, widths=(1, 2, 3, 8), group_counts=(1, 1, 2, 3)):
+    rank, groups = draw(st.integers(1, 3)), draw(st.sampled_from(group_counts))
     axes = []
     for _ in range(rank):
         taps, stride, dilation = (
@@ -65,21 +66,60 @@ def run_form(gemm, memory):
     memory.setdefault(key, np.full(written.max() + 1, np.nan))[written] = np.sum(terms, summed)[inside[first]]
 
 
-@settings(max_examples=150)
-@given(layers(), st.sampled_from(DIRECTIONS), layouts)
-def test_every_form_of_a_convolution_is_its_definition(layer, direction, tags):
-    case = layer.case(direction, "f32", tags)
+def check_forms(case, forms_of):
     (problem,), inputs = problems_of(case.graph()), [array.astype(float) for array in case.inputs().values()]
     expected = case.answer(*inputs)
     np.testing.assert_allclose(problem.op.evaluate(problem.call, *inputs), expected, atol=1e-12)
-    plain = descriptor_of(problem)
-    matrices = [as_matrices(plain, dtypes) for dtypes in (None, ("f16", "f16"))]
-    for packed in filter(None, [Packed(plain), *matrices, LOWERINGS[problem.operation].repacked(problem)]):
+    for packed in filter(None, forms_of(problem, LOWERINGS[problem.operation])):
         memory = {f"x{i}": spec.flatten(inputs[i]) for i, spec in enumerate(problem.inputs)}
         memory["out"] = np.full(problem.output.size, np.nan)
         for gemm in (*packed.copies, packed.gemm):
             run_form(gemm, memory)
         np.testing.assert_allclose(problem.output.view(memory["out"]), expected, atol=1e-12)
+
+
+@settings(max_examples=150)
+@given(layers(), st.sampled_from(DIRECTIONS), layouts)
+def test_every_form_of_a_convolution_is_its_definition(layer, direction, tags):
+    def forms_of(problem, lowering):
+        plain = descriptor_of(problem)
+        matrices = [as_matrices(plain, dtypes) for dtypes in (None, ("f16", "f16"))]
+        return [Packed(plain), *matrices, lowering.repacked(problem)]
+
+    check_forms(layer.case(direction, "f32", tags), forms_of)
+
+
+@settings(max_examples=60)
+@given(layers(widths=(1, 2, 4), group_counts=(8, 16)), st.sampled_from(DIRECTIONS), layouts)
+def test_merged_groups_give_the_same_convolution(layer, direction, tags):
+    def forms_of(problem, lowering):
+        merged = lowering.with_groups_merged(problem, 8)
+        assert merged.gemm.batch < descriptor_of(problem).batch
+        return [merged]
+
+    check_forms(layer.case(direction, "f32", tags), forms_of)
+
+
+@pytest.mark.parametrize(
+    ("capability", "groups", "width", "merged_width"),
+    [
+        (90, 32, 4, 64),
+        (90, 32, 32, 64),
+        (90, 6, 8, 48),
+        (80, 32, 4, 16),
+        (75, 32, 8, 16),
+        (90, 32, 64, None),
+        (80, 32, 16, None),
+        (90, 64, 1, None),
+        (90, 3, 3, None),
+        (90, 1, 8, None),
+    ],
+)
+def test_narrow_groups_are_merged_until_they_fill_a_tile(capability, groups, width, merged_width):
+    layer = Layer.of((2, groups * width, 14, 14), (groups * width, width, 3, 3), groups=groups)
+    (problem,), device = problems_of(layer.case("conv", "f16").graph()), made_up_gpu(capability)
+    assert bool(CudaGrouped().refusal(problem, device)) == (merged_width is None)
+    assert CudaGrouped().packed(problem, device).gemm.n == merged_width or merged_width is None
 
 
 @settings(max_examples=40)
@@ -96,6 +136,14 @@ def test_every_gpu_has_a_deterministic_solution_without_workspace(layer, directi
                 problem, device, config
             )
     assert sizes["cuda_direct"] == 0 and "cuda_simt" in sizes
+
+
+@pytest.mark.parametrize("direction", ["conv", "dgrad"])
+def test_a_solver_that_copies_guesses_with_and_without_ping_pong(direction):
+    layer, device = Layer.of((50, 3, 224, 224), (64, 3, 7, 7), 2, 3), made_up_gpu(90)
+    (problem,), solver = problems_of(layer.case(direction, "f16").graph()), CudaRepack()
+    guesses = solver.guess(problem, device, solver.space(problem, device))
+    assert {each["cuda_repack.pingpong"] for each in guesses[:2]} == {0, 1}
 
 
 def three_directions(layer, dtype, tag):
@@ -129,7 +177,9 @@ def test_the_gradients_are_the_adjoints_of_the_convolution(engine, layer, tag):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["3x3", "1d", "3d", "grouped", "stem", "channels-first", "depthwise"])
+@pytest.mark.parametrize(
+    "name", ["3x3", "1d", "3d", "grouped", "narrow-groups", "stem", "channels-first", "depthwise"]
+)
 def test_all_directions_agree_with_pytorchs_autograd(name):
     torch = pytest.importorskip("torch")
     layer, dtype, tag = LAYERS[name]

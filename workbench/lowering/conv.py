@@ -5,7 +5,8 @@ from dataclasses import replace
 from workbench.graph.problem import Problem
 from workbench.lowering.base import Lowering
 from workbench.lowering.descriptor import Axes, GemmDescriptor
-from workbench.lowering.packing import Packed, channels_last
+from workbench.lowering.image_packing import channels_last
+from workbench.lowering.packing import Packed
 from workbench.lowering.sliding import LoopNest
 from workbench.ops.conv import Convolution
 
@@ -21,6 +22,13 @@ class ConvLowering(Lowering):
         if not problem.reduction_length:
             return None
         return channels_last(problem, self._direction) or Packed(self.descriptor(problem))
+
+    def with_groups_merged(self, problem: Problem, width: int) -> Packed | None:
+        """Into the widest groups of whole vectors that have at most `width` channels or filters."""
+        conv = Convolution.of(problem.call)
+        most = width // max(min(conv.channels, conv.filters), 1) if problem.reduction_length else 1
+        counts = (count for count in range(most, 1, -1) if conv.groups % count == 0)
+        return next(filter(None, (channels_last(problem, self._direction, count) for count in counts)), None)
 
 
 def is_depthwise(problem: Problem) -> bool:

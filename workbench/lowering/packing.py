@@ -1,15 +1,12 @@
-"""Copies of operands, in the workspace, that let a faster kernel take a matmul or a convolution."""
+"""Copies of operands as matrices, in the workspace, that let a faster kernel take a GEMM."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from workbench.core.units import ceil_div, round_up
-from workbench.graph.problem import Problem
+from workbench.core.units import round_up
 from workbench.lowering.descriptor import Axes, GemmDescriptor
 from workbench.lowering.indexing import (
     LINE_BYTES,
-    MAX_VECTOR_WIDTH,
     SECTOR_BYTES,
     VECTOR_BYTES,
     Access,
@@ -19,18 +16,11 @@ from workbench.lowering.indexing import (
     LoopIndices,
     extent,
 )
-from workbench.lowering.sliding import LoopNest
 from workbench.ops.base import Step
-from workbench.ops.conv import Convolution
-from workbench.ops.windows import Window
 from workbench.tensors.dtypes import HALVES, itemsize
-from workbench.tensors.specs import TensorSpec, parse_layout
 
 ALIGNMENT = 256
-# With fewer channels than this, most of a tensor core's K step is empty unless taps are merged into it.
-_FEW_CHANNELS = 32
 _LONG_ROW_BYTES = 8 * LINE_BYTES  # padding such a row to whole lines adds an eighth at most
-_SECTOR = SECTOR_BYTES // 2  # in 16-bit elements
 
 
 @dataclass(frozen=True)
@@ -74,7 +64,7 @@ def as_matrices(gemm: GemmDescriptor, dtypes: tuple[str, str] | None, *, aligns:
                 Coordinate(AffineExpr.of(*inner), extent(inner), 1),
             )
             operands[place] = Access(tensor.name, wanted[index], rows_and_columns, nbytes)
-            copy = _copy(tensor, operands[place], outer, inner, gemm.varying)
+            copy = copy_of(tensor, operands[place], outer, inner, gemm.varying)
             for part in _dequantising(copy, gemm) if dequantises else [copy]:
                 copies.append(part if gemm.pixel_axis else _by_sectors(part))
             nbytes += round_up(extent(outer) * pitch * itemsize(wanted[index]), ALIGNMENT)
@@ -135,7 +125,7 @@ def _by_sectors(copy: GemmDescriptor) -> GemmDescriptor:
     outer, _, inner, _ = copy.axes
     if copy.epilogue_inputs[0].stride(inner) == 1 or not inner or outer in ((), (copy.varying,)):
         return copy
-    low = LoopIndex("within", math.gcd(inner[-1].size, 2 * _SECTOR // copy.out.itemsize))
+    low = LoopIndex("within", math.gcd(inner[-1].size, SECTOR_BYTES // copy.out.itemsize))
     high = LoopIndex("sector", inner[-1].size // low.size)
     out, *epilogue_inputs = (
         tensor.with_loop_split(inner[-1], high, low) for tensor in (copy.out, *copy.epilogue_inputs)
@@ -144,112 +134,7 @@ def _by_sectors(copy: GemmDescriptor) -> GemmDescriptor:
     return replace(copy, axes=axes, out=out, epilogue_inputs=tuple(epilogue_inputs))
 
 
-def channels_last(problem: Problem, direction: type[LoopNest]) -> Packed | None:
-    """The same convolution over copies of its operands, with channels last and padded to whole vectors.
-
-    Operands that already suit are not copied. The result is None if groups would need padding between them.
-    """
-    conv = Convolution.of(problem.call)
-    blocks = _Blocks(conv) if _Blocks.suits(conv) else None
-    inner = blocks.convolution if blocks else _with_padded_channels(conv, direction)
-    if conv.groups > 1 and inner.w.shape != conv.w.shape:
-        return None
-    specs, scratch, copies, nbytes = {}, {}, [], 0
-    for name, role in direction.inputs:
-        source, shape = getattr(conv, role), getattr(inner, role).shape
-        # Only the data gradient leaves w's channels unpadded. It sums over filters, so those go innermost.
-        by_filter = role == "w" and shape[1] % MAX_VECTOR_WIDTH
-        specs[role] = target = TensorSpec(
-            shape, source.dtype, parse_layout("xa" if by_filter else "axb", len(shape))
-        )
-        if (blocks and role != "y") or shape != source.shape or not source.has_strides(target.strides):
-            scratch[role] = nbytes
-            copy = _relaid(name, source, target, nbytes, role, blocks if role != "y" else None)
-            has_varying_images = problem.varying_axis is not None and role != "w"
-            copies.append(replace(copy, varying=copy.axes.batch[0]) if has_varying_images else copy)
-            nbytes += round_up(target.nbytes, ALIGNMENT)
-    inner = inner._replace(**specs)  # type: ignore[arg-type]
-    nest = direction(inner, blocks.channels if blocks else ())
-    stored = nest.positions[nest.result]
-    if blocks and nest.result != "y":
-        stored = blocks.unpacked(nest.result, stored)
-    return Packed(nest.descriptor(problem, scratch, stored), tuple(copies), nbytes)
-
-
-class _Blocks:
-    """Space to depth: each block of stride by stride pixels becomes the channels of one, padding included.
-
-    What is left has stride 1 and no padding, so a row of taps is one contiguous line.
-    """
-
-    def __init__(self, conv: Convolution) -> None:
-        x, w, y, self.windows, _ = conv
-        self.phases = tuple(
-            LoopIndex(f"phase{axis}", each.stride) for axis, each in enumerate(self.windows, 2)
-        )
-        whole = MAX_VECTOR_WIDTH // math.gcd(MAX_VECTOR_WIDTH, extent(self.phases))
-        self.channels = (*self.phases, LoopIndex("channel", round_up(x.shape[1], whole)))
-        taps = [ceil_div(each.taps, each.stride) for each in self.windows]
-        sizes = [outputs + count - 1 for outputs, count in zip(y.shape[2:], taps, strict=True)]
-        depth, filters = extent(self.channels), round_up(w.shape[0], MAX_VECTOR_WIDTH)
-        self.convolution = Convolution(
-            replace(x, shape=(x.shape[0], depth, *sizes)),
-            replace(w, shape=(filters, depth, *taps)),
-            replace(y, shape=(y.shape[0], filters, *y.shape[2:])),
-            tuple(Window(count, 1, 1, 0, 0) for count in taps),
-            1,
-        )
-
-    @staticmethod
-    def suits(conv: Convolution) -> bool:
-        x, w, y, windows, groups = conv
-        # The blocks must cover the image, since its gradient is written through them.
-        covers = all(
-            each.dilation == 1
-            and each.stride <= each.taps
-            and (outputs + ceil_div(each.taps, each.stride) - 1) * each.stride >= each.before + size
-            for each, size, outputs in zip(windows, x.shape[2:], y.shape[2:], strict=True)
-        )
-        return covers and groups == 1 and x.shape[1] < _FEW_CHANNELS and math.prod(w.shape[2:]) > 1
-
-    def unpacked(self, role: str, positions: Sequence[AffineExpr]) -> list[AffineExpr]:
-        spatial = [
-            position * window.stride + AffineExpr.of(phase) + (-window.before if role == "x" else 0)
-            for position, window, phase in zip(positions[2:], self.windows, self.phases, strict=True)
-        ]
-        return [positions[0], AffineExpr.of(self.channels[-1]), *spatial]
-
-
-def _with_padded_channels(conv: Convolution, direction: type[LoopNest]) -> Convolution:
-    x, w, y, _, groups = conv
-    channels = round_up(conv.channels, MAX_VECTOR_WIDTH if direction.pads_channels else 1)
-    filters = round_up(conv.filters, MAX_VECTOR_WIDTH if direction.pads_filters else 1) * groups
-    return conv._replace(
-        x=replace(x, shape=(x.shape[0], channels * groups, *x.shape[2:])),
-        w=replace(w, shape=(filters, channels, *w.shape[2:])),
-        y=replace(y, shape=(y.shape[0], filters, *y.shape[2:])),
-    )
-
-
-def _relaid(
-    name: str, source: TensorSpec, target: TensorSpec, at: int, role: str, blocks: _Blocks | None
-) -> GemmDescriptor:
-    parts: list[LoopIndices] = [(LoopIndex(f"axis{axis}", size),) for axis, size in enumerate(target.shape)]
-    first, *middle, last = target.order
-    ahead: LoopIndices = ()
-    if blocks:
-        parts[1] = blocks.channels
-    elif source.strides[last] != 1 and target.shape[last] % _SECTOR == 0:
-        # To coalesce a transposing copy, a warp takes one sector of channels from many adjacent pixels.
-        ahead = (LoopIndex("sector", target.shape[last] // _SECTOR),)
-        parts[last] = (*ahead, LoopIndex("within", _SECTOR))
-    positions = [AffineExpr.of(*loops) for loops in parts]
-    read = Access.of(name, source, blocks.unpacked(role, positions) if blocks else positions)
-    outer = (*parts[first], *ahead, *(loop for axis in middle for loop in parts[axis]))
-    return _copy(read, Access.of("out", target, positions, at), outer, parts[last][len(ahead) :])
-
-
-def _copy(
+def copy_of(
     source: Access, target: Access, outer: LoopIndices, inner: LoopIndices, varying: LoopIndex | None = None
 ) -> GemmDescriptor:
     axes, out = Axes.of(batch=outer, n=inner), replace(target, name="out")

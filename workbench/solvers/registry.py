@@ -25,7 +25,7 @@ from workbench.solvers.gemm.cuda_quantised import CudaQuantised
 from workbench.solvers.gemm.cuda_simt import CudaSimt
 from workbench.solvers.gemm.cuda_skinny import CudaSkinny
 from workbench.solvers.gemm.cuda_wgmma import CudaWgmma
-from workbench.solvers.gemm.packed import CpuIm2col, CudaIm2col, CudaRepack
+from workbench.solvers.gemm.packed import CpuIm2col, CudaGrouped, CudaIm2col, CudaRepack
 from workbench.solvers.pointwise.cpu_pointwise import CpuPointwise
 from workbench.solvers.pointwise.cuda_pointwise import CudaPointwise
 from workbench.solvers.pointwise.rotary import CpuRotary, CudaRotary
@@ -45,6 +45,7 @@ BUILT_IN: tuple[Solver, ...] = (
     CudaSkinny(),
     CudaQuantised(),
     CudaRepack(),
+    CudaGrouped(),
     CudaIm2col(),
     CudaDepthwise(),
     CudaDirect(),

@@ -69,6 +69,7 @@ CASES = {
     "prepacked": (quantised, "cuda_skinny", {}),
     "quantised": (quantised, "cuda_quantised", {}),
     "repack": (lambda: matmul_graph("f16", 77, 131, 67), "cuda_repack", {}),
+    "grouped": (lambda: conv(64, groups=16), "cuda_grouped", {}),
     "im2col": (lambda: conv(3), "cuda_im2col", {}),
     "direct": (lambda: conv(3), "cuda_direct", {}),
     "depthwise": (lambda: conv(64, groups=64), "cuda_depthwise", {}),

@@ -68,6 +68,10 @@ def stem(g, n, dtype):
     return convolution(g, n, dtype, channels=3, layout="nchw", stride=2)
 
 
+def grouped(g, n, dtype):
+    return convolution(g, n, dtype, channels=128, groups=16)
+
+
 def depthwise(g, n, dtype):
     return convolution(g, n, dtype, groups=64)
 
@@ -140,7 +144,10 @@ ON_BOTH = [
 ON_THE_GPU = [
     *((each, 300) for each in (deep, unaligned, transposed, gated, prefill)),
     *((each, 24) for each in (linear, deep, gated, quantised, attention, prefill)),
-    *((each, 7) for each in (one_by_one, stem, depthwise, data_gradient, pool, long_rows, shared_angles)),
+    *(
+        (each, 7)
+        for each in (one_by_one, stem, grouped, depthwise, data_gradient, pool, long_rows, shared_angles)
+    ),
 ]
 CASES = [pytest.param("cpu", *case) for case in ON_BOTH]
 CASES += [pytest.param("cuda", *case, marks=pytest.mark.gpu) for case in ON_BOTH + ON_THE_GPU]

@@ -6,9 +6,11 @@ from typing import Any
 
 from workbench.engines.device import Device
 from workbench.graph.problem import Problem
+from workbench.lowering.conv import ConvLowering, is_depthwise
 from workbench.lowering.descriptor import GemmDescriptor
 from workbench.lowering.packing import Packed, as_matrices
 from workbench.lowering.registry import LOWERINGS, descriptor_of
+from workbench.lowering.tma import BOX
 from workbench.ops.conv import CONVOLUTIONS
 from workbench.solvers.base import Solution
 from workbench.solvers.gemm.common import GemmSolver, Settings
@@ -33,6 +35,7 @@ class CopyingSolver(GemmSolver):
     copier: PointwiseSolver
     gained_knobs = MappingProxyType(CudaMma.gained_knobs | CudaWgmma.gained_knobs)
     workspace_knobs: tuple[str, ...] | None = CudaWgmma.workspace_knobs
+    rival_knob = CudaWgmma.rival_knob
 
     def why_not_packed(self, problem: Problem, device: Device) -> str | None:
         packed = self.packed(problem, device)
@@ -99,6 +102,24 @@ class CudaRepack(CopyingSolver):
         return CudaSimt.priority - 1 if is_outer_product else self.priority
 
 
+class CudaGrouped(CudaRepack):
+    """Merges a convolution's narrow groups, each of which would leave most of a tile empty."""
+
+    id = "cuda_grouped"
+    operations = tuple(CONVOLUTIONS)
+    scope = "convolutions"
+    priority = 36
+
+    def packed(self, problem: Problem, device: Device) -> Packed:
+        return _merged(problem, device.capability) or Packed(descriptor_of(problem))
+
+    def why_not_packed(self, problem: Problem, device: Device) -> str | None:
+        if is_depthwise(problem) or not _merged(problem, device.capability):
+            return "it is for groups that are narrow, and have more than one channel or filter"
+        # A weight gradient may need no copy.
+        return GemmSolver.why_not_packed(self, problem, device)
+
+
 class _Im2col(CopyingSolver):
     """Writes out each window of the image as a row of a matrix, and multiplies that."""
 
@@ -145,6 +166,14 @@ def _repacked(problem: Problem, capability: int) -> Packed:
     return (
         _unfolded(problem, dtypes, aligns=capability == HOPPER) if dtypes else Packed(descriptor_of(problem))
     )
+
+
+@lru_cache(maxsize=256)
+def _merged(problem: Problem, capability: int) -> Packed | None:
+    """TMA gathers a whole box of channels, but mma.sync needs only its depth of 16."""
+    lowering = LOWERINGS[problem.operation]
+    assert isinstance(lowering, ConvLowering)
+    return lowering.with_groups_merged(problem, BOX if capability == HOPPER else 16)
 
 
 @lru_cache(maxsize=256)
