@@ -30,6 +30,30 @@ AWKWARD = (
     *("mb8ic832ih7oc384kh1ph0", "mb64ic1024ih14oc512kh1ph0", "mb32ic1280ih8oc448kh1ph0"),
     *("mb32ic128ih57oc128oh29kh3sh2ph1", "mb32ic288ih35oc384oh17kh3sh2ph0", "mb16ic192ih17oc320oh8kh3sh2ph0"),
 )
+# ResNeXt-50 32x4d's 3x3 layers at batch 50, as channels, the output's size, the stride and a count.
+RESNEXT = (
+    (128, 56, 1, 3),
+    (256, 28, 2, 1),
+    (256, 28, 1, 3),
+    (512, 14, 2, 1),
+    (512, 14, 1, 5),
+    (1024, 7, 2, 1),
+    (1024, 7, 1, 2),
+)
+GROUPED = " ".join(
+    f'g32mb50ic{c}ih{size * stride}oc{c}oh{size}kh3sh{stride}ph1n"{c}_channels_stride_{stride}*{count}"'
+    for c, size, stride, count in RESNEXT
+)
+
+
+def in_each_direction(suite, title, shapes):
+    return {
+        suite: (f"{title}, forward", f"{CONV} --dir=FWD_D {shapes}"),
+        f"{suite}-data": (f"{title}, backward data", f"{CONV} --dir=BWD_D {shapes}"),
+        f"{suite}-weights": (f"{title}, backward weights", f"{CONV} --dir=BWD_W {shapes}"),
+    }
+
+
 # Each suite's title, and its problems as benchdnn's options.
 SUITES = {
     "forward": ("ResNet-50, forward", f"{CONV} --dir=FWD_D {RESNET}"),
@@ -39,10 +63,12 @@ SUITES = {
         "ResNet-50, forward + bias + ReLU",
         f"{CONV} --dir=FWD_D --bia-dt=f16 --attr-post-ops=relu {RESNET}",
     ),
-    "awkward": (
-        "1×1 on small images, and 3×3 of stride 2 on odd sizes, forward",
-        f"{CONV} --dir=FWD_D " + " ".join(f'{shape}n"{shape}"' for shape in AWKWARD),
+    **in_each_direction(
+        "awkward",
+        "1×1 on small images, and 3×3 of stride 2 on odd sizes",
+        " ".join(f'{shape}n"{shape}"' for shape in AWKWARD),
     ),
+    **in_each_direction("grouped", "ResNeXt-50's grouped layers", GROUPED),
     "depthwise": (
         "MobileNet's depthwise layers at batch 64, forward",
         f"{CONV} --dir=FWD_D --mb=64 --batch={{inputs}}/conv/shapes_mobilenet_dw",
