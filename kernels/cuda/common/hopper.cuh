@@ -29,6 +29,16 @@ INLINE void mbarrier_arrive(unsigned barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+// A position in a circular buffer of stages, and the parity of its barriers' phase.
+template <unsigned SIZE> struct StageRing {
+  unsigned stage = 0, phase = 0;
+  // `count` is at most one lap. `skip` takes any, and divides.
+  INLINE void advance(unsigned count = 1) {
+    if ((stage += count) >= SIZE) stage -= SIZE, phase ^= 1;
+  }
+  INLINE void skip(unsigned count) { phase ^= (stage + count) / SIZE & 1, stage = (stage + count) % SIZE; }
+};
+
 // The address of the same shared variable in another block of the cluster.
 INLINE unsigned dsmem_address(unsigned address, unsigned cluster_rank) {
   unsigned remote;
@@ -145,6 +155,18 @@ template <int PENDING> INLINE void tma_store_wait() { asm volatile("cp.async.bul
 
 // TMA and wgmma read shared memory through the async proxy, which sees ordinary stores only after this fence.
 INLINE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// wgmma reads its operands straight from shared memory, so fp16_alt has to round them there. SHARERS threads do the
+// work, and then meet at the named barrier.
+template <int BYTES, int SHARERS> INLINE void round_shared_to_bf16(unsigned address, int thread, int barrier) {
+#pragma unroll 2
+  for (int offset = 16 * thread; offset < BYTES; offset += 16 * SHARERS) {
+    uint4& words = *(uint4*)__cvta_shared_to_generic(address + offset);
+    words = {f16_pair_as_bf16(words.x), f16_pair_as_bf16(words.y), f16_pair_as_bf16(words.z), f16_pair_as_bf16(words.w)};
+  }
+  fence_proxy_async();
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(SHARERS) : "memory");
+}
 
 template <bool TRANSPOSES = false> INLINE void stmatrix(unsigned address, const unsigned (&packed)[4]) {
 #define STMATRIX(modifier)                                                                    \

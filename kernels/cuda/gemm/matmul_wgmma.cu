@@ -45,17 +45,6 @@ INLINE void release(unsigned shared, unsigned stage) {
   }
 }
 
-// wgmma reads its operands straight from shared memory, so FP16_ALT has to round them there.
-INLINE void round_to_bf16(unsigned stage) {
-#pragma unroll 2
-  for (int offset = 16 * (threadIdx.x % (128 * CONSUMERS_PER_TILE)); offset < STAGE_BYTES; offset += 16 * 128 * CONSUMERS_PER_TILE) {
-    uint4& words = *(uint4*)__cvta_shared_to_generic(stage + offset);
-    words = {f16_pair_as_bf16(words.x), f16_pair_as_bf16(words.y), f16_pair_as_bf16(words.z), f16_pair_as_bf16(words.w)};
-  }
-  fence_proxy_async();
-  asm volatile("bar.sync %0, %1;" ::"n"(ROUNDING_BARRIER), "n"(128 * CONSUMERS_PER_TILE) : "memory");
-}
-
 // Waits for a stage to fill, and issues its wgmma instructions. A stage holds four instructions' worth of K.
 INLINE void start_step(Accumulators& acc, unsigned shared, PipelineState pipeline, int first_strip, bool accumulate) {
   const unsigned stage = shared + STAGE_BUFFERS + pipeline.stage * STAGE_BYTES;
@@ -63,7 +52,8 @@ INLINE void start_step(Accumulators& acc, unsigned shared, PipelineState pipelin
   const auto left = matrix_descriptor<LEFT_K_MAJOR>(stage + SWAPS * A_BYTES + first_strip * BOX_BYTES);
   const auto right = matrix_descriptor<RIGHT_K_MAJOR>(stage + !SWAPS * A_BYTES);
   mbarrier_wait(shared + FULL_BARRIERS + 8 * pipeline.stage, pipeline.phase);
-  if constexpr (FP16_ALT) round_to_bf16(stage);
+  constexpr int THREADS = 128 * CONSUMERS_PER_TILE;
+  if constexpr (FP16_ALT) round_shared_to_bf16<STAGE_BYTES, THREADS>(stage, threadIdx.x % THREADS, ROUNDING_BARRIER);
   wgmma_fence();
 #pragma unroll
   for (int k = 0; k < 4; k++)

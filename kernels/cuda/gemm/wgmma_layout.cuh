@@ -55,12 +55,5 @@ static_assert(STAGE_BUFFERS % 1024 == 0 && A_BYTES % 1024 == 0 && STAGE_BYTES % 
 static_assert(DSMEM_BUFFERS % 16 == 0 && DSMEM_BUFFER_BYTES % 16 == 0, "st.async writes 16 aligned bytes");
 static_assert(FULL_BARRIERS % 8 == 0 && EMPTY_BARRIERS % 8 == 0 && DSMEM_BARRIERS % 8 == 0, "an mbarrier is 8 aligned bytes");
 
-// A position in the circular buffer of stages. It carries over from tile to tile, so the producer loads the next tile
-// during this tile's epilogue.
-struct PipelineState {
-  unsigned stage = 0, phase = 0;
-  INLINE void advance() {
-    if (++stage == STAGES) stage = 0, phase ^= 1;
-  }
-  INLINE void skip(unsigned count) { phase ^= (stage + count) / STAGES & 1, stage = (stage + count) % STAGES; }
-};
+// The position carries over from tile to tile, so the producer loads the next tile during this tile's epilogue.
+using PipelineState = StageRing<STAGES>;

@@ -28,16 +28,6 @@ INLINE void wgmma(float (&acc)[BLOCK_M / 2], unsigned (&weights)[4], unsigned lo
   WGMMA_FROM_REGISTERS(BLOCK_M, WGMMA_TYPES, ", 1, 1, 0", weights, tokens, accumulate);
 }
 
-// wgmma reads A straight from shared memory, so FP16_ALT has to round it there.
-INLINE void round_to_bf16(unsigned stage, int team) {
-  for (int offset = 16 * thread_in_team(); offset < 2 * A_BOX_BYTES; offset += 16 * TEAM_THREADS) {
-    uint4& words = in_shared<uint4>(stage + offset);
-    words = {f16_pair_as_bf16(words.x), f16_pair_as_bf16(words.y), f16_pair_as_bf16(words.z), f16_pair_as_bf16(words.w)};
-  }
-  fence_proxy_async();
-  asm volatile("bar.sync %0, %1;" ::"r"(2 + team), "n"(TEAM_THREADS) : "memory");
-}
-
 INLINE void release(unsigned shared, unsigned stage) {
   if (threadIdx.x % 32 == 0) mbarrier_arrive(shared + EMPTY_BARRIERS + 8 * stage);
 }
@@ -55,7 +45,7 @@ INLINE void multiply(Accumulators& acc, unsigned shared, Ring& ring, int team, i
     const unsigned parameters = shared + PARAMETER_BUFFERS + ring.stage * GROUPS * GROUP_BYTES + first_strip * 64 * sizeof(Operand);
     const auto tokens = matrix_descriptor<true>(stage);
     mbarrier_wait(shared + FULL_BARRIERS + 8 * ring.stage, ring.phase);
-    if constexpr (FP16_ALT) round_to_bf16(stage, team);
+    if constexpr (FP16_ALT) round_shared_to_bf16<2 * A_BOX_BYTES, TEAM_THREADS>(stage, thread_in_team(), 2 + team);
     StripReader readers[OWN_STRIPS];
     Dequantiser dequantisers[OWN_STRIPS];
 #pragma unroll

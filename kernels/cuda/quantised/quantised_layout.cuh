@@ -61,12 +61,6 @@ template <class Visitor> INLINE void for_each_tile(const Tensors& tensors, Visit
   }
 }
 
-// A position in the ring of stages.
-struct Ring {
-  unsigned stage = 0, phase = 0;
-  INLINE void advance(unsigned count = 1) {
-    if ((stage += count) >= STAGES) stage -= STAGES, phase ^= 1;
-  }
-};
+using Ring = StageRing<STAGES>;
 
 template <class T> INLINE T& in_shared(unsigned address) { return *(T*)__cvta_shared_to_generic(address); }
