@@ -106,6 +106,8 @@ def test_merged_groups_give_the_same_convolution(layer, direction, tags):
         (90, 32, 4, 64),
         (90, 32, 32, 64),
         (90, 6, 8, 48),
+        (90, 14, 8, 16),
+        (90, 8, 24, None),
         (80, 32, 4, 16),
         (75, 32, 8, 16),
         (90, 32, 64, None),

@@ -111,14 +111,19 @@ def test_older_cards_instructions_give_the_product(as_card, capability, name, sh
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("capability", "name"), [(75, "fp8"), (75, "stem"), (75, "s8-odd"), (89, "fp8-mixed")]
+    ("capability", "name", "solver"),
+    [
+        *((75, name, "cuda_repack") for name in ("fp8", "stem", "s8-odd")),
+        (89, "fp8-mixed", "cuda_repack"),
+        *((75, f"{direction}-narrow-groups", "cuda_grouped") for direction in ("conv", "dgrad", "wgrad")),
+    ],
 )
-def test_older_cards_multiply_repacked_operands(as_card, capability, name):
+def test_older_cards_multiply_repacked_operands(as_card, capability, name, solver):
     as_card(capability)
     case = (CASES | IN_F16)[name]
     inputs = case.inputs()
-    plan = wb.plan(case.graph(), solver="cuda_repack", history=False)
-    assert "cuda_repack.warp_m" in plan.configs[0]
+    plan = wb.plan(case.graph(), solver=solver, history=False)
+    assert f"{solver}.warp_m" in plan.configs[0]
     case.check(plan(inputs), inputs)
 
 

@@ -27,6 +27,8 @@ from workbench.space.space import Space
 from workbench.space.tiles import LoweringConfig
 from workbench.space.tiling import Tiling
 
+_MMA_DEPTH = 16
+
 
 class CopyingSolver(GemmSolver):
     """Its kernel and knobs are those of the first of `kinds` that takes the copies."""
@@ -111,10 +113,10 @@ class CudaGrouped(CudaRepack):
     priority = 36
 
     def packed(self, problem: Problem, device: Device) -> Packed:
-        return _merged(problem, device.capability) or Packed(descriptor_of(problem))
+        return _merged(problem, device) or Packed(descriptor_of(problem))
 
     def why_not_packed(self, problem: Problem, device: Device) -> str | None:
-        if is_depthwise(problem) or not _merged(problem, device.capability):
+        if is_depthwise(problem) or not _merged(problem, device):
             return "it is for groups that are narrow, and have more than one channel or filter"
         # A weight gradient may need no copy.
         return GemmSolver.why_not_packed(self, problem, device)
@@ -169,11 +171,14 @@ def _repacked(problem: Problem, capability: int) -> Packed:
 
 
 @lru_cache(maxsize=256)
-def _merged(problem: Problem, capability: int) -> Packed | None:
-    """TMA gathers a whole box of channels, but mma.sync needs only its depth of 16."""
+def _merged(problem: Problem, device: Device) -> Packed | None:
+    """Merging multiplies zeros, so it goes no further than a box of TMA, or else the depth of mma.sync."""
     lowering = LOWERINGS[problem.operation]
     assert isinstance(lowering, ConvLowering)
-    return lowering.with_groups_merged(problem, BOX if capability == HOPPER else 16)
+    boxed = lowering.with_groups_merged(problem, BOX) if device.capability == HOPPER else None
+    if boxed and not CudaWgmma().why_not(boxed.gemm, device):
+        return boxed
+    return lowering.with_groups_merged(problem, _MMA_DEPTH)
 
 
 @lru_cache(maxsize=256)
