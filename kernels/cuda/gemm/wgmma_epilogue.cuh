@@ -52,16 +52,20 @@ struct Strip {
   }
 
   INLINE Origin place_of(int accumulator, int warp) const {
-    const int lane = threadIdx.x % 32, along = lane / 4 + accumulator / 2 % 2 * 8, across = accumulator / 4 * 8 + lane % 4 * 2 + accumulator % 2;
+    const int lane = threadIdx.x % 32, along = lane / 4 + accumulator / 2 % 2 * 8;
+    const int across = accumulator / 4 * 8 + lane % 4 * 2 + accumulator % 2;
     return {corner.batch, corner.m + (SWAPS ? across : along), corner.n + (SWAPS ? warp % 4 * 16 + along : across)};
   }
 
   INLINE bool is_own(const Tensors& tensors) const {
-    return SWAPS ? N_IS_WHOLE || (corner.n >= own.n && corner.n < N) : M_IS_WHOLE || (corner.m >= own.m && corner.m < ACTUAL_M(tensors));
+    return SWAPS ? N_IS_WHOLE || (corner.n >= own.n && corner.n < N)
+                 : M_IS_WHOLE || (corner.m >= own.m && corner.m < ACTUAL_M(tensors));
   }
 
   // `across` is one of the instruction's columns.
-  INLINE bool owns(int across) const { return SWAPS ? M_IS_WHOLE || corner.m + across >= own.m : N_IS_WHOLE || corner.n + across >= own.n; }
+  INLINE bool owns(int across) const {
+    return SWAPS ? M_IS_WHOLE || corner.m + across >= own.m : N_IS_WHOLE || corner.n + across >= own.n;
+  }
 };
 
 // One strip's sums. A tile with no steps is all zeros. They are substituted here, because ptxas serialises every wgmma
@@ -79,13 +83,16 @@ struct Sums {
 constexpr int PIECE = SWAPS ? 32 : STORE_COLUMNS ? STORE_COLUMNS : OWN_COLUMNS;
 constexpr int STRIP_PIECES = ceil_div(OWN_COLUMNS, PIECE), PIECES = STRIPS * STRIP_PIECES;
 constexpr bool STAGES_HALVES = STORE_COLUMNS > 0 && sizeof(TypeOut) == 2;
-static_assert(!STORE_COLUMNS || !SWAPS || (STORE_COLUMNS == 64 && STAGES_HALVES && 32 * 128 == 4 * STORE_BUFFER_BYTES), "the pieces must fit the buffers");
-static_assert(SWAPS || (OWN_COLUMNS % PIECE == 0 && 16 * STORE_COLUMNS * sizeof(TypeOut) <= STORE_BUFFER_BYTES), "the pieces must fit the buffers");
+static_assert(!STORE_COLUMNS || !SWAPS || (STORE_COLUMNS == 64 && STAGES_HALVES && 32 * 128 == 4 * STORE_BUFFER_BYTES),
+              "the pieces must fit the buffers");
+static_assert(SWAPS || (OWN_COLUMNS % PIECE == 0 && 16 * STORE_COLUMNS * sizeof(TypeOut) <= STORE_BUFFER_BYTES),
+              "the pieces must fit the buffers");
 
 // When every block stores a large tile at once, L2 takes longer than the store buffers can hide. A consumer therefore
 // keeps a tile's last pieces in registers, packed, and stores one every few steps of its next tile.
 constexpr int SPARE_REGISTERS = (STORES_BY_TMA && !STREAM_K ? 200 : 184) - STRIPS * WGMMA_N / 2;  // the rest hold addresses
-constexpr bool DEFERS = MANY_WAVES && STAGES_HALVES && REALLOCATES_REGISTERS && !PINGPONG && !PROMOTES && CLUSTER_K == 1 && !MAY_BE_EMPTY;
+constexpr bool DEFERS = MANY_WAVES && STAGES_HALVES && REALLOCATES_REGISTERS &&
+                        !PINGPONG && !PROMOTES && CLUSTER_K == 1 && !MAY_BE_EMPTY;
 constexpr int DEFERRED_PIECES = DEFERS ? smaller(smaller(PIECES, SPARE_REGISTERS / (PIECE / 4)), int(Schedule::STEPS)) : 0;
 constexpr int FIRST_DEFERRED = PIECES - DEFERRED_PIECES;
 constexpr int STEPS_PER_PIECE = smaller(4, int(Schedule::STEPS) / (DEFERRED_PIECES ? DEFERRED_PIECES : 1));
@@ -147,7 +154,7 @@ template <class Out = TypeOut, int COLUMNS = STORE_COLUMNS> class Epilogue {
   const unsigned buffers;
   unsigned buffer_index = 0;
   int deferred_steps = 0;
-  // The first tile reads neither. But if they start undefined, the compiler gives a tile's pieces the next tile's place.
+  // Neither is read before it is set. But left undefined, they make the compiler store pieces at the next tile's place.
   unsigned deferred[PIECES][PIECE / 4] = {};
   Work work = {};
 
@@ -157,7 +164,8 @@ template <class Out = TypeOut, int COLUMNS = STORE_COLUMNS> class Epilogue {
     for (int i = first / 2; i < (first + PIECE) / 2 && i < OWN_COLUMNS / 2; i += COUNT) {
       const Origin at = strip.place_of(i, warp);
       const Accumulator values[2] = {sums[i], sums[i + COUNT - 1]}, seconds[2] = {sums.second(i), sums.second(i + COUNT - 1)};
-      if (strip.owns(SWAPS ? i / 4 * 8 : i / 8 * 16)) store_with_epilogue((const Accumulator(&)[COUNT])values, tensors, at.batch, at.m, at.n, seconds);
+      if (strip.owns(SWAPS ? i / 4 * 8 : i / 8 * 16))
+        store_with_epilogue((const Accumulator(&)[COUNT])values, tensors, at.batch, at.m, at.n, seconds);
     }
   }
 

@@ -58,7 +58,8 @@ template <class Operand, int ROWS, class Group, bool ALONE>
 INLINE void load_operand(unsigned target, const TensorMap& map, unsigned full, int batch, int row, int k) {
   if constexpr (ALONE) {
 #pragma unroll
-    for (int share = 0; share < Group::COUNT; share++) load_share<Operand, ROWS, Group::COUNT, NoMulticast>(target, map, full, batch, row, k, share);
+    for (int share = 0; share < Group::COUNT; share++)
+      load_share<Operand, ROWS, Group::COUNT, NoMulticast>(target, map, full, batch, row, k, share);
   } else {
     load_share<Operand, ROWS, Group::COUNT, Group>(target, map, full, batch, row, k, Group::index());
   }
@@ -75,7 +76,8 @@ struct Producer {
   INLINE unsigned full(unsigned stage) const { return shared + FULL_BARRIERS + 8 * stage; }
 
   template <bool ALONE> INLINE void load_a(unsigned stage, Origin origin, int step) const {
-    load_operand<OperandA, A_ROWS, AlongN, ALONE>(shared + STAGE_BUFFERS + stage * STAGE_BYTES, a, full(stage), origin.batch, origin.m, step * BLOCK_K);
+    load_operand<OperandA, A_ROWS, AlongN, ALONE>(shared + STAGE_BUFFERS + stage * STAGE_BYTES, a, full(stage),
+                                                  origin.batch, origin.m, step * BLOCK_K);
   }
 
   // This also tells the stage's barrier how many bytes of both operands to wait for.
@@ -110,7 +112,9 @@ struct Producer {
     for (int i = 0; i < count; i++) load_a<false>(i, work.start, work.steps.first + i);
   }
 
-  INLINE void wait_until_empty(PipelineState pipeline) const { mbarrier_wait(shared + EMPTY_BARRIERS + 8 * pipeline.stage, pipeline.phase ^ 1); }
+  INLINE void wait_until_empty(PipelineState pipeline) const {
+    mbarrier_wait(shared + EMPTY_BARRIERS + 8 * pipeline.stage, pipeline.phase ^ 1);
+  }
 
   INLINE void run(bool b_is_ready) const {
     const Schedule schedule(tensors);
