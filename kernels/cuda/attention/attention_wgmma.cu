@@ -165,7 +165,7 @@ struct Consumer {
   }
 
   INLINE void run() {
-    queries.slot = strip;
+    queries.stage = strip;
     if (strip == CONSUMERS - 1) pass_turn();
     Work work = work_of(tile_of_round(0), tensors);
     await_queries();

@@ -16,16 +16,12 @@ static_assert(BLOCK_N % 16 == 0 && BLOCK_N <= 256, "the weights are multiplied b
 static_assert(CLUSTER == 1 || CLUSTER == 2, "each block loads a share of K and V that starts on a group of 8 swizzled rows");
 
 // A circular buffer of tiles. Each has a barrier that says when it is full, and one that says when it is empty again.
-template <int BUFFERS, int BARRIERS, int SLOTS_, int BYTES_> struct Ring {
+template <int BUFFERS, int BARRIERS, int SLOTS_, int BYTES_> struct Ring : StageRing<SLOTS_> {
   static constexpr int SLOTS = SLOTS_, BYTES = BYTES_, END = BUFFERS + SLOTS * BYTES, BARRIERS_END = BARRIERS + 16 * SLOTS;
-  unsigned slot = 0, phase = 0;
 
-  INLINE unsigned buffer(unsigned shared) const { return shared + BUFFERS + slot * BYTES; }
-  INLINE unsigned full(unsigned shared) const { return shared + BARRIERS + 16 * slot; }
+  INLINE unsigned buffer(unsigned shared) const { return shared + BUFFERS + this->stage * BYTES; }
+  INLINE unsigned full(unsigned shared) const { return shared + BARRIERS + 16 * this->stage; }
   INLINE unsigned empty(unsigned shared) const { return full(shared) + 8; }
-  INLINE void advance(int count = 1) {
-    if ((slot += count) >= SLOTS) slot -= SLOTS, phase ^= 1;
-  }
   static INLINE void initialise(unsigned shared, int readers) {
     for (Ring each; !each.phase; each.advance()) mbarrier_init(each.full(shared), 1), mbarrier_init(each.empty(shared), readers);
   }
