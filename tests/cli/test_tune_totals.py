@@ -11,7 +11,9 @@ def test_a_named_set_ends_with_its_names_and_weighted_total(workbench, tmp_path)
     lines = {line.split("  ")[0].partition(" on ")[0]: line for line in output.splitlines()}
     assert status == 0 and "up proj; gate: matmul 16x16:16x16" in output
     assert format_time(12 * times[16]) in lines["up proj"] and format_time(2 * times[16]) in lines["gate"]
-    assert f": {format_time(14 * times[16] + 3 * times[8])}, " in lines["Weighted total"]
+    # Whole nanoseconds often sum to a tie, which rounds either way with the order of the terms.
+    roundings = [format_time((14 * times[16] + 3 * times[8]) * (1 + error)) for error in (-1e-12, 1e-12)]
+    assert any(f": {total}, " in lines["Weighted total"] for total in roundings)
     caveat = "(no single library call does this)"
     assert caveat in lines["down"] and caveat in lines["Weighted total"] and caveat not in lines["gate"]
 
