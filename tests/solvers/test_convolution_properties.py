@@ -13,6 +13,7 @@ from workbench.lowering.packing import Packed, as_matrices
 from workbench.lowering.registry import LOWERINGS, descriptor_of
 from workbench.solvers.gemm.packed import CudaGrouped, CudaRepack
 from workbench.solvers.registry import BUILT_IN
+from workbench.workloads.search_spaces import Request
 
 DIRECTIONS = ("conv", "dgrad", "wgrad")
 
@@ -122,6 +123,17 @@ def test_narrow_groups_are_merged_until_they_fill_a_tile(capability, groups, wid
     (problem,), device = problems_of(layer.case("conv", "f16").graph()), made_up_gpu(capability)
     assert bool(CudaGrouped().refusal(problem, device)) == (merged_width is None)
     assert CudaGrouped().packed(problem, device).gemm.n == merged_width or merged_width is None
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize(
+    ("capability", "groups", "is_first"), [(90, 32, True), (90, 14, False), (80, 32, False), (75, 32, False)]
+)
+def test_untuned_plans_merge_groups_only_for_wgmma(capability, groups, is_first, direction):
+    layer = Layer.of((2, groups * 8, 14, 14), (groups * 8, 8, 3, 3), groups=groups)
+    catalog = Request.of(layer.case(direction, "f16").graph(), "cuda").catalog(made_up_gpu(capability))
+    (spaces,) = catalog.search_spaces
+    assert ([each.solver.id for each in spaces].index("cuda_grouped") == 0) == is_first
 
 
 @settings(max_examples=40)
