@@ -125,6 +125,20 @@ def test_the_back_end_keeps_to_the_range_of_a_mark(most, words, verdicts, capsys
     assert words in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("backend", ["inductor", "workbench"])
+def test_our_guards_do_not_reach_other_compiles_through_inductors_cache(
+    backend, verdicts, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    model, x = linear()
+    tune(model, x)
+    torch._dynamo.maybe_mark_dynamic(x := torch.randn(10, 32), 0)
+    torch.compile(model, backend="workbench")(x)  # past the tuned size, so it is guarded to above 8
+    torch.compiler.reset()
+    torch._dynamo.mark_dynamic(x := torch.randn(10, 32), 0, min=2, max=2**40)
+    torch.testing.assert_close(torch.compile(model, backend=backend)(x), model(x))
+
+
 def test_a_marked_model_that_pytorch_wins_is_compiled_for_other_sizes_too(verdicts, launched):
     verdicts["ours"] = 3
     model, x = linear()

@@ -49,7 +49,7 @@ class Capture:
         self.symbols = symbols_of(self.module)
         # The `min` and `max` that the user gave for a symbol. A guard that narrowed them would be an error.
         self.required = _required_ranges(dynamo_graph, example_inputs)
-        shapes = getattr(torch._guards.detect_fake_mode(self._inputs), "shape_env", None)
+        shapes = _shape_env(self._inputs)
         with shapes.suppress_guards() if shapes else contextlib.nullcontext():  # a layout suits every size
             normalise(self.module, self._inputs)
         self.cut()
@@ -83,13 +83,21 @@ def compile_fx(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]
     """What `torch.compile` does by default. Inductor takes a second to import, and may not be needed."""
     from torch._inductor import compile_fx as inductor
 
-    return inductor.compile_fx(module, list(inputs))
+    # Inductor caches a graph with its guards, and adds them to any compile that finds it. Ours would then
+    # break the range of a mark, even in a program that never imports us, so they go into the key.
+    guards = "".join(f" {guard.expr}" for guard in shapes.guards) if (shapes := _shape_env(inputs)) else ""
+    with torch.compiler.config.patch(cache_key_tag=torch.compiler.config.cache_key_tag + guards):
+        return inductor.compile_fx(module, list(inputs))
 
 
 def by_inductor(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
     """Compiles an ATen graph on its own, even in the middle of another compile. Its casts are explicit."""
     with torch._guards.tracing(None), torch._C._DisableAutocast(), torch.no_grad():
         return compile_fx(module, inputs)
+
+
+def _shape_env(inputs: Sequence[Any]) -> Any:
+    return getattr(torch._guards.detect_fake_mode(inputs), "shape_env", None)
 
 
 def _as_it_is(module: GraphModule, *arguments: Any) -> Any:
