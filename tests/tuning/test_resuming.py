@@ -1,5 +1,6 @@
 """A resumed sweep is the same run, and its leaders meet in one re-timing. The times are invented."""
 
+import os
 import threading
 from dataclasses import replace
 
@@ -10,6 +11,9 @@ from tuning.twins import DOUBLE, N, X, by_knob, doubling, statuses
 
 import workbench as wb
 from workbench.batches.resuming import subject_of
+from workbench.history.analysis.runs import is_running
+from workbench.history.store.edits import edits_of
+from workbench.tuning import resuming
 from workbench.workloads import search_spaces
 
 
@@ -165,6 +169,32 @@ def test_a_live_run_is_not_resumed(script):
             sweep(ranging(1), resume=True)
 
     sweep(ranging(1), on_trial=interfere)
+
+
+def test_a_live_run_never_looks_stopped_while_its_record_is_replaced(script, history, monkeypatch):
+    earlier, rename = sweep(ranging(4)), os.replace
+    records, verdicts = [], []
+
+    def rename_and_look(source, target):
+        rename(source, target)
+        (record,) = (run for run in edits_of(history).runs.values() if run.run_id != earlier.run_id)
+        if not record.finished:
+            records.append(record)
+            verdicts.extend(is_running(history, each) for each in records)  # a reader may hold any of them
+
+    monkeypatch.setattr(os, "replace", rename_and_look)
+    sweep(ranging(8))
+    assert len({each.revision for each in records}) > 1 and all(verdicts)
+    assert not any(is_running(history, each) for each in records)
+
+
+def test_the_same_call_leaves_a_run_that_another_took_up_after_it_was_listed(script, history, monkeypatch):
+    first, ids = stopped(ranging()), []
+    listed = list(edits_of(history).runs.values())
+    monkeypatch.setattr(resuming, "runs_of", lambda *_: listed)
+    sweep(ranging(), resume=first, on_trial=lambda _: ids or ids.append(stopped(ranging(), 0).run_id))
+    ids.append(sweep(ranging()).run_id)
+    assert len({first.run_id, *ids}) == 3
 
 
 def test_an_unfinished_run_tells_its_graph_and_options(script):

@@ -9,6 +9,7 @@ import math
 import os
 import uuid
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 from workbench.core import limits
@@ -29,8 +30,13 @@ def digest(*parts: str | bytes | memoryview) -> str:
     return hasher.hexdigest()[:32]
 
 
-def write_atomically(path: Path, content: bytes, *, is_durable: bool = True) -> None:
-    """A file that is not durable may be torn by a power cut, so its readers must verify it."""
+def write_atomically(
+    path: Path, content: bytes, *, is_durable: bool = True, lock: Callable[[Path], object] | None = None
+) -> None:
+    """A file that is not durable may be torn by a power cut, so its readers must verify it.
+
+    `lock` gets the file before it has its name, so that no reader finds it unlocked.
+    """
     # The leading dot hides a half-written file from parquet readers.
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -40,6 +46,8 @@ def write_atomically(path: Path, content: bytes, *, is_durable: bool = True) -> 
             if is_durable:
                 file.flush()
                 os.fsync(file.fileno())
+        if lock:
+            lock(temporary)
         os.replace(temporary, path)
     except OSError as error:
         raise Error(f"Cannot write {path}: {error.strerror}.") from error

@@ -33,12 +33,17 @@ class Resumed:
     rows: list[Row] = field(default_factory=list)
 
     @staticmethod
-    def read(folder: Path, run_id: str) -> "Resumed":
+    def stored(folder: Path, run_id: str) -> "Resumed":
         rows = select(folder, SCHEMA.names, {"run_id": run_id, "forgotten": False}).to_pylist()
         # Earlier releases kept no record, and an import has none.
         record = edits_of(folder).runs.get(run_id) or RunRecord(run_id, rows[0]["label"] if rows else None)
-        resumed = Resumed(record, rows)
-        if is_running(folder, record):
+        return Resumed(record, rows)
+
+    @staticmethod
+    def read(folder: Path, run_id: str) -> "Resumed":
+        """Refuses a run that is still running."""
+        resumed = Resumed.stored(folder, run_id)
+        if is_running(folder, resumed.record):
             raise resumed.refusal("it is still running, in this process or another")
         return resumed
 
@@ -139,12 +144,14 @@ def repeated_sweep(folder: Path, call: Call, label: str | None, studies: list[Ca
     """The subject's newest sweep by this objective, if it was interrupted and this is the same call again."""
     runs = [run for run in runs_of(folder, call.kind, call.subject) if run.call.devices == call.devices]
     runs = [run for run in runs if objective_of_run(run) == call.options["objective"]]
-    if not runs or runs[0].finished or runs[0].label != label or is_running(folder, runs[0]):
+    if not runs or runs[0].finished or runs[0].label != label:
         return None
     compared = call.options.keys() - _LIMITS - {"objective"}
     if any(runs[0].call.options.get(name) != call.options[name] for name in compared):
         return None
-    resumed = Resumed.read(folder, runs[0].run_id)
+    resumed = Resumed.stored(folder, runs[0].run_id)
+    if resumed.record.revision != runs[0].revision or is_running(folder, resumed.record):
+        return None  # another sweep has it, or had it just now
     legal = sum(1 for each in studies for _ in each.legal(filter(each.is_own, resumed.rows)))
     if legal < sum(not row["is_baseline"] for row in resumed.rows):
         return None

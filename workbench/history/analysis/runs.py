@@ -64,7 +64,13 @@ def list_unfinished(folder: Path, subject: Any) -> pd.DataFrame:
 
 
 def is_running(folder: Path, run: RunRecord) -> bool:
-    return not run.finished and bool(run.file_name) and locks.is_held(str(run_path(folder, run.file_name)))
+    if run.finished or not run.file_name:
+        return False
+    if locks.is_held(str(path := run_path(folder, run.file_name))):
+        return True
+    # A run replaces its record as it goes, and may have done so since this one was read.
+    newest = run if path.exists() else edits_of(folder).runs.get(run.run_id, run)
+    return newest.revision > run.revision and is_running(folder, newest)
 
 
 def hash_of(subject: Any) -> str:

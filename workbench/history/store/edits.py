@@ -6,7 +6,7 @@ import re
 import time
 import uuid
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -94,11 +94,11 @@ class Edits:
                     kept[name if narrowed == record else renamed(name, narrowed)] = narrowed
         return Edits(kept)
 
-    def add_to(self, folder: Path) -> None:
+    def add_to(self, folder: Path, lock: Callable[[Path], object] | None = None) -> None:
         for name, record in self.records.items():
             path = run_path(folder, name) if record["action"] == "run" else folder / "_edits" / name
             if not path.exists():
-                write_atomically(path, json.dumps(record).encode())
+                write_atomically(path, json.dumps(record).encode(), lock=lock)
             elif _is_damaged(path):
                 write_atomically(path, json.dumps(record).encode())
                 read_edits.cache_clear()

@@ -98,13 +98,11 @@ class RunWriter:
         self.record = replace(self.record, trial_ids=tuple(self._reused), revision=self.record.revision + 1)
         edits = edit_of_run(self.record)
         if self.folder:
-            edits.add_to(self.folder)
-            (name,) = edits.records
-            with self._record_lock.pop_all():
-                self._record_lock.enter_context(locks.held(run_path(self.folder, name)))
-            for name in self.edits.records:
-                with contextlib.suppress(OSError):  # readers take the highest revision
-                    run_path(self.folder, name).unlink()
+            with self._record_lock.pop_all():  # the old record stays locked until it is gone
+                edits.add_to(self.folder, lambda path: self._record_lock.enter_context(locks.held(path)))
+                for name in self.edits.records:
+                    with contextlib.suppress(OSError):  # readers take the highest revision
+                        run_path(self.folder, name).unlink()
         self.edits, self._has_unsaved_reuse = edits, False
 
     def _join_parts(self) -> None:
