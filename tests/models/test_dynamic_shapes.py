@@ -77,7 +77,7 @@ def test_the_back_end_takes_sizes_up_to_the_tuned_one(dynamic, engine, verdicts,
         x = torch.randn(size, 32, device=engine)
         torch.testing.assert_close(compiled(x), model(x))
         said = capsys.readouterr().out
-        assert bool(launched) == is_ours and words in said and bool(said) == bool(words)
+        assert bool(launched) == is_ours and words in said and bool(said) == bool(words), (size, said)
     assert len(wb.History().rows()) == rows
 
 
