@@ -126,14 +126,12 @@ def test_narrow_groups_are_merged_until_they_fill_a_tile(capability, groups, wid
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
-@pytest.mark.parametrize(
-    ("capability", "groups", "is_first"), [(90, 32, True), (90, 14, False), (80, 32, False), (75, 32, False)]
-)
-def test_untuned_plans_merge_groups_only_for_wgmma(capability, groups, is_first, direction):
+@pytest.mark.parametrize(("capability", "groups"), [(90, 32), (90, 14), (80, 32), (75, 32)])
+def test_untuned_plans_merge_narrow_groups(capability, groups, direction):
     layer = Layer.of((2, groups * 8, 14, 14), (groups * 8, 8, 3, 3), groups=groups)
     catalog = Request.of(layer.case(direction, "f16").graph(), "cuda").catalog(made_up_gpu(capability))
     (spaces,) = catalog.search_spaces
-    assert ([each.solver.id for each in spaces].index("cuda_grouped") == 0) == is_first
+    assert spaces[0].solver.id == "cuda_grouped"
 
 
 @settings(max_examples=40)

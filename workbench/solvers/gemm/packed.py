@@ -121,11 +121,6 @@ class CudaGrouped(CudaRepack):
         # A weight gradient may need no copy.
         return GemmSolver.why_not_packed(self, problem, device)
 
-    def priority_for(self, problem: Problem, device: Device) -> float:
-        """No card has run the merge for mma.sync, so it is left to sweeps, which check and time it."""
-        is_wgmma = isinstance(self._inner(self.packed(problem, device).gemm, device), CudaWgmma)
-        return self.priority if is_wgmma else CudaSimt.priority - 1
-
 
 class _Im2col(CopyingSolver):
     """Writes out each window of the image as a row of a matrix, and multiplies that."""
