@@ -134,6 +134,23 @@ def test_untuned_plans_merge_narrow_groups(capability, groups, direction):
     assert spaces[0].solver.id == "cuda_grouped"
 
 
+@pytest.mark.parametrize(
+    ("channels", "stride", "tags", "narrowest"),
+    [
+        (3, 2, "axb", 16),
+        (8, 1, "axb", 16),
+        (32, 1, "abx", 16),
+        (32, 1, "abx:axb:axb", 64),
+        (64, 1, "abx", 64),
+    ],
+)
+def test_a_data_gradient_copies_its_filters_so_that_narrow_tiles_fit(channels, stride, tags, narrowest):
+    layer = Layer.of((8, channels, 56, 56), (64, channels, 7, 7), stride, 3)
+    (problem,) = problems_of(layer.case("dgrad", "f16", tags).graph())
+    space = CudaRepack().space(problem, made_up_gpu(90))
+    assert space.columns(space.listing.points)["block_n"].min() == narrowest
+
+
 @settings(max_examples=40)
 @given(layers(widths=(1, 3, 8, 24, 64)), st.sampled_from(DIRECTIONS), layouts, st.sampled_from([75, 80, 90]))
 def test_every_gpu_has_a_deterministic_solution_without_workspace(layer, direction, tags, capability):

@@ -20,6 +20,7 @@ from workbench.lowering.indexing import (
 )
 from workbench.lowering.packing import ALIGNMENT, Packed, copy_of
 from workbench.lowering.sliding import LoopNest
+from workbench.lowering.tma import BOX
 from workbench.ops.conv import Convolution
 from workbench.ops.windows import Window
 from workbench.tensors.specs import TensorSpec, parse_layout
@@ -43,13 +44,13 @@ def channels_last(problem: Problem, direction: type[LoopNest], members: int = 1)
     specs, scratch, copies, nbytes = {}, {}, [], 0
     for name, role in direction.inputs:
         source, shape = getattr(conv, role), getattr(inner, role).shape
-        # Only the data gradient leaves w's channels unpadded. It sums over filters, so those go innermost.
-        by_filter = role == "w" and shape[1] % MAX_VECTOR_WIDTH
-        specs[role] = target = TensorSpec(
-            shape, source.dtype, parse_layout("xa" if by_filter else "axb", len(shape))
-        )
         own_form = form if form and role in form.roles else None
-        if own_form or shape != source.shape or not source.has_strides(target.strides):
+        is_reshaped = own_form is not None or shape != source.shape
+        target = TensorSpec(shape, source.dtype, parse_layout("axb", len(shape)))
+        if role == "w" and not direction.pads_channels:
+            target = _for_data_gradient(target, is_reshaped or not source.has_strides(target.strides))
+        specs[role] = target
+        if is_reshaped or not source.has_strides(target.strides):
             scratch[role] = nbytes
             copy = _relaid(name, source, target, nbytes, role, own_form)
             has_varying_images = problem.varying_axis is not None and role != "w"
@@ -153,6 +154,16 @@ def _with_padded_channels(conv: Convolution, direction: type[LoopNest]) -> Convo
         w=replace(w, shape=(filters, channels, *w.shape[2:])),
         y=replace(y, shape=(y.shape[0], filters, *y.shape[2:])),
     )
+
+
+def _for_data_gradient(w: TensorSpec, is_copied: bool) -> TensorSpec:
+    """That GEMM sums over the filters, so with those innermost its tiles can have any number of channels.
+
+    With the channels innermost, they must be whole vectors, and wgmma takes them a whole box at a time.
+    """
+    channels = w.shape[1]
+    by_filter = channels % MAX_VECTOR_WIDTH or (is_copied and channels < BOX)
+    return TensorSpec(w.shape, w.dtype, parse_layout("xa", len(w.shape))) if by_filter else w
 
 
 def _relaid(
