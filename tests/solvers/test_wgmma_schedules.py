@@ -90,12 +90,34 @@ def test_a_config_comes_back_from_its_tile_configuration(tile):
     assert task.search_spaces[0].guesses == [config]
 
 
+def guesses_for(m, n, k, knobs=None):
+    (item,) = wb.read_problems(f"--dt=bf16 --wtag=ba {m}x{k}:{k}x{n}")
+    catalog = Request.of(item.graph, "cuda", "cuda_wgmma").catalog(made_up_gpu(90))
+    (task,) = catalog.tasks(catalog.check(knobs))
+    (search_space,) = task.search_spaces
+    assert all(search_space.space.point(each) for each in search_space.guesses)
+    return [CudaWgmma().settings(each) for each in search_space.guesses]
+
+
 @pytest.mark.parametrize(("m", "n", "k"), [(300, 13824, 5120), (9800, 256, 1024)])
 def test_the_first_guess_wastes_few_rows(m, n, k):
-    (item,) = wb.read_problems(f"--dt=bf16 --wtag=ba {m}x{k}:{k}x{n}")
-    (problem,), solver, device = problems_of(item.graph), CudaWgmma(), made_up_gpu(90)
-    height = solver.guess(problem, device, solver.space(problem, device))[0]["cuda_wgmma.block_m"]
+    height = guesses_for(m, n, k)[0]["block_m"]
     assert height % 64 and -m % height < 0.05 * m
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(2450, 512, 4608), (512, 128, 39200), (4096, 4096, 4096)])
+def test_a_dozen_guesses_try_the_best_tile_with_fewer_stages(m, n, k):
+    best, *others = guesses_for(m, n, k)[:12]
+    (twin,) = (each for each in others if each | {"stages": best["stages"]} == best)
+    assert twin["stages"] < best["stages"]
+
+
+def test_guesses_keep_to_the_stages_that_were_asked_for():
+    assert {each["stages"] for each in guesses_for(2450, 512, 4608, {"cuda_wgmma.stages": 4})} == {4}
+
+
+def test_a_single_column_of_tiles_is_not_guessed_only_in_clusters():
+    assert any(each["cluster_m"] == 1 for each in guesses_for(661248, 16, 1024)[:6])
 
 
 @pytest.mark.parametrize(("rows", "box_rows"), [(1, 1), (33, 33), (64, 64), (90, 64)])

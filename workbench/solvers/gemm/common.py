@@ -43,8 +43,9 @@ class GemmSolver(ShippedSolver):
     workspace_knobs: tuple[str, ...] | None = ("split_k",)
     gained_knobs = MappingProxyType({"split_k": 1})
     inner_tile = "tile"  # what its knobs call the tile inside a block
-    settled_knobs: tuple[str, ...] = ("stages", "group_m", "staged")  # its cost model chooses them well
+    settled_knobs: tuple[str, ...] = ("stages", "group_m", "staged")  # the model chooses them for each tile
     rival_knob = ""  # a knob that the model chooses poorly, so the guesses try more than one value
+    shallower_guesses = 0  # how many of the best guesses are also tried with fewer stages
 
     @abstractmethod
     def why_not(self, gemm: GemmDescriptor, device: Device) -> str | None: ...
@@ -85,8 +86,23 @@ class GemmSolver(ShippedSolver):
         return self.space_of(self.packed(problem, device).gemm, device)
 
     def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
-        gemm = self.packed(problem, device).gemm
         columns = space.columns(space.listing.points)
+        tiles = self._best_tiles(self.packed(problem, device).gemm, device, space, columns)
+        shallower = filter(None, (self._shallower(each, columns) for each in tiles[: self.shallower_guesses]))
+        return [*tiles[: GUESSES // 2], *shallower, *tiles[GUESSES // 2 :]]
+
+    def _shallower(self, config: Config, columns: Settings) -> Config | None:
+        """The legal config that differs only in having the next fewer stages."""
+        knobs = self.settings(config)
+        if "stages" not in knobs:
+            return None
+        agrees = np.all([columns[name] == value for name, value in knobs.items() if name != "stages"], axis=0)
+        depths = columns["stages"][agrees & (columns["stages"] < knobs["stages"])]
+        return {**config, f"{self.id}.stages": int(depths.max())} if depths.size else None
+
+    def _best_tiles(
+        self, gemm: GemmDescriptor, device: Device, space: Space, columns: Settings
+    ) -> list[Config]:
         costs = self.cycles(gemm, device, **columns)
         best, sides = self._distinct_tiles(space, costs), columns.get(self.rival_knob)
         if sides is None or len(np.unique(sides)) < 2:

@@ -104,10 +104,12 @@ def _from_l2(gemm: GemmDescriptor, knobs: dict[str, Any], loaded: Any, tiles: An
     height = np.minimum(_NEIGHBOURS / width, tiles[0])
     asked = (loaded[0] / knobs["cluster_n"], loaded[1] / knobs["cluster_m"])
     is_off_sector = any(gemm.straddles(index, SECTOR_BYTES) for index in (0, 1))  # such requests never merge
+    unmerged = sum(asked) * _ROW_IN_CLUSTER
     total = np.where(
         knobs["cluster_m"] * knobs["cluster_n"] * knobs["cluster_k"] + is_staggered + is_off_sector > 1,
-        sum(asked) * _ROW_IN_CLUSTER,
-        (loaded[0] / width + loaded[1] / height) * _ROW_FROM_L2,
+        unmerged,
+        # With one row or column of tiles little merges, but that is no reason to prefer a cluster.
+        np.minimum((loaded[0] / width + loaded[1] / height) * _ROW_FROM_L2, unmerged),
     )
     for index, count in enumerate(asked):
         total = total + count * gemm.straddles(index) * _ROW_OFF_LINE
