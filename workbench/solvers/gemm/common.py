@@ -45,7 +45,7 @@ class GemmSolver(ShippedSolver):
     inner_tile = "tile"  # what its knobs call the tile inside a block
     settled_knobs: tuple[str, ...] = ("stages", "group_m", "staged")  # the model chooses them for each tile
     rival_knob = ""  # a knob that the model chooses poorly, so the guesses try more than one value
-    shallower_guesses = 0  # how many of the best guesses are also tried with fewer stages
+    guesses_fewer_stages = False  # whether the best guess is also tried with a shallower pipeline
 
     @abstractmethod
     def why_not(self, gemm: GemmDescriptor, device: Device) -> str | None: ...
@@ -88,17 +88,17 @@ class GemmSolver(ShippedSolver):
     def guess(self, problem: Problem, device: Device, space: Space) -> list[Config]:
         columns = space.columns(space.listing.points)
         tiles = self._best_tiles(self.packed(problem, device).gemm, device, space, columns)
-        shallower = filter(None, (self._shallower(each, columns) for each in tiles[: self.shallower_guesses]))
+        shallower = self._shallower(tiles[0], columns) if self.guesses_fewer_stages else []
         return [*tiles[: GUESSES // 2], *shallower, *tiles[GUESSES // 2 :]]
 
-    def _shallower(self, config: Config, columns: Settings) -> Config | None:
-        """The legal config that differs only in having the next fewer stages."""
+    def _shallower(self, config: Config, columns: Settings) -> list[Config]:
+        """The legal config, if there is one, that differs only in having the next fewer stages."""
         knobs = self.settings(config)
         if "stages" not in knobs:
-            return None
+            return []
         agrees = np.all([columns[name] == value for name, value in knobs.items() if name != "stages"], axis=0)
         depths = columns["stages"][agrees & (columns["stages"] < knobs["stages"])]
-        return {**config, f"{self.id}.stages": int(depths.max())} if depths.size else None
+        return [{**config, f"{self.id}.stages": int(depths.max())}] if depths.size else []
 
     def _best_tiles(
         self, gemm: GemmDescriptor, device: Device, space: Space, columns: Settings

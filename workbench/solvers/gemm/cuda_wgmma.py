@@ -48,9 +48,7 @@ class CudaWgmma(GemmSolver):
     tile_families = ("wgmma",)
     inner_tile = "warp"
     rival_knob = "pingpong"
-    shallower_guesses = (
-        3  # the deepest pipeline is usually the best, but can be a quarter slower than the next
-    )
+    guesses_fewer_stages = True  # the deepest pipeline is usually the best, but can be a quarter slower
     gained_knobs = MappingProxyType(
         {"split_k": 1, "pingpong": 0, "cluster_n": 1, "cluster_k": 1, "staged": 0, "stream_k": 0}
     )

@@ -37,7 +37,8 @@ class CopyingSolver(GemmSolver):
     copier: PointwiseSolver
     gained_knobs = MappingProxyType(CudaMma.gained_knobs | CudaWgmma.gained_knobs)
     workspace_knobs: tuple[str, ...] | None = CudaWgmma.workspace_knobs
-    rival_knob, shallower_guesses = CudaWgmma.rival_knob, CudaWgmma.shallower_guesses
+    rival_knob = CudaWgmma.rival_knob
+    guesses_fewer_stages = CudaWgmma.guesses_fewer_stages
 
     def why_not_packed(self, problem: Problem, device: Device) -> str | None:
         packed = self.packed(problem, device)
